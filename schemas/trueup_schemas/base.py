@@ -1,0 +1,63 @@
+"""What all types share: they are frozen, built by keyword, and camelCase on the wire."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, dataclass_transform
+
+import msgspec
+
+Json = dict[str, Any]
+
+
+class _Defaults(msgspec.StructMeta):
+    # A metaclass, because msgspec does not pass `kw_only` on to subclasses.
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], namespace: Json, **options: Any
+    ) -> "_Defaults":
+        defaults: Json = {"frozen": True, "kw_only": True, "omit_defaults": True, "rename": "camel"}
+        return super().__new__(cls, name, bases, namespace, **(defaults | options))
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(msgspec.field,))
+class Struct(msgspec.Struct, metaclass=_Defaults, frozen=True):
+    pass
+
+
+class Record(Struct):
+    """Something stored. The class name and the key are its address, so neither may change."""
+
+    @property
+    def key(self) -> str:
+        raise NotImplementedError
+
+    def blobs(self) -> Iterable[str]:
+        """The digests of the blobs that must outlive this record."""
+        return ()
+
+
+class Named(Record):
+    """A record that passes between services. Users see it only through a resource."""
+
+    name: str
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong with one field. It never quotes file contents or secrets."""
+
+    path: str
+    message: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        text = f"{self.path}: {self.message}" if self.path else self.message
+        return f"{text}; {self.remedy}" if self.remedy else text
+
+
+def doc(description: str, **constraints: Any) -> msgspec.Meta:
+    """Describe a field, for JSON Schema and `kubectl explain`."""
+    return msgspec.Meta(description=description, **constraints)

@@ -1,0 +1,76 @@
+"""MachineConfigs, and what rendering makes of them."""
+
+from collections.abc import Iterable
+from typing import Annotated, ClassVar
+
+from msgspec import field
+
+from trueup_schemas.base import Json, Named, Struct, doc
+from trueup_schemas.columns import AGE, Column, at
+from trueup_schemas.names import GENERATED_BY, MCO_GROUP
+from trueup_schemas.resource import Api, ObjectMeta, Resource, Status
+from trueup_schemas.targets import Target
+
+
+class MachineConfigSpec(Struct):
+    """What to put on a node."""
+
+    # Absent and empty stay distinct, so that kubectl reads back exactly what it applied.
+    config: Annotated[Json | None, doc("An Ignition config, of version 2.0 to 3.5.")] = None
+    kernel_arguments: Annotated[tuple[str, ...] | None, doc("Added in this order.")] = None
+    extensions: Annotated[tuple[str, ...] | None, doc("Named sets of OS packages.")] = None
+    kernel_type: Annotated[str | None, doc("default, realtime or 64k-pages.")] = None
+    fips: Annotated[bool | None, doc("FIPS mode. It cannot change on a running node.")] = None
+    os_image_url: Annotated[str | None, doc("The OS image.")] = field(
+        default=None, name="osImageURL"
+    )
+    base_os_extensions_container_image: Annotated[
+        str | None, doc("The image that holds the extensions' packages.")
+    ] = field(default=None, name="baseOSExtensionsContainerImage")
+
+
+class MachineConfig(Resource):
+    """A piece of operating system configuration. Pools select these by label and merge them."""
+
+    api: ClassVar[Api] = Api(
+        MCO_GROUP,
+        "machineconfigs",
+        short_names=("mc",),
+        columns=(
+            Column("GeneratedByController", at("metadata", "annotations", GENERATED_BY)),
+            Column("IgnitionVersion", at("spec", "config", "ignition", "version")),
+            AGE,
+        ),
+    )
+
+    spec: MachineConfigSpec = MachineConfigSpec()
+
+
+class RenderedConfig(Named):
+    """A MachineConfig that trueup made. Its spec is a blob, as it can outgrow a record."""
+
+    metadata: ObjectMeta
+    blob: str
+
+    def blobs(self) -> Iterable[str]:
+        return (self.blob,)
+
+
+class Rendering(Struct):
+    """A pool's configs, merged."""
+
+    target: Target
+    sources: tuple[str, ...] = ()
+    fixed: Annotated[dict[str, str], doc("By field, digests of what only first boot can set.")] = {}
+    variables: Annotated[tuple[str, ...], doc("The per-node values that the files use.")] = ()
+
+
+class RenderResult(Status):
+    """The outcome of rendering a pool."""
+
+    inputs: Annotated[str, doc("A digest of what was rendered; it shows when this is stale.")]
+    rendering: Annotated[Rendering | None, doc("The last one that succeeded.")] = None
+    error: Annotated[str, doc("Why these inputs do not render.")] = ""
+
+    def blobs(self) -> Iterable[str]:
+        return (self.rendering.target.blob,) if self.rendering else ()

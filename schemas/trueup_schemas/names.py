@@ -1,0 +1,21 @@
+"""Groups, namespaces, labels and annotations that have a meaning to trueup."""
+
+MCO_GROUP = "machineconfiguration.openshift.io"
+TRUEUP_GROUP = "trueup.dev"
+
+MCO_NAMESPACE = "openshift-machine-config-operator"
+MACHINE_NAMESPACE = "openshift-machine-api"
+CONFIG_NAMESPACE = "openshift-config"
+
+ROLE_LABEL = f"{MCO_GROUP}/role"
+NODE_ROLE_PREFIX = "node-role.kubernetes.io/"
+ZONE_LABEL = "topology.kubernetes.io/zone"
+OS_LABEL = "kubernetes.io/os"
+
+GENERATED_BY = f"{MCO_GROUP}/generated-by-controller-version"
+REBUILD = f"{MCO_GROUP}/rebuild"
+
+REPAIR = f"{TRUEUP_GROUP}/repair"
+"""On a Node. Each new value asks once for drift to be repaired or a failed target retried."""
+AUTO_REPAIR = f"{TRUEUP_GROUP}/auto-repair"
+"""On a pool. With the value `true`, drift is repaired without being asked."""

@@ -1,0 +1,157 @@
+"""Nodes and MachineConfigNodes. Their status is derived from the node's report."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import field
+
+from trueup_schemas.assignments import Drift
+from trueup_schemas.base import Json, Problem, Struct, doc
+from trueup_schemas.columns import AGE, Column, at, condition
+from trueup_schemas.names import MCO_GROUP, NODE_ROLE_PREFIX
+from trueup_schemas.pools import NameReference
+from trueup_schemas.resource import Api, Condition, Resource
+
+
+class Taint(Struct):
+    key: str
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    value: str = ""
+    time_added: datetime | None = None
+
+
+class NodeSpec(Struct):
+    """What operators say of a node."""
+
+    unschedulable: Annotated[bool, doc("A cordoned node is not updated, and uses budget.")] = False
+    provider_id: Annotated[str, doc("The Machine's id.")] = field(default="", name="providerID")
+    taints: tuple[Taint, ...] = ()
+
+    def problems(self) -> Iterable[Problem]:
+        if self.taints:
+            yield Problem("spec.taints", "trueup schedules no pods", "taint it in its cluster")
+
+
+class NodeInfo(Struct):
+    boot_id: Annotated[str, doc("Changes exactly when the node reboots.")] = field(name="bootID")
+    host: Annotated[str, doc("systemd for a real machine, or sandbox.")]
+    architecture: str
+    operating_system: str
+    os_image: str
+    kernel_version: str
+    agent_version: str
+
+
+class NodeStatus(Struct):
+    """What the node says of itself."""
+
+    conditions: tuple[Condition, ...] = ()
+    node_info: NodeInfo | None = None
+
+
+def _readiness(node: Json) -> str:
+    state = "Ready" if condition("Ready").cell(node) == "True" else "NotReady"
+    return f"{state},SchedulingDisabled" if at("spec", "unschedulable")(node) else state
+
+
+def _roles(node: Json) -> str:
+    labels = sorted(at("metadata", "labels")(node) or ())
+    roles = [
+        key.removeprefix(NODE_ROLE_PREFIX) for key in labels if key.startswith(NODE_ROLE_PREFIX)
+    ]
+    return ",".join(roles) or "<none>"
+
+
+class Node(Resource):
+    """A machine that runs the agent. Deleting it revokes its credential."""
+
+    api: ClassVar[Api] = Api(
+        "",
+        "nodes",
+        short_names=("no",),
+        status=NodeStatus,
+        made_by="gateway",
+        columns=(
+            Column("Status", _readiness),
+            Column("Roles", _roles),
+            AGE,
+            Column("Version", at("status", "nodeInfo", "agentVersion")),
+            Column("Host", at("status", "nodeInfo", "host"), wide=True),
+            Column("OS-Image", at("status", "nodeInfo", "osImage"), wide=True),
+            Column("Kernel-Version", at("status", "nodeInfo", "kernelVersion"), wide=True),
+        ),
+    )
+
+    spec: NodeSpec = NodeSpec()
+
+    def problems(self) -> Iterable[Problem]:
+        return self.spec.problems()
+
+
+class Versions(Struct):
+    desired: str
+    current: str = ""
+
+
+class Images(Struct):
+    desired_image: str = ""
+    current_image: str = ""
+
+
+class MachineConfigNodeSpec(Struct):
+    """What the node has been told to run."""
+
+    node: NameReference
+    pool: NameReference
+    config_version: Versions
+    config_image: Images | None = None
+
+
+class PinnedSetStatus(Struct):
+    name: str
+    desired_generation: int
+    current_generation: int = 0
+    last_failed_generation: int = 0
+    last_failed_generation_error: str = ""
+
+
+class MachineConfigNodeStatus(Struct):
+    """How far the node is."""
+
+    observed_generation: int
+    config_version: Versions
+    conditions: tuple[Condition, ...]
+    config_image: Images | None = None
+    pinned_image_sets: tuple[PinnedSetStatus, ...] = ()
+    drift: Annotated[tuple[Drift, ...], doc("Managed paths that were changed on the host.")] = ()
+
+
+class MachineConfigNode(Resource):
+    """One node's progress through an update. Read-only."""
+
+    api: ClassVar[Api] = Api(
+        MCO_GROUP,
+        "machineconfignodes",
+        status=MachineConfigNodeStatus,
+        made_by="rollout",
+        columns=(
+            Column("PoolName", at("spec", "pool", "name")),
+            Column("DesiredConfig", at("spec", "configVersion", "desired")),
+            Column("CurrentConfig", at("status", "configVersion", "current")),
+            condition("Updated"),
+            AGE,
+            condition("UpdatePrepared", wide=True),
+            condition("UpdateExecuted", wide=True),
+            condition("UpdatePostActionComplete", wide=True),
+            condition("UpdateComplete", wide=True),
+            condition("Resumed", wide=True),
+            condition("AppliedFilesAndOS", name="UpdatedFilesAndOS", wide=True),
+            condition("Cordoned", name="CordonedNode", wide=True),
+            condition("Drained", name="DrainedNode", wide=True),
+            condition("RebootedNode", wide=True),
+            condition("Uncordoned", name="UncordonedNode", wide=True),
+        ),
+    )
+
+    spec: MachineConfigNodeSpec

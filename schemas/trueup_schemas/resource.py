@@ -1,0 +1,152 @@
+"""Kubernetes-style objects. A subclass of `Resource` is all the API needs to serve a kind."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+
+from trueup_schemas.base import Json, Named, Problem, Record, Struct, doc
+from trueup_schemas.columns import AGE, Column
+
+
+class OwnerReference(Struct):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+
+class ObjectReference(Struct):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class ObjectMeta(Struct):
+    """The name and identity of an object."""
+
+    name: Annotated[str, doc("Unique among objects of this kind, within a namespace.")]
+    namespace: Annotated[str, doc("Set on namespaced kinds only.")] = ""
+    labels: Annotated[dict[str, str], doc("What selectors match.")] = {}
+    annotations: Annotated[dict[str, str], doc("Notes for people and tools.")] = {}
+    owner_references: Annotated[tuple[OwnerReference, ...], doc("What made this object.")] = ()
+    uid: Annotated[str, doc("Tells this object from an earlier one of the same name.")] = ""
+    generation: Annotated[int, doc("Rises with each change outside metadata and status.")] = 0
+    creation_timestamp: Annotated[datetime | None, doc("When the object was created.")] = None
+
+
+class Condition(Struct):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    last_transition_time: Annotated[datetime, doc("When the status last changed.")]
+    reason: str = ""
+    message: str = ""
+
+
+class Requirement(Struct):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Struct):
+    """Selects the objects that have all the labels and meet all the expressions."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def problems(self, path: str) -> Iterable[Problem]:
+        for index, each in enumerate(self.match_expressions):
+            where = f"{path}.matchExpressions[{index}].values"
+            if each.operator in ("In", "NotIn") and not each.values:
+                yield Problem(where, f"{each.operator} has no values", "list at least one")
+            if each.operator in ("Exists", "DoesNotExist") and each.values:
+                yield Problem(where, f"{each.operator} takes no values", "remove them")
+
+
+class Status(Named):
+    """A resource's `status`, stored apart from it under the same key, by one service.
+
+    The API joins the two when `uid` is the resource's, and shows neither `name` nor `uid`.
+    """
+
+    uid: str
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """How an older API version maps to the stored one, as whole manifests."""
+
+    schema: type[Struct]
+    up: Callable[[Json], Json]
+    down: Callable[[Json], Json]
+
+
+@dataclass(frozen=True)
+class Api:
+    """How a kind is served."""
+
+    group: str
+    plural: str
+    version: str = "v1"
+    short_names: tuple[str, ...] = ()
+    namespaced: bool = False
+    columns: tuple[Column, ...] = (AGE,)
+    status: type[Struct] | None = None
+    """The shape of `status`. A `Status` record is joined from the store."""
+    made_by: str = ""
+    """The service that makes these objects, if users do not."""
+    scalable: bool = False
+    """Whether `spec.replicas` is served as the `scale` subresource."""
+    older: Mapping[str, Conversion] = field(default_factory=dict)
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+
+class Resource(Record):
+    api: ClassVar[Api]
+
+    metadata: ObjectMeta
+
+    @property
+    def key(self) -> str:
+        return resource_key(self.metadata.namespace, self.metadata.name)
+
+    def problems(self) -> Iterable[Problem]:
+        """What is wrong with this object by itself, beyond its types."""
+        return ()
+
+    def manifest(self) -> Json:
+        """The object as JSON data, without its status."""
+        body: Json = msgspec.json.decode(msgspec.json.encode(self))
+        return {"apiVersion": self.api.api_version, "kind": type(self).__name__, **body}
+
+    def reference(self) -> ObjectReference:
+        return ObjectReference(
+            api_version=self.api.api_version,
+            kind=type(self).__name__,
+            namespace=self.metadata.namespace,
+            name=self.metadata.name,
+            uid=self.metadata.uid,
+        )
+
+    def as_owner(self) -> OwnerReference:
+        return OwnerReference(
+            api_version=self.api.api_version,
+            kind=type(self).__name__,
+            name=self.metadata.name,
+            uid=self.metadata.uid,
+            controller=True,
+        )
+
+
+def resource_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name

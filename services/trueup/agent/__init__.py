@@ -1,0 +1,1 @@
+"""Runs on each node and makes the host match its target."""

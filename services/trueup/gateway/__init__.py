@@ -1,0 +1,1 @@
+"""The nodes' only door: enrolment, assignments out, reports in. Next stage: agent."""

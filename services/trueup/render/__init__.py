@@ -1,0 +1,1 @@
+"""Merges each pool's configs into one rendered config. Next stage: builder, or rollout."""

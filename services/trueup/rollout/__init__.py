@@ -1,0 +1,1 @@
+"""Gives each node a target within the budget, and tells how far each pool is. Next: gateway."""

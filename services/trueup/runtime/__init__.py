@@ -1,0 +1,1 @@
+"""What every service stands on: the store, its cache, the reconcile loop and telemetry."""
