@@ -1,0 +1,54 @@
+"""Options that mean the same in every command."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def files(*, required: bool = True) -> Callable[[_Command], _Command]:
+    """`-f`, passed as `files: tuple[Path, ...]`."""
+    return click.option(
+        "-f",
+        "--filename",
+        "files",
+        multiple=True,
+        required=required,
+        metavar="FILE_OR_DIR",
+        type=click.Path(exists=True, allow_dash=True, path_type=Path),
+        help="Manifests: a file, a folder, or - for standard input. May be repeated.",
+    )
+
+
+def output(*more: str, default: str | None = None) -> Callable[[_Command], _Command]:
+    """`-o json|yaml` and any further formats, passed as `output: str | None`."""
+    return click.option(
+        "-o",
+        "--output",
+        type=click.Choice(["json", "yaml", *more]),
+        default=default,
+        show_default=True,
+        help="The output format.",
+    )
+
+
+def kubeconfig() -> Callable[[_Command], _Command]:
+    """`--kubeconfig`, passed as `kubeconfig: Path | None`."""
+    return click.option(
+        "--kubeconfig",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Where the server is. The default is $KUBECONFIG, then ~/.kube/config.",
+    )
+
+
+def context() -> Callable[[_Command], _Command]:
+    """`--context`, passed as `context: str | None`."""
+    return click.option("--context", help="A kubeconfig context other than the current one.")
+
+
+def namespace() -> Callable[[_Command], _Command]:
+    """`-n`, passed as `namespace: str | None`."""
+    return click.option("-n", "--namespace", help="The default is the context's namespace.")

@@ -1,0 +1,109 @@
+"""The `trueup` program.
+
+Each module beside this one is the subcommand of its name, and holds a click command called
+`command`. Only the one that is run gets imported, which keeps start-up quick and the agent small.
+Modules that start with an underscore, and subpackages, hold what the commands share.
+"""
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Iterator
+from typing import NoReturn
+
+import click
+
+import trueup.cli
+
+TRACEBACK_VARIABLE = "TRUEUP_TRACEBACK"
+
+
+class _Subcommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(
+            module.name.replace("_", "-")
+            for module in pkgutil.iter_modules(trueup.cli.__path__)
+            if not (module.ispkg or module.name.startswith("_") or module.name == "main")
+        )
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"trueup.cli.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+
+@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="trueup", message="trueup %(version)s")
+def program() -> None:
+    """Keep the operating system of a Linux fleet true to its manifests."""
+
+
+def main() -> NoReturn:
+    try:
+        # Not `program.main`, which would turn Ctrl-C and broken pipes into failures of its own.
+        with program.make_context("trueup", sys.argv[1:]) as context:
+            program.invoke(context)
+        sys.stdout.flush()
+    except BaseException as error:
+        if os.environ.get(TRACEBACK_VARIABLE) and not isinstance(error, click.exceptions.Exit):
+            raise
+        sys.exit(report(error))
+    sys.exit(0)
+
+
+def report(error: BaseException) -> int:
+    """Tell the user what went wrong, and give the exit status."""
+    # Tasks that fail together often fail for one reason.
+    distinct = {(type(each), str(each)): each for each in _leaves(error)}
+    return max(_report_one(each) for each in distinct.values())
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from _leaves(each)
+    else:
+        yield error
+
+
+def _report_one(error: BaseException) -> int:
+    match error:
+        case click.exceptions.Exit(exit_code=status) | SystemExit(code=int(status)):
+            return status
+        case SystemExit(code=None):
+            return 0
+        case KeyboardInterrupt() | click.Abort():
+            return 128 + signal.SIGINT
+        case BrokenPipeError():
+            # Python flushes standard output as it exits, and would complain once more.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 128 + signal.SIGPIPE
+        case click.UsageError():
+            error.show()
+            return error.exit_code
+    click.echo(f"error: {_explain(error)}", err=True)
+    return error.exit_code if isinstance(error, click.ClickException) else 1
+
+
+def _explain(error: BaseException) -> str:
+    # Imported only now, so that no command pays for them on its way to success.
+    from trueup.domain.refusal import Refused
+    from trueup.runtime.errors import Failure
+
+    match error:
+        case click.ClickException():
+            return error.format_message()
+        case Refused() | Failure() | SystemExit():
+            return str(error)
+        case OSError(filename=str(path), strerror=str(cause)):
+            return f"{path}: {cause}"
+        case OSError():
+            return str(error) or type(error).__name__
+    return (
+        f"a fault in trueup: {type(error).__name__}: {error}; "
+        f"run it again with {TRACEBACK_VARIABLE}=1 and report what that prints"
+    )
