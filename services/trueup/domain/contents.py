@@ -1,0 +1,132 @@
+"""The one decoder of file contents, so that admission, nodes and diffs all see the same bytes."""
+
+import base64
+import binascii
+import gzip
+import hashlib
+import io
+import re
+import zlib
+from urllib.parse import unquote_to_bytes
+
+from trueup_schemas.base import Problem
+from trueup_schemas.ignition import Contents, File
+
+MAX_BYTES = 32 * 2**20
+"""The most that one source may expand to. Nodes hold it in memory while they stage it."""
+
+_MEDIA_TYPE = re.compile(r"""([\w.+-]+/[\w.+-]+)?(;[\w.+-]+=([^;"\s]+|"[^"]*"))*""", re.ASCII)
+# RFC 2396's reserved and unreserved characters, which are all that Ignition lets through.
+_NOT_URL_TEXT = re.compile(r"[^A-Za-z0-9;/?:@&=+$,\-_.!~*'()%]|%(?![0-9A-Fa-f]{2})")
+_HASH = re.compile(r"(sha256)-([0-9a-fA-F]{64})|(sha512)-([0-9a-fA-F]{128})")
+_EMBED = "embed the bytes, as data:;base64, and the output of `base64 -w0`"
+
+
+class Undecodable(Exception):
+    """Contents that give no bytes. The problem's path is relative to them."""
+
+    def __init__(self, field: str, message: str, remedy: str) -> None:
+        self.problem = Problem(field, message, remedy)
+        super().__init__(field, message, remedy)
+
+    def __str__(self) -> str:
+        return str(self.problem)
+
+
+def decode(contents: Contents) -> bytes:
+    """The bytes that `contents` stands for, decompressed and verified. No source gives none."""
+    if contents.compression not in (None, "", "gzip"):
+        raise Undecodable("compression", "is not a known compression", "write gzip, or remove it")
+    if contents.source is None:
+        if contents.verification.hash is not None:
+            raise Undecodable("verification.hash", "has no source to verify", "add the source")
+        return b""
+    data = _read_url(contents.source)
+    if contents.compression:
+        data = _gunzip(data)
+    if contents.verification.hash is not None:
+        _verify(data, contents.verification.hash)
+    return data
+
+
+def file_bytes(file: File, original: bytes = b"") -> bytes:
+    """All of a file. `original` is what the host had there before trueup first wrote to it."""
+    start = original if file.contents.source is None else decode(file.contents)
+    return b"".join([start, *map(decode, file.append)])
+
+
+def encode(data: bytes) -> Contents:
+    return Contents(source=f"data:;base64,{base64.b64encode(data).decode()}")
+
+
+def _read_url(url: str) -> bytes:
+    if not url:
+        raise Undecodable(
+            "source", "is empty", "check the indentation, or write 'data:,' for an empty file"
+        )
+    if not url.startswith("data:"):
+        if re.match(r"(https?|tftp|s3|gs|arn):", url):
+            raise Undecodable("source", "is remote, and by design nodes fetch no URL", _EMBED)
+        raise Undecodable("source", "is not a data URL", _EMBED)
+    header, comma, payload = url.removeprefix("data:").partition(",")
+    if not comma or not _MEDIA_TYPE.fullmatch(header.removesuffix(";base64")):
+        raise Undecodable(
+            "source", "is a malformed data URL", "start it with 'data:,' or 'data:;base64,'"
+        )
+    if header.endswith(";base64"):
+        return _read_base64(payload)
+    if stray := _NOT_URL_TEXT.search(payload):
+        raise Undecodable(
+            "source",
+            f"character {stray.start() + 1} after the comma is not allowed in a URL",
+            "percent-encode it (a space is %20, a line break %0A, % itself %25), or use base64",
+        )
+    return unquote_to_bytes(payload)
+
+
+def _read_base64(payload: str) -> bytes:
+    try:
+        if len(payload) % 4 == 0 and not payload.endswith("==="):
+            return binascii.a2b_base64(payload, strict_mode=True)
+    except ValueError:
+        pass
+    if re.search(r"\s", payload):
+        fault = "has a space or a line break in its base64"
+    elif re.fullmatch(r"[A-Za-z0-9+/]*=*", payload):
+        fault = "has base64 that is cut short or wrongly padded"
+    else:
+        fault = "is not valid base64"
+    raise Undecodable("source", fault, "encode the file again with `base64 -w0`, on one line")
+
+
+def _gunzip(data: bytes) -> bytes:
+    if not data.startswith(b"\x1f\x8b"):
+        raise Undecodable(
+            "source", "is not gzip data, though compression is gzip", "remove the compression"
+        )
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+            plain = stream.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise Undecodable(
+            "source", "is gzip data that is damaged or cut short", "compress the file again"
+        ) from None
+    if len(plain) > MAX_BYTES:
+        raise Undecodable(
+            "source", f"expands to over {MAX_BYTES >> 20} MiB", "ship the file in the OS image"
+        )
+    return plain
+
+
+def _verify(data: bytes, expected: str) -> None:
+    if not _HASH.fullmatch(expected):
+        raise Undecodable(
+            "verification.hash", "is malformed", "write sha256- or sha512- and the digest in hex"
+        )
+    function, _, digest = expected.partition("-")
+    if hashlib.new(function, data).hexdigest() != digest.lower():
+        raise Undecodable(
+            "verification.hash",
+            "does not match the contents",
+            f"run {function}sum on the file as it is before compression",
+        )
