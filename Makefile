@@ -1,0 +1,37 @@
+# Every target does its own set-up; see deploy/setup.sh.
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+
+BIN := .venv/bin
+WORKERS ?= 3
+# A module stays on one worker, so that its tests share one fleet.
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadscope
+
+.PHONY: help demo test quick lint schemas constraints setup-demo setup-dev setup-test
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
+
+demo: setup-demo ## Start a fleet, roll a change across it, and stop
+	@$(BIN)/python deploy/demo
+
+test: setup-test ## Run every test
+	$(PYTEST) -ra --durations 15 $(ARGS)
+
+quick: setup-dev ## Run the tests that need no fleet and no heavy program
+	$(PYTEST) -q -m "not slow" $(ARGS)
+
+lint: setup-dev ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schemas: setup-demo ## Write schemas/json from the types
+	$(BIN)/python -m trueup_schemas.json_files schemas/json
+
+constraints: ## Pin the versions that are in .venv
+	{ sed 1q constraints.txt && $(BIN)/pip freeze --exclude-editable; } > constraints.new
+	mv constraints.new constraints.txt
+
+setup-demo setup-dev setup-test:
+	@deploy/setup.sh $(@:setup-%=%)

@@ -1,0 +1,77 @@
+# The outside programs that tests drive. One that cannot be had is named, and its tests skip.
+
+# PROGRAM:PACKAGE, installed system-wide because they need libraries or files in /etc.
+readonly SYSTEM_PROGRAMS=(
+    buildah:buildah skopeo:skopeo podman:podman umoci:umoci htpasswd:apache2-utils
+    mmdebstrap:mmdebstrap systemd-nspawn:systemd-container ip:iproute2 chromium:chromium git:git
+)
+readonly CONDA_PACKAGES=(
+    kubernetes-client=1.34 kubernetes-server=1.34 openshift-cli=4.20
+    etcd=3 docker-compose=5 jaeger-all-in-one=1
+)
+readonly CONDA_PROGRAMS=(kubectl oc kube-apiserver etcd docker-compose jaeger-all-in-one)
+
+lacks() { say "no $1, so its tests will skip; $2"; }
+
+system_programs() {
+    local each packages=()
+    for each in "${SYSTEM_PROGRAMS[@]}"; do
+        if ! have "${each%:*}" >/dev/null && offered own "${each#*:}"; then
+            packages+=("${each#*:}")
+        fi
+    done
+    ((${#packages[@]} == 0)) || install_packages "${packages[@]}" || true
+    for each in "${SYSTEM_PROGRAMS[@]}"; do
+        have "${each%:*}" >/dev/null || lacks "${each%:*}" "install ${each#*:}"
+    done
+}
+
+# unpacked ARCHIVE PACKAGE FOLDER PROGRAM...
+unpacked() {
+    unpack "$@" || have "${4#*:}" >/dev/null || lacks "${4#*:}" "it is in Debian's $2"
+}
+
+docker_engine() {
+    local bin=$TOOLS/docker/bin
+    unpacked own docker.io "$bin" dockerd docker-proxy
+    unpacked own containerd "$bin" containerd containerd-shim-runc-v2
+    unpacked own runc "$bin" runc
+    unpacked own tini "$bin" tini-static:docker-init
+    # Debian 13 moved the client to a package of its own.
+    unpack own docker-cli "$bin" docker || unpacked own docker.io "$bin" docker
+}
+
+conda_programs() {
+    local prefix=$TOOLS/conda program
+    if [[ $(cat "$prefix/installed" 2>/dev/null) != "${CONDA_PACKAGES[*]}" ]]; then
+        have micromamba >/dev/null || return
+        say "installing ${CONDA_PACKAGES[*]}"
+        rm -rf "$prefix"
+        micromamba create --quiet --yes --prefix "$prefix" \
+            --override-channels --channel conda-forge "${CONDA_PACKAGES[@]}" >/dev/null || return
+        echo "${CONDA_PACKAGES[*]}" >"$prefix/installed"
+    fi
+    for program in "${CONDA_PROGRAMS[@]}"; do
+        ln -sf "../conda/bin/$program" "$TOOLS/bin/"
+    done
+}
+
+kubernetes_programs() {
+    local program
+    conda_programs && return
+    unpack sid kubectl "$TOOLS/bin" kubectl || true
+    for program in "${CONDA_PROGRAMS[@]}"; do
+        [[ -x $TOOLS/bin/$program ]] || have "$program" >/dev/null ||
+            lacks "$program" "put it, or micromamba, on PATH"
+    done
+}
+
+test_programs() {
+    system_programs
+    unpacked own docker-registry "$TOOLS/bin" docker-registry
+    unpacked own busybox-static "$TOOLS/bin" busybox
+    unpacked own ignition "$TOOLS/bin" ignition-validate
+    unpacked sid nats-server "$TOOLS/bin" nats-server:nats-server-newest
+    docker_engine
+    kubernetes_programs
+}
