@@ -1,0 +1,1 @@
+"""A client of the Kubernetes-style API, and the rules of the commands that use it."""

@@ -1,0 +1,70 @@
+"""Which kind a user's word means, and where the API serves it."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from urllib.parse import quote
+
+import click
+
+from trueup_schemas import catalog
+from trueup_schemas.resource import Resource
+
+
+@dataclass(frozen=True)
+class Address:
+    """One object or, without a name, all of a kind. No namespace means every namespace."""
+
+    kind: type[Resource]
+    name: str = ""
+    namespace: str = ""
+    version: str = ""
+
+    @property
+    def path(self) -> str:
+        api = self.kind.api
+        steps = ["apis", api.group] if api.group else ["api"]
+        steps.append(self.version or api.version)
+        if api.namespaced and self.namespace:
+            steps += ["namespaces", self.namespace]
+        steps += [api.plural, self.name]
+        # Dots too, so that a name such as `..` cannot be read as a step up.
+        return "".join(
+            "/" + (quote(step, safe="") if step.strip(".") else "%2E" * len(step))
+            for step in steps
+            if step
+        )
+
+    def __str__(self) -> str:
+        """As kubectl prints it."""
+        kind = f"{self.kind.__name__.lower()}.{self.kind.api.group}".rstrip(".")
+        return f"{kind}/{self.name}" if self.name else kind
+
+
+def kind_named(word: str) -> type[Resource]:
+    """The kind for a singular, a plural or a short name, with or without its group."""
+    spellings = {
+        name + suffix: kind
+        for kind in catalog.kinds().values()
+        for name in (kind.__name__.lower(), kind.api.plural, *kind.api.short_names)
+        for suffix in ("", f".{kind.api.group}", f".{kind.api.version}.{kind.api.group}")
+    }
+    if kind := spellings.get(word.lower()):
+        return kind
+    if near := get_close_matches(word.lower(), spellings, n=1):
+        raise click.ClickException(f"there is no kind {word!r}; did you mean {near[0]}?")
+    plurals = ", ".join(sorted(kind.api.plural for kind in catalog.kinds().values()))
+    raise click.ClickException(f"there is no kind {word!r}; there are {plurals}")
+
+
+def addresses(words: tuple[str, ...], namespace: str) -> list[Address]:
+    """Read `KIND`, `KIND NAME...` or `KIND/NAME...`."""
+    if "/" not in words[0]:
+        pairs = [(words[0], name) for name in words[1:]]
+        if not pairs:
+            return [Address(kind_named(words[0]), namespace=namespace)]
+    else:
+        pairs = [word.partition("/")[::2] for word in words]
+    # An empty name, as from an unset shell variable, must never come to mean the whole kind.
+    if not all(name and "/" not in name for _, name in pairs):
+        raise click.UsageError("name objects as KIND NAME... or as KIND/NAME...")
+    return [Address(kind_named(kind), name, namespace) for kind, name in pairs]

@@ -1,0 +1,143 @@
+"""Finds the server and the credential as kubectl does."""
+
+import os
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import click
+import msgspec
+import yaml
+
+
+class _Cluster(msgspec.Struct, rename="kebab"):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: bytes = b""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+
+
+class _User(msgspec.Struct, rename="camel"):
+    token: str = ""
+    token_file: str = ""
+
+
+class _Context(msgspec.Struct):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    cluster: _Cluster = msgspec.field(default_factory=_Cluster)
+    user: _User = msgspec.field(default_factory=_User)
+    context: _Context = msgspec.field(default_factory=_Context)
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    current_context: str = ""
+    clusters: list[_Entry] | None = None
+    users: list[_Entry] | None = None
+    contexts: list[_Entry] | None = None
+
+
+@dataclass(frozen=True)
+class Access:
+    """All that it takes to talk to one server."""
+
+    server: str
+    tls: ssl.SSLContext
+    token: str = field(repr=False)
+    namespace: str = "default"
+    server_name: str = ""
+    proxy: str = ""
+
+
+def find(explicit: Path | None = None, context: str | None = None) -> Access:
+    """Read `explicit`, or else the files in KUBECONFIG, or else ~/.kube/config."""
+    listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    paths = [explicit] if explicit else listed or [Path.home() / ".kube" / "config"]
+    where = f"kubeconfig {os.pathsep.join(map(str, paths))}"
+    files = {path: _read(path) for path in paths if path.exists()}
+    if not files:
+        raise click.ClickException(
+            f"{where} does not exist; set KUBECONFIG or --kubeconfig to the file that "
+            "`trueup dev` or `trueup init` wrote"
+        )
+    name = context or next(
+        (each.current_context for each in files.values() if each.current_context), ""
+    )
+    if not name:
+        raise click.ClickException(f"{where} has no current-context; pass --context")
+
+    def entry(section: str, name: str) -> tuple[_Entry, Path]:
+        """The first file that has the name wins, and its paths are relative to it."""
+        for path, file in files.items():
+            for each in getattr(file, f"{section}s") or ():
+                if each.name == name:
+                    return each, path.parent
+        raise click.ClickException(f"{where} has no {section} named {name!r}")
+
+    chosen = entry("context", name)[0].context
+    site, site_folder = entry("cluster", chosen.cluster)
+    login, login_folder = entry("user", chosen.user)
+    cluster = site.cluster
+    if not cluster.server.startswith("https://"):
+        raise click.ClickException(
+            f"{where}: the server of cluster {site.name!r} must start with https://"
+        )
+    return Access(
+        server=cluster.server,
+        tls=_tls(cluster, site_folder, f"{where}: cluster {site.name!r}"),
+        token=_token(login.user, login_folder, f"{where}: user {login.name!r}"),
+        namespace=chosen.namespace or "default",
+        server_name=cluster.tls_server_name,
+        proxy=cluster.proxy_url,
+    )
+
+
+def _read(path: Path) -> _File:
+    try:
+        return msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, _File)
+    except msgspec.ValidationError as error:
+        raise click.ClickException(f"{path} is not a kubeconfig: {error}") from None
+    except yaml.YAMLError as error:
+        # PyYAML's own message quotes the line, which may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        line = f":{mark.line + 1}" if mark else ""
+        raise click.ClickException(f"{path}{line}: this kubeconfig is not valid YAML") from None
+
+
+def _tls(cluster: _Cluster, folder: Path, where: str) -> ssl.SSLContext:
+    authority = cluster.certificate_authority_data
+    if not authority and cluster.certificate_authority:
+        authority = (folder / cluster.certificate_authority).read_bytes()
+    try:
+        tls = ssl.create_default_context(cadata=authority.decode("ascii") or None)
+    except (ssl.SSLError, UnicodeDecodeError):
+        raise click.ClickException(f"{where}: its certificate authority is not PEM") from None
+    if cluster.insecure_skip_tls_verify:
+        if authority:
+            raise click.ClickException(
+                f"{where} has both a certificate authority and insecure-skip-tls-verify; remove one"
+            )
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
+    return tls
+
+
+def _token(user: _User, folder: Path, where: str) -> str:
+    # The file wins, as it is the one that gets rotated.
+    token = (folder / user.token_file).read_text("latin-1") if user.token_file else user.token
+    token = token.strip()
+    if not token:
+        raise click.ClickException(
+            f"{where} has no token or tokenFile, and trueup takes no other credential; "
+            "check that this context is for a trueup server"
+        )
+    if not (token.isascii() and token.isprintable()):
+        raise click.ClickException(f"{where}: the token must be one line of ASCII")
+    return token

@@ -1,0 +1,108 @@
+"""How far each pool is, as data, as plain lines and as bars."""
+
+from typing import Literal
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from trueup.cli._printing import one_line
+from trueup_schemas.base import Json, Struct
+
+State = Literal["Updated", "Updating", "Paused", "Degraded", "Waiting"]
+
+_COLOURS: dict[State, str] = {
+    "Updated": "green",
+    "Updating": "cyan",
+    "Paused": "yellow",
+    "Degraded": "red",
+    "Waiting": "yellow",
+}
+
+
+class PoolProgress(Struct, omit_defaults=False):
+    name: str
+    state: State
+    target: str
+    machine_count: int
+    updated_machine_count: int
+    unavailable_machine_count: int
+    degraded_machine_count: int
+    messages: tuple[str, ...]
+
+
+def progress(pool: Json) -> PoolProgress:
+    """Sum up a MachineConfigPool as the API serves it."""
+    spec, status = pool.get("spec", {}), pool.get("status", {})
+    conditions = status.get("conditions", ())
+    holding = {each["type"] for each in conditions if each["status"] == "True"}
+    state = _state(holding, paused=bool(spec.get("paused")))
+    # What holds, and why the pool is not updated; the other conditions only say that all is well.
+    messages = [
+        each["message"]
+        for each in conditions
+        if each.get("message")
+        and (each["status"] != "True" if each["type"] == "Updated" else each["status"] != "False")
+    ]
+    return PoolProgress(
+        name=pool["metadata"]["name"],
+        state=state,
+        target=spec.get("configuration", {}).get("name", ""),
+        machine_count=status.get("machineCount", 0),
+        updated_machine_count=status.get("updatedMachineCount", 0),
+        unavailable_machine_count=status.get("unavailableMachineCount", 0),
+        degraded_machine_count=status.get("degradedMachineCount", 0),
+        messages=tuple(dict.fromkeys(messages)),
+    )
+
+
+def _state(holding: set[str], *, paused: bool) -> State:
+    if "Degraded" in holding:
+        return "Degraded"
+    if "Updated" in holding:
+        return "Updated"
+    if "Updating" in holding:
+        return "Updating"
+    return "Paused" if paused else "Waiting"
+
+
+def _count(pool: PoolProgress) -> str:
+    return f"{pool.updated_machine_count}/{pool.machine_count}"
+
+
+def line(pool: PoolProgress) -> str:
+    head = f"{pool.name}: {pool.state}, {_count(pool)} nodes"
+    if pool.target:
+        head += f" on {pool.target}"
+    return one_line("; ".join([head, *pool.messages]))
+
+
+def bars(pools: list[PoolProgress]) -> RenderableType:
+    """Everything is wrapped in Text, so that nothing a user or a node wrote is read as markup."""
+    name_width = max((len(pool.name) for pool in pools), default=0)
+    count_width = max((2 * len(str(pool.machine_count)) + 1 for pool in pools), default=0)
+    parts: list[RenderableType] = []
+    for pool in pools:
+        colour = _COLOURS[pool.state]
+        row = Table.grid(padding=(0, 2))
+        row.add_column(width=name_width, no_wrap=True)
+        row.add_column(width=20)
+        row.add_column(width=count_width, justify="right", no_wrap=True)
+        row.add_column(width=max(map(len, _COLOURS)), no_wrap=True)
+        row.add_row(
+            Text(pool.name, "bold"),
+            ProgressBar(
+                total=pool.machine_count or 1,
+                completed=pool.updated_machine_count,
+                complete_style=colour,
+                finished_style=colour,
+            ),
+            Text(_count(pool)),
+            Text(pool.state, colour),
+        )
+        notes = [Text(pool.target, "dim")] if pool.target else []
+        notes += [Text(one_line(message)) for message in pool.messages]
+        parts += [row, *(Padding(note, (0, 0, 0, name_width + 2), expand=False) for note in notes)]
+    return Group(*parts)

@@ -1,0 +1,75 @@
+"""Works out what `apply` must change, from the file, the last applied file and the live object.
+
+The last applied file is kept in kubectl's annotation and in kubectl's encoding, so that the two
+programs can take turns on one object.
+"""
+
+import base64
+import json
+from typing import Any
+
+from trueup_schemas.base import Json
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+_GO_ESCAPES = {ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"}
+
+
+def annotated(manifest: Json) -> Json:
+    """The manifest with a record of itself."""
+    annotations = dict(manifest["metadata"].get("annotations") or {})
+    annotations.pop(LAST_APPLIED, None)
+
+    def having(annotations: Json) -> Json:
+        return manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}}
+
+    text = json.dumps(
+        having(annotations), sort_keys=True, separators=(",", ":"), ensure_ascii=False
+    )
+    return having(annotations | {LAST_APPLIED: text.translate(_GO_ESCAPES) + "\n"})
+
+
+def merge_patch(manifest: Json, live: Json) -> Json:
+    """Set what the file says, remove what it has stopped saying, and leave others' fields be."""
+    return _patch(_as_stored(_last_applied(live)), _as_stored(annotated(manifest)), live)
+
+
+def _last_applied(live: Json) -> Json:
+    try:
+        last = json.loads(live["metadata"]["annotations"][LAST_APPLIED])
+    except (KeyError, ValueError):
+        return {}
+    return last if isinstance(last, dict) else {}
+
+
+def _as_stored(manifest: Json) -> Json:
+    """The server moves a Secret's stringData to data, so that is where a key must be removed."""
+    if manifest.get("kind") != "Secret" or not manifest.get("stringData"):
+        return manifest
+    stored = dict(manifest)
+    moved = {
+        key: base64.b64encode(text.encode()).decode()
+        for key, text in stored.pop("stringData").items()
+        if text is not None
+    }
+    return stored | {"data": (stored.get("data") or {}) | moved}
+
+
+def _patch(last: Any, wanted: Json, live: Json) -> Json:
+    last = last if isinstance(last, dict) else {}
+    patch = {key: _removal(last[key], live[key]) for key in (last.keys() - wanted) & live.keys()}
+    for key, value in wanted.items():
+        if isinstance(value, dict) and isinstance(live.get(key), dict):
+            if inner := _patch(last.get(key), value, live[key]):
+                patch[key] = inner
+        elif value != live.get(key):
+            patch[key] = value
+    return patch
+
+
+def _removal(last: Any, live: Any) -> Json | None:
+    """Remove a whole map only if nobody else has put anything in it."""
+    if not (isinstance(last, dict) and isinstance(live, dict)):
+        return None
+    inner = _patch(last, {}, live)
+    return None if inner == dict.fromkeys(live) else inner
