@@ -1,9 +1,29 @@
 """Node disruption policies: which changes need a reload, a restart or a reboot."""
 
+import posixpath
+import re
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from trueup_schemas.base import Problem, Struct, doc
+
+UNIT_SUFFIXES = (
+    *("service", "socket", "device", "mount", "automount", "swap"),
+    *("target", "path", "timer", "snapshot", "slice", "scope"),
+)
+
+
+def unit_name_problems(path: str, name: str) -> Iterable[Problem]:
+    """Check a name that will be a file name and an argument to systemctl."""
+    stem, _, suffix = name.rpartition(".")
+    if suffix not in UNIT_SUFFIXES:
+        yield Problem(path, "has no unit suffix", "end it in .service, .timer, .mount or the like")
+    elif len(name) > 255 or not re.fullmatch(r"(?!-)[\w:.\\-]+(@[\w:.@\\-]*)?", stem, re.ASCII):
+        yield Problem(
+            path,
+            "is not a unit name",
+            "use at most 255 letters, digits and :_.@\\- and do not start with a dash",
+        )
 
 
 class ServiceReference(Struct):
@@ -16,6 +36,21 @@ class Action(Struct):
     type: Literal["None", "DaemonReload", "Reload", "Restart", "Drain", "Reboot", "Special"]
     reload: ServiceReference | None = None
     restart: ServiceReference | None = None
+
+    def problems(self, path: str) -> Iterable[Problem]:
+        if self.type == "Special":
+            yield Problem(
+                f"{path}.type", "Special is only for the defaults", "use Drain and Reload"
+            )
+        for field, service in (("reload", self.reload), ("restart", self.restart)):
+            where = f"{path}.{field}"
+            if self.type != field.title():
+                if service:
+                    yield Problem(where, f"has no effect on {self.type}", "remove it")
+            elif service:
+                yield from unit_name_problems(f"{where}.serviceName", service.service_name)
+            else:
+                yield Problem(f"{where}.serviceName", "is missing", f"name the unit to {field}")
 
 
 Actions = Annotated[tuple[Action, ...], doc("Run in order.", min_length=1, max_length=10)]
@@ -43,4 +78,28 @@ class DisruptionPolicy(Struct):
     sshkey: Annotated[KeyPolicy | None, doc("For users' keys and passwords.")] = None
 
     def problems(self, path: str) -> Iterable[Problem]:
-        return ()
+        for index, file in enumerate(self.files):
+            where = f"{path}.files[{index}]"
+            if not file.path.startswith("/"):
+                yield Problem(f"{where}.path", "is relative", "start it with /")
+            elif file.path.rstrip("/") != posixpath.normpath(file.path).rstrip("/"):
+                yield Problem(f"{where}.path", "is not normalised", "remove '.', '..' and '//'")
+            if any(each.path.rstrip("/") == file.path.rstrip("/") for each in self.files[:index]):
+                yield Problem(f"{where}.path", "repeats an earlier entry", "keep one of the two")
+            yield from _action_problems(where, file.actions)
+        for index, unit in enumerate(self.units):
+            where = f"{path}.units[{index}]"
+            yield from unit_name_problems(f"{where}.name", unit.name)
+            if any(each.name == unit.name for each in self.units[:index]):
+                yield Problem(f"{where}.name", "repeats an earlier entry", "keep one of the two")
+            yield from _action_problems(where, unit.actions)
+        if self.sshkey:
+            yield from _action_problems(f"{path}.sshkey", self.sshkey.actions)
+
+
+def _action_problems(path: str, actions: tuple[Action, ...]) -> Iterable[Problem]:
+    for index, action in enumerate(actions):
+        where = f"{path}.actions[{index}]"
+        yield from action.problems(where)
+        if action.type in ("Reboot", "None") and len(actions) > 1:
+            yield Problem(where, f"{action.type} must stand alone", "remove it or the others")

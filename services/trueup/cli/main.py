@@ -10,12 +10,12 @@ import os
 import pkgutil
 import signal
 import sys
-from collections.abc import Iterator
 from typing import NoReturn
 
 import click
 
 import trueup.cli
+from trueup.runtime.errors import Failure, leaves
 
 TRACEBACK_VARIABLE = "TRUEUP_TRACEBACK"
 
@@ -58,16 +58,8 @@ def main() -> NoReturn:
 def report(error: BaseException) -> int:
     """Tell the user what went wrong, and give the exit status."""
     # Tasks that fail together often fail for one reason.
-    distinct = {(type(each), str(each)): each for each in _leaves(error)}
+    distinct = {(type(each), str(each)): each for each in leaves(error)}
     return max(_report_one(each) for each in distinct.values())
-
-
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        for each in error.exceptions:
-            yield from _leaves(each)
-    else:
-        yield error
 
 
 def _report_one(error: BaseException) -> int:
@@ -90,9 +82,8 @@ def _report_one(error: BaseException) -> int:
 
 
 def _explain(error: BaseException) -> str:
-    # Imported only now, so that no command pays for them on its way to success.
+    # Imported only now, so that no command pays for the schemas on its way to success.
     from trueup.domain.refusal import Refused
-    from trueup.runtime.errors import Failure
 
     match error:
         case click.ClickException():

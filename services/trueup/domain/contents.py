@@ -15,6 +15,7 @@ from trueup_schemas.ignition import Contents, File
 MAX_BYTES = 32 * 2**20
 """The most that one source may expand to. Nodes hold it in memory while they stage it."""
 
+_MAX_GZIP_RATIO = 1032
 _MEDIA_TYPE = re.compile(r"""([\w.+-]+/[\w.+-]+)?(;[\w.+-]+=([^;"\s]+|"[^"]*"))*""", re.ASCII)
 # RFC 2396's reserved and unreserved characters, which are all that Ignition lets through.
 _NOT_URL_TEXT = re.compile(r"[^A-Za-z0-9;/?:@&=+$,\-_.!~*'()%]|%(?![0-9A-Fa-f]{2})")
@@ -27,6 +28,8 @@ class Undecodable(Exception):
 
     def __init__(self, field: str, message: str, remedy: str) -> None:
         self.problem = Problem(field, message, remedy)
+        self.expanded = 0
+        """At most how many bytes were made before the fault showed, for callers with a budget."""
         super().__init__(field, message, remedy)
 
     def __str__(self) -> str:
@@ -42,11 +45,14 @@ def decode(contents: Contents) -> bytes:
             raise Undecodable("verification.hash", "has no source to verify", "add the source")
         return b""
     data = _read_url(contents.source)
-    if contents.compression:
-        data = _gunzip(data)
-    if contents.verification.hash is not None:
-        _verify(data, contents.verification.hash)
-    return data
+    try:
+        plain = _gunzip(data) if contents.compression else data
+        if contents.verification.hash is not None:
+            _verify(plain, contents.verification.hash)
+    except Undecodable as error:
+        error.expanded = min(len(data) * _MAX_GZIP_RATIO, MAX_BYTES) if contents.compression else 0
+        raise
+    return plain
 
 
 def file_bytes(file: File, original: bytes = b"") -> bytes:

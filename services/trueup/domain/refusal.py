@@ -14,3 +14,7 @@ class Refused(Exception):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems))
+
+
+class Caution(Problem):
+    """A problem that does no harm: the input passes, and the user is warned."""

@@ -1,0 +1,36 @@
+"""Conditions whose transition time moves only when their status does."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from trueup_schemas.resource import Condition
+
+_STATUS: dict[bool | None, Literal["True", "False", "Unknown"]] = {
+    True: "True",
+    False: "False",
+    None: "Unknown",
+}
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Makes the conditions that follow on from `before`."""
+
+    before: Iterable[Condition]
+    now: datetime
+
+    def make(self, kind: str, holds: bool | None, reason: str = "", message: str = "") -> Condition:
+        status = _STATUS[holds]
+        since = next(
+            (c.last_transition_time for c in self.before if (c.type, c.status) == (kind, status)),
+            self.now.replace(microsecond=0),
+        )
+        return Condition(
+            type=kind,
+            status=status,
+            last_transition_time=since,
+            reason=reason,
+            message=message,
+        )

@@ -1,0 +1,98 @@
+"""What configs can each ask for, but not together, and which of them asked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from trueup_schemas.base import Problem
+from trueup_schemas.configs import MachineConfigSpec
+from trueup_schemas.ignition import Config, RenderedSpec
+
+MAX_CONFLICTS = 10
+_UNITS = "/etc/systemd/system"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One MachineConfig, ready to merge."""
+
+    name: str
+    spec: MachineConfigSpec
+    ignition: Config
+    generated: bool
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """One thing that a config asks for."""
+
+    noun: str
+    subject: str
+
+    def __str__(self) -> str:
+        return f"the {self.noun} {self.subject}"
+
+
+def conflicts(merged: RenderedSpec, layers: Sequence[Layer]) -> list[Problem]:
+    clashes = list(islice(_clashes(merged), MAX_CONFLICTS))
+    if not clashes:
+        return []
+    origins = {claim: (each.name, path) for each in layers for claim, path in _claims(each)}
+    problems = []
+    for claim, relation, other in clashes:
+        (name, path), (other_name, _) = origins[claim], origins[other]
+        if name == other_name:
+            message = f"{claim} {relation} {other}, both in MachineConfig {name}"
+        else:
+            message = (
+                f"{claim} in MachineConfig {name} {relation} {other} in MachineConfig {other_name}"
+            )
+        problems.append(Problem(path, message, "change or remove one of the two"))
+    return problems
+
+
+def _clashes(merged: RenderedSpec) -> Iterator[tuple[_Claim, str, _Claim]]:
+    if "kernel-devel" in merged.extensions and merged.kernel_type != "default":
+        kernel = _Claim("kernel type", merged.kernel_type)
+        yield _Claim("extension", "kernel-devel"), "does not work with", kernel
+    nouns: dict[str, str] = {}
+    for noun, path, _ in _paths(merged.config):
+        if path in nouns:
+            yield _Claim(nouns[path], path), "is at the same path as", _Claim(noun, path)
+        nouns[path] = noun
+    for path, noun in nouns.items():
+        parent = path
+        while parent := parent.rpartition("/")[0]:
+            if nouns.get(parent, "directory") != "directory":
+                yield _Claim(noun, path), "is beneath", _Claim(nouns[parent], parent)
+                break
+    for link in merged.config.storage.links:
+        if link.hard and nouns.get(link.target) == "directory":
+            yield _Claim("link", link.path), "is a hard link to", _Claim("directory", link.target)
+
+
+def _paths(config: Config) -> Iterator[tuple[str, str, str]]:
+    """Each path that a config writes: what goes there, the path, and the field that says so."""
+    storage = config.storage
+    for noun, section, entries in (
+        ("file", "files", storage.files),
+        ("directory", "directories", storage.directories),
+        ("link", "links", storage.links),
+    ):
+        for index, entry in enumerate(entries):
+            yield noun, entry.path, f"storage.{section}[{index}].path"
+    for index, unit in enumerate(config.systemd.units):
+        if unit.contents or unit.mask:
+            yield "unit", f"{_UNITS}/{unit.name}", f"systemd.units[{index}].name"
+        for position, dropin in enumerate(unit.dropins):
+            if dropin.contents:
+                field = f"systemd.units[{index}].dropins[{position}].name"
+                yield "drop-in", f"{_UNITS}/{unit.name}.d/{dropin.name}", field
+
+
+def _claims(layer: Layer) -> Iterator[tuple[_Claim, str]]:
+    for noun, path, field in _paths(layer.ignition):
+        yield _Claim(noun, path), f"spec.config.{field}"
+    for index, name in enumerate(layer.spec.extensions or ()):
+        yield _Claim("extension", name), f"spec.extensions[{index}]"
+    yield _Claim("kernel type", layer.spec.kernel_type or "default"), "spec.kernelType"

@@ -1,0 +1,123 @@
+"""The rules for files, directories and links."""
+
+import posixpath
+from collections.abc import Iterator
+
+from trueup.domain.contents import Undecodable, decode
+from trueup.domain.ignition.modes import mode_problems
+from trueup.domain.ignition.users import id_problems, name_problems
+from trueup.domain.refusal import Caution
+from trueup_schemas.base import Problem
+from trueup_schemas.ignition import Contents, Directory, Entry, File, Link, Storage
+
+MAX_CONFIG_BYTES = 64 * 2**20
+"""The most that all the files of one config may expand to."""
+
+_STATE = "/var/lib/trueup"
+_FORCE_FILE = "asks a node to skip its checks, and is made by hand"
+_RESERVED = {
+    _STATE: "holds the agent's own state",
+    "/run/machine-config-daemon-force": _FORCE_FILE,
+    "/var/run/machine-config-daemon-force": _FORCE_FILE,
+    "/proc": "belongs to the kernel (for a setting, use /etc/sysctl.d)",
+    "/sys": "belongs to the kernel (for a setting, use /etc/tmpfiles.d)",
+}
+_MAX_NAME_BYTES = 255
+_MAX_PATH_BYTES = 4095
+
+
+def entry_problems(storage: Storage, path: str) -> Iterator[Problem]:
+    for index, file in enumerate(storage.files):
+        yield from _file_problems(file, f"{path}.files[{index}]")
+    yield from contents_problems(_sources(storage, path))
+    for index, directory in enumerate(storage.directories):
+        yield from _shared_problems(directory, f"{path}.directories[{index}]")
+        yield from mode_problems(f"{path}.directories[{index}].mode", directory.mode)
+    for index, link in enumerate(storage.links):
+        yield from _link_problems(link, f"{path}.links[{index}]")
+
+
+def path_problems(field: str, path: str) -> Iterator[Problem]:
+    encoded = path.encode()
+    if not path:
+        yield Problem(field, "is empty", "give an absolute path")
+    elif not path.isprintable():
+        yield Problem(field, "has a line break or another invisible character", "remove it")
+    elif len(encoded) > _MAX_PATH_BYTES or max(map(len, encoded.split(b"/"))) > _MAX_NAME_BYTES:
+        yield Problem(field, "is longer than Linux allows", "shorten it")
+    elif not path.startswith("/"):
+        yield Problem(field, f"{path!r} is relative", "give an absolute path, starting with /")
+    elif path != (clean := posixpath.normpath("/" + path.lstrip("/"))):
+        yield Problem(field, f"{path!r} is not normalised", f"write {clean}")
+
+
+def contents_problems(sources: Iterator[tuple[str, Contents]]) -> Iterator[Problem]:
+    total = 0
+    for path, contents in sources:
+        if contents.http_headers:
+            yield Problem(f"{path}.httpHeaders", "are for remote sources", "remove them")
+        if contents.compression == "gzip" and contents.source is None:
+            yield Problem(f"{path}.compression", "has no source to decompress", "add the source")
+        try:
+            total += len(decode(contents))
+        except Undecodable as error:
+            fault = error.problem
+            yield Problem(f"{path}.{fault.path}", fault.message, fault.remedy)
+            total += error.expanded
+        if total > MAX_CONFIG_BYTES:
+            message = f"takes this config's files over {MAX_CONFIG_BYTES >> 20} MiB"
+            yield Problem(f"{path}.source", message, "ship large files in the OS image")
+            return
+
+
+def _sources(storage: Storage, path: str) -> Iterator[tuple[str, Contents]]:
+    for index, file in enumerate(storage.files):
+        yield f"{path}.files[{index}].contents", file.contents
+        for position, each in enumerate(file.append):
+            yield f"{path}.files[{index}].append[{position}]", each
+
+
+def _shared_problems(entry: Entry, path: str) -> Iterator[Problem]:
+    yield from path_problems(f"{path}.path", entry.path)
+    for reserved, reason in _RESERVED.items():
+        if f"{entry.path}/".startswith(f"{reserved}/"):
+            yield Problem(f"{path}.path", f"{reserved} {reason}", "choose another path")
+    above_state = entry.path and _STATE.startswith(f"{entry.path}/")
+    if entry.path == "/" or (above_state and not isinstance(entry, Directory)):
+        yield Problem(f"{path}.path", f"{entry.path} cannot be replaced", "choose a path inside it")
+    for field, owner in (("user", entry.user), ("group", entry.group)):
+        if owner.id is not None and owner.name:
+            yield Problem(f"{path}.{field}", "has both an id and a name", "keep one of the two")
+        yield from id_problems(f"{path}.{field}.id", owner.id)
+        if owner.name:
+            yield from name_problems(f"{path}.{field}.name", owner.name)
+
+
+def _file_problems(file: File, path: str) -> Iterator[Problem]:
+    yield from _shared_problems(file, path)
+    yield from mode_problems(f"{path}.mode", file.mode)
+    for index, each in enumerate(file.append):
+        if each.source is None:
+            yield Problem(f"{path}.append[{index}].source", "is missing", "add it")
+    if file.contents.source is not None:
+        return
+    source, remedy = f"{path}.contents.source", "write 'data:,' for an empty file"
+    if file.overwrite:
+        yield Problem(source, "is missing, though overwrite is true", remedy)
+    elif not file.append:
+        message = "is missing, so the file keeps the bytes of an earlier config or of the host"
+        yield Caution(source, message, remedy)
+
+
+def _link_problems(link: Link, path: str) -> Iterator[Problem]:
+    yield from _shared_problems(link, path)
+    field = f"{path}.target"
+    resolved = posixpath.normpath(posixpath.join(posixpath.dirname(link.path), link.target))
+    if not link.target:
+        yield Problem(field, "is missing", "say where the link points")
+    elif not link.target.isprintable() or len(link.target.encode()) > _MAX_PATH_BYTES:
+        yield Problem(field, "is too long, or has an invisible character", "give a plain path")
+    elif resolved == link.path:
+        yield Problem(field, "is the link itself", "say where the link points")
+    elif link.hard and f"/{resolved.lstrip('/')}/".startswith(f"{_STATE}/"):
+        yield Problem(field, f"{_STATE} {_RESERVED[_STATE]}", "choose another target")

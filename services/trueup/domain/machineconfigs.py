@@ -1,0 +1,87 @@
+"""What a MachineConfig may hold. Nodes hand these values to programs that run as root."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+from trueup.domain.fields import suggest
+from trueup.domain.ignition.review import review_ignition
+from trueup.domain.merge import merge
+from trueup.domain.refusal import Caution, Refused
+from trueup_schemas.base import Problem
+from trueup_schemas.configs import MachineConfig, MachineConfigSpec
+from trueup_schemas.ignition import KernelType
+from trueup_schemas.names import ROLE_LABEL
+
+EXTENSIONS: Mapping[str, tuple[str, ...]] = {
+    "ipsec": ("NetworkManager-libreswan", "libreswan", "openvswitch3.5-ipsec"),
+    "kerberos": ("krb5-workstation", "libkadm5"),
+    "kernel-devel": ("kernel-devel", "kernel-headers"),
+    "sandboxed-containers": ("kata-containers",),
+    "sysstat": ("sysstat",),
+    "two-node-ha": ("pacemaker", "pcs", "fence-agents-all"),
+    "usbguard": ("usbguard",),
+}
+"""Each extension's packages."""
+
+_HOST = r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?"
+_SEGMENT = r"[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*"
+_IMAGE = re.compile(
+    rf"({_HOST}/)?{_SEGMENT}(/{_SEGMENT})*(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?", re.ASCII
+)
+_MAX_IMAGE_LENGTH = 447
+
+
+def review(config: MachineConfig) -> Iterator[Problem]:
+    """Everything wrong with a config by itself. What is harmless is a `Caution`."""
+    if not config.metadata.labels:
+        remedy = f"add {ROLE_LABEL}: worker, or another role"
+        yield Caution("metadata.labels", "are missing, and pools select by label", remedy)
+    sound = True
+    for problem in _spec_problems(config.spec):
+        sound = sound and isinstance(problem, Caution)
+        yield problem
+    if sound:
+        try:
+            merge([config])
+        except Refused as conflict:
+            yield from conflict.problems
+
+
+def image_problems(path: str, image: str) -> Iterator[Problem]:
+    if len(image) > _MAX_IMAGE_LENGTH or not _IMAGE.fullmatch(image):
+        yield Problem(
+            path,
+            "is not an image reference",
+            "write HOST/NAME@sha256:DIGEST or HOST/NAME:TAG, in lower case and with no scheme",
+        )
+
+
+def _spec_problems(spec: MachineConfigSpec) -> Iterator[Problem]:
+    if spec.config:
+        yield from review_ignition(spec.config, "spec.config")
+    for index, argument in enumerate(spec.kernel_arguments or ()):
+        yield from _argument_problems(f"spec.kernelArguments[{index}]", argument)
+    for index, name in enumerate(spec.extensions or ()):
+        if name not in EXTENSIONS:
+            path = f"spec.extensions[{index}]"
+            yield Problem(path, "is not a known extension", suggest(name, EXTENSIONS))
+    if spec.kernel_type and spec.kernel_type not in get_args(KernelType):
+        remedy = suggest(spec.kernel_type, get_args(KernelType))
+        yield Problem("spec.kernelType", "is not a known kernel type", remedy)
+    if spec.os_image_url:
+        yield from image_problems("spec.osImageURL", spec.os_image_url)
+    if image := spec.base_os_extensions_container_image:
+        yield from image_problems("spec.baseOSExtensionsContainerImage", image)
+
+
+def _argument_problems(path: str, argument: str) -> Iterator[Problem]:
+    if not argument.isprintable():
+        remedy = "give each argument its own entry, on one line"
+        yield Problem(path, "has a line break or another invisible character", remedy)
+    elif not argument.strip():
+        yield Caution(path, "is empty", "remove it")
+    elif argument.count('"') % 2:
+        yield Problem(path, "opens a quote that would swallow later arguments", "close it")
+    elif re.search(r"(^| )-", re.sub(r'"[^"]*"', "quoted", argument)):
+        yield Problem(path, "has an argument that starts with a dash", "write NAME or NAME=VALUE")

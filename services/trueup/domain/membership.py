@@ -1,0 +1,49 @@
+"""Which pool a node belongs to. It has one at most, whatever its labels say."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from trueup.domain.builtin import MASTER, WORKER
+from trueup.domain.selectors import matches
+from trueup.domain.view import View
+from trueup_schemas.names import OS_LABEL
+from trueup_schemas.nodes import Node
+from trueup_schemas.pools import MachineConfigPool
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    pool: str = ""
+    """The pool that counts and updates the node, if any."""
+    matched: tuple[str, ...] = ()
+    """Every pool whose selector matches."""
+
+    @property
+    def contested(self) -> tuple[str, ...]:
+        """The custom pools that all claim the node, so that none gets it."""
+        return () if self.pool else tuple(name for name in self.matched if name not in _BUILT_IN)
+
+
+_BUILT_IN = (MASTER, WORKER)
+
+
+def membership(node: Node, pools: Iterable[MachineConfigPool]) -> Membership:
+    labels = node.metadata.labels
+    if labels.get(OS_LABEL) == "windows":
+        return Membership()
+    matched = sorted(pool.key for pool in pools if matches(pool.spec.node_selector, labels))
+    custom = [name for name in matched if name not in _BUILT_IN]
+    if len(custom) > 1:
+        primary = ""
+    elif MASTER in matched:
+        primary = MASTER
+    else:
+        primary = next(iter(custom or matched), "")
+    return Membership(primary, tuple(matched))
+
+
+def members(view: View, pool: str) -> list[Node]:
+    """A pool's nodes, by name."""
+    pools = view.all(MachineConfigPool).values()
+    nodes = (node for node in view.all(Node).values() if membership(node, pools).pool == pool)
+    return sorted(nodes, key=lambda node: node.key)

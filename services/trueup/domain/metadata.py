@@ -1,0 +1,65 @@
+"""Kubernetes' rules for names, labels and annotations."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from trueup.domain.fields import child
+from trueup_schemas.base import Problem
+from trueup_schemas.resource import ObjectMeta
+
+MAX_ANNOTATION_BYTES = 256 * 1024
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_WORD = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+_WORD_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+
+
+def is_subdomain(name: str) -> bool:
+    return len(name) <= 253 and bool(re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name))
+
+
+def metadata_problems(metadata: ObjectMeta) -> Iterator[Problem]:
+    if not is_subdomain(metadata.name):
+        yield Problem(
+            "metadata.name",
+            "is not a valid name",
+            "use at most 253 lower-case letters, digits, '-' and '.', "
+            "with a letter or digit at each end",
+        )
+    if metadata.namespace:
+        yield from namespace_problems("metadata.namespace", metadata.namespace)
+    yield from label_problems("metadata.labels", metadata.labels)
+    for key in metadata.annotations:
+        yield from _key_problems(child("metadata.annotations", key), key.lower())
+    size = sum(len(f"{key}{value}".encode()) for key, value in metadata.annotations.items())
+    # kubectl's own copy of the manifest is exempt, or `apply` would fail for any large config.
+    size -= len(metadata.annotations.get(_LAST_APPLIED, "").encode())
+    if size > MAX_ANNOTATION_BYTES:
+        yield Problem(
+            "metadata.annotations", f"hold {size} bytes", f"keep them to {MAX_ANNOTATION_BYTES}"
+        )
+
+
+def namespace_problems(path: str, name: str) -> Iterator[Problem]:
+    if len(name) > 63 or not re.fullmatch(_LABEL, name):
+        yield Problem(
+            path,
+            "is not a valid namespace name",
+            "use at most 63 lower-case letters, digits and '-', with a letter or digit at each end",
+        )
+
+
+def label_problems(path: str, labels: Mapping[str, str]) -> Iterator[Problem]:
+    for key, value in labels.items():
+        yield from _key_problems(child(path, key), key)
+        if value and not _WORD.fullmatch(value):
+            yield Problem(child(path, key), "is not a valid label value", f"use {_WORD_RULE}")
+
+
+def _key_problems(path: str, key: str) -> Iterator[Problem]:
+    prefix, slash, name = key.rpartition("/")
+    if not _WORD.fullmatch(name) or (slash and not is_subdomain(prefix)):
+        yield Problem(
+            path, "is not a valid key", f"after an optional domain and '/', use {_WORD_RULE}"
+        )

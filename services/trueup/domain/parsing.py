@@ -1,0 +1,179 @@
+"""From a manifest to a resource, or to every reason why it cannot be one."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from trueup.domain import fields, secrets
+from trueup.domain.machineconfigs import review
+from trueup.domain.metadata import metadata_problems, namespace_problems
+from trueup.domain.refusal import Caution, Refused
+from trueup_schemas.base import Json, Problem
+from trueup_schemas.catalog import kinds
+from trueup_schemas.configs import MachineConfig
+from trueup_schemas.core import ConfigMap, Namespace, Secret
+from trueup_schemas.resource import Resource
+
+MAX_DEPTH = 64
+"""How deeply a manifest may nest. Real ones stay under 15."""
+MAX_PROBLEMS = 50
+"""More than this help nobody, and finding them all in a huge manifest takes time."""
+
+_SERVER_SET = frozenset(
+    {
+        "creationTimestamp",
+        "deletionGracePeriodSeconds",
+        "deletionTimestamp",
+        "generation",
+        "managedFields",
+        "resourceVersion",
+        "selfLink",
+        "uid",
+    }
+)
+_LABEL_MAPS = (".labels", ".matchLabels")
+
+
+@dataclass(frozen=True)
+class Parsed:
+    resource: Resource
+    warnings: tuple[Problem, ...] = ()
+
+
+def parse(manifest: Json) -> Parsed:
+    """Check a manifest by itself, and drop what servers set. Raises `Refused`."""
+    if not isinstance(manifest, dict):
+        raise Refused([Problem("", "this is not a manifest", "give apiVersion, kind and metadata")])
+    warnings: list[Problem] = []
+    kind = _kind(manifest)
+    body = _without_nulls(manifest, "", 0, warnings)
+    _drop_leftovers(body, kind, warnings)
+    if kind is Secret:
+        _unwrap_base64(body.get("data"))
+    resource = _convert(_in_stored_version(body, kind), kind)
+    if isinstance(resource, Secret):
+        resource = secrets.as_stored(resource)
+    _refuse(_set_cautions_aside(_problems(resource), warnings))
+    return Parsed(resource, tuple(warnings[:MAX_PROBLEMS]))
+
+
+def _refuse(problems: Iterable[Problem]) -> None:
+    if found := list(islice(problems, MAX_PROBLEMS)):
+        raise Refused(found)
+
+
+def _set_cautions_aside(found: Iterable[Problem], warnings: list[Problem]) -> Iterator[Problem]:
+    for each in found:
+        if isinstance(each, Caution):
+            warnings.append(each)
+        else:
+            yield each
+
+
+def _kind(manifest: Json) -> type[Resource]:
+    name = manifest.get("kind")
+    if not isinstance(name, str) or not name:
+        raise Refused([Problem("kind", "is missing", "add it, as in `kind: MachineConfig`")])
+    if name not in kinds():
+        shown = name if re.fullmatch(r"\w{1,63}", name) else "this"
+        message = f"{shown} is not a kind that trueup serves"
+        raise Refused([Problem("kind", message, fields.suggest(name, kinds()))])
+    return kinds()[name]
+
+
+def _without_nulls(value: Any, path: str, depth: int, warnings: list[Problem]) -> Any:
+    """A copy of `value` in which, as in kubectl, a null field is an absent one."""
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if depth >= MAX_DEPTH:
+        raise Refused([Problem("", f"the manifest nests over {MAX_DEPTH} deep", "flatten it")])
+    if not isinstance(value, dict):
+        return [
+            _without_nulls(each, f"{path}[{index}]", depth + 1, warnings)
+            for index, each in enumerate(value)
+        ]
+    if path.endswith(_LABEL_MAPS):
+        warnings.extend(
+            Caution(fields.child(path, key), "has no value and is dropped", 'write "" to keep it')
+            for key, each in value.items()
+            if each is None
+        )
+    return {
+        key: _without_nulls(each, f"{path}.{key}" if path else key, depth + 1, warnings)
+        for key, each in value.items()
+        if each is not None
+    }
+
+
+def _drop_leftovers(body: Json, kind: type[Resource], warnings: list[Problem]) -> None:
+    """Remove what a dump of a cluster carries, and say so where someone may have meant it."""
+    status, metadata = body.pop("status", None), body.get("metadata")
+    if not isinstance(metadata, dict):
+        return
+    if status and not metadata.keys() & {"resourceVersion", "uid"}:
+        warnings.append(Caution("status", "is dropped, as only trueup writes it", "remove it"))
+    if not kind.api.namespaced and metadata.pop("namespace", None):
+        message = f"is dropped, as a {kind.__name__} has none"
+        warnings.append(Caution("metadata.namespace", message, "remove it"))
+    if metadata.pop("finalizers", None):
+        message = "are dropped, as trueup deletes at once"
+        warnings.append(Caution("metadata.finalizers", message, "remove them"))
+    if "name" in metadata:
+        metadata.pop("generateName", None)
+    for key in _SERVER_SET:
+        metadata.pop(key, None)
+
+
+def _unwrap_base64(data: object) -> None:
+    """Kubernetes takes base64 that is broken into lines, as the base64 program prints it."""
+    if isinstance(data, dict):
+        for key, value in data.items():
+            if isinstance(value, str):
+                data[key] = value.replace("\r", "").replace("\n", "")
+
+
+def _in_stored_version(body: Json, kind: type[Resource]) -> Json:
+    api, given = kind.api, body.get("apiVersion")
+    if given == api.api_version:
+        return body
+    for version, conversion in api.older.items():
+        if given == f"{api.group}/{version}".lstrip("/"):
+            _refuse(fields.check(_fields_of(body), conversion.schema))
+            converted: Json = _without_nulls(conversion.up(body), "", 0, [])
+            return converted
+    message = f"is not one that serves {kind.__name__}" if given else "is missing"
+    raise Refused([Problem("apiVersion", message, f"write {api.api_version}")])
+
+
+def _fields_of(body: Json) -> Json:
+    return {key: value for key, value in body.items() if key not in ("apiVersion", "kind")}
+
+
+def _convert(body: Json, kind: type[Resource]) -> Resource:
+    body = _fields_of(body)
+    _refuse(fields.check(body, kind, hints={"generateName": "give a name instead"}))
+    try:
+        return msgspec.convert(body, kind)
+    except msgspec.ValidationError as error:
+        # A constraint that `fields` does not know. msgspec's own words may quote the value.
+        path = str(error).partition(" - at `$")[2].strip(".`")
+        remedy = f"see `kubectl explain {kind.api.plural}`"
+        raise Refused([Problem(path, "is not a valid value", remedy)]) from None
+
+
+def _problems(resource: Resource) -> Iterator[Problem]:
+    yield from metadata_problems(resource.metadata)
+    yield from resource.problems()
+    match resource:
+        case MachineConfig():
+            yield from review(resource)
+        case Secret():
+            yield from secrets.secret_problems(resource)
+        case ConfigMap():
+            yield from secrets.config_map_problems(resource)
+        case Namespace():
+            yield from namespace_problems("metadata.name", resource.metadata.name)

@@ -1,0 +1,115 @@
+"""From a pool's configs to its target, and which changes of target running nodes cannot make."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from trueup.domain.merge import layers, merge, ordered
+from trueup.domain.refusal import Refused
+from trueup_schemas.base import Problem
+from trueup_schemas.configs import MachineConfig, Rendering
+from trueup_schemas.ignition import Config, KernelArguments, RenderedSpec, User
+from trueup_schemas.settings import Overrides
+from trueup_schemas.targets import Target
+
+MAX_BYTES = 64 * 2**20
+"""The largest rendered spec, as JSON. Each node fetches it whole."""
+
+_OVERRIDES = {
+    "spec.config.storage.disks": "Disks",
+    "spec.config.storage.filesystems": "FileSystems",
+    "spec.config.storage.raid": "Raid",
+}
+_REMEDIES = {
+    "spec.config.kernelArguments": "use spec.kernelArguments, which running nodes apply",
+    "spec.config.passwd.users": "give users only a name, sshAuthorizedKeys and passwordHash",
+} | {
+    field: f"add {name} to irreconcilableValidationOverrides.storage in the MachineConfiguration "
+    "to change it for new machines only"
+    for field, name in _OVERRIDES.items()
+}
+
+
+@dataclass(frozen=True)
+class Rendered:
+    rendering: Rendering
+    spec: RenderedSpec
+    data: bytes
+    """The spec as JSON: the blob that the target names."""
+
+
+def render(pool_name: str, configs: Iterable[MachineConfig]) -> Rendered:
+    """Merge the configs that a pool selects. Raises `Refused`."""
+    sources = ordered(configs)
+    spec = merge(sources)
+    data = msgspec.json.encode(spec)
+    if len(data) > MAX_BYTES:
+        message = f"the configs of pool {pool_name} come to over {MAX_BYTES >> 20} MiB"
+        raise Refused([Problem("spec.config", message, "ship large files in the OS image")])
+    digest = hashlib.sha256(data).hexdigest()
+    rendering = Rendering(
+        target=Target(
+            config=f"rendered-{pool_name}-{digest[:32]}", blob=digest, image=spec.os_image_url
+        ),
+        sources=tuple(each.metadata.name for each in sources),
+        fixed=fixed(spec),
+    )
+    return Rendered(rendering, spec, data)
+
+
+def fixed(spec: RenderedSpec) -> dict[str, str]:
+    """By field, digests of what only first boot can set."""
+    return {
+        field: hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:32]
+        for field, value in _first_boot(spec.config, spec.fips).items()
+    }
+
+
+def irreconcilable(
+    before: Mapping[str, str],
+    after: Mapping[str, str],
+    overrides: Overrides | None,
+    configs: Iterable[MachineConfig],
+) -> tuple[Problem, ...]:
+    """Why nodes cannot go from one `fixed` to another. `configs` are those that gave `after`."""
+    allowed = overrides.storage if overrides else ()
+    changed = [
+        field
+        for field in sorted({*before, *after})
+        if before.get(field) != after.get(field) and _OVERRIDES.get(field) not in allowed
+    ]
+    if not changed:
+        return ()
+    asked = {each.name: _first_boot(each.ignition, each.spec.fips) for each in layers(configs)}
+    problems = []
+    for field in changed:
+        if names := [name for name in asked if field in asked[name]]:
+            cause = f"set by MachineConfig {', '.join(names)}"
+            remedy = _REMEDIES.get(field, "undo the change, or make it in a new pool")
+        else:
+            cause, remedy = "no config sets it any more", "put back the config that set it"
+        problems.append(Problem(field, f"cannot change on running nodes ({cause})", remedy))
+    return tuple(problems)
+
+
+def _first_boot(config: Config, fips: bool | None) -> dict[str, object]:
+    bare = [
+        replace(each, password_hash=None, ssh_authorized_keys=()) for each in config.passwd.users
+    ]
+    arguments = config.kernel_arguments
+    parts = {
+        "spec.fips": fips,
+        "spec.config.storage.disks": config.storage.disks,
+        "spec.config.storage.filesystems": config.storage.filesystems,
+        "spec.config.storage.raid": config.storage.raid,
+        "spec.config.storage.luks": config.storage.luks,
+        "spec.config.passwd.groups": config.passwd.groups,
+        "spec.config.passwd.users": sorted(
+            (each for each in bare if each != User(name=each.name)), key=lambda each: each.name
+        ),
+        "spec.config.kernelArguments": arguments != KernelArguments() and arguments,
+    }
+    return {field: value for field, value in parts.items() if value}

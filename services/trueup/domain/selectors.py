@@ -1,0 +1,28 @@
+"""Kubernetes label selectors."""
+
+from collections.abc import Mapping
+
+from trueup_schemas.resource import LabelSelector, Requirement
+
+_EMPTY = LabelSelector()
+
+
+def matches(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
+    """Whether the labels are selected. As in MCO, an absent or empty selector selects nothing."""
+    if selector is None or selector == _EMPTY:
+        return False
+    return all(labels.get(key) == value for key, value in selector.match_labels.items()) and all(
+        meets(each, labels) for each in selector.match_expressions
+    )
+
+
+def meets(requirement: Requirement, labels: Mapping[str, str]) -> bool:
+    match requirement.operator:
+        case "In":
+            return labels.get(requirement.key) in requirement.values
+        case "NotIn":
+            return labels.get(requirement.key) not in requirement.values
+        case "Exists":
+            return requirement.key in labels
+        case "DoesNotExist":
+            return requirement.key not in labels

@@ -1,0 +1,43 @@
+"""What a rule may ask for. A rule yields steps, and the runtime carries them out.
+
+Steps land in the order given, except that neighbours of one kind go at once. Each write is a
+compare-and-set against what the rule saw, and one that loses stops all that follow it. A step
+that would change nothing is skipped, so a rule simply yields the state that it wants.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from trueup_schemas.base import Record
+
+Address = tuple[type[Record], str]
+
+
+@dataclass(frozen=True, slots=True)
+class Put:
+    record: Record
+    because: Address | None = None
+    """The record in whose trace this write belongs, if not the one that woke the rule."""
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    kind: type[Record]
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class PutBlob:
+    """Yield this before the record that refers to it, and only then: it is always carried out."""
+
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Wake:
+    """Run the rule again at this time, even if nothing changes."""
+
+    at: datetime
+
+
+Step = Put | Delete | PutBlob | Wake

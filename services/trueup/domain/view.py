@@ -1,0 +1,52 @@
+"""What a rule may see: the stored records at one instant."""
+
+from collections.abc import Iterable, Mapping
+from typing import Protocol, TypeVar, cast
+
+from trueup_schemas.base import Record
+
+R = TypeVar("R", bound=Record)
+
+
+class View(Protocol):
+    """Valid until its holder next awaits. Asking for a record is also subscribing to it."""
+
+    def get(self, kind: type[R], key: str) -> R | None: ...
+
+    def all(self, kind: type[R]) -> Mapping[str, R]: ...
+
+    def revision(self, kind: type[Record], key: str) -> int:
+        """The store revision of a record's last write, or 0 if it is absent."""
+        ...
+
+
+class Draft:
+    """A view with unstored changes laid over it, to ask what would happen."""
+
+    def __init__(self, base: View | None = None, records: Iterable[Record] = ()) -> None:
+        self._base = base
+        self._tables: dict[type[Record], dict[str, Record]] = {}
+        for record in records:
+            self.put(record)
+
+    def put(self, record: Record) -> None:
+        self._table(type(record))[record.key] = record
+
+    def delete(self, kind: type[Record], key: str) -> None:
+        self._table(kind).pop(key, None)
+
+    def get(self, kind: type[R], key: str) -> R | None:
+        return self.all(kind).get(key)
+
+    def all(self, kind: type[R]) -> Mapping[str, R]:
+        if kind not in self._tables and self._base:
+            return self._base.all(kind)
+        return cast(Mapping[str, R], self._table(kind))
+
+    def revision(self, kind: type[Record], key: str) -> int:
+        return self._base.revision(kind, key) if self._base else 0
+
+    def _table(self, kind: type[Record]) -> dict[str, Record]:
+        if kind not in self._tables:
+            self._tables[kind] = dict(self._base.all(kind)) if self._base else {}
+        return self._tables[kind]

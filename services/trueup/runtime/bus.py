@@ -1,0 +1,62 @@
+"""The connection to NATS."""
+
+import contextlib
+import ssl
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import nats.errors
+from nats.aio.client import Client
+
+from trueup.runtime.logs import Log
+
+RECONNECT_SECONDS = 0.25
+PING_SECONDS = 5
+"""With the two pings that may go unanswered, this is how soon a dead link is noticed."""
+
+log = Log("bus")
+
+
+@dataclass(frozen=True)
+class BusAddress:
+    servers: tuple[str, ...]
+    credentials: Path | None = None
+    authority: Path | None = None
+    """The CA certificate to trust. With it, the connection uses TLS."""
+
+
+@contextlib.asynccontextmanager
+async def connect(address: BusAddress, name: str) -> AsyncIterator[Client]:
+    """Wait for NATS, saying why it is out of reach, and reconnect for ever after."""
+    last_error = ""
+
+    async def on_error(error: Exception) -> None:
+        nonlocal last_error
+        if repr(error) != last_error:
+            last_error = repr(error)
+            log.warning("cannot use NATS; retrying", client=name, cause=str(error) or last_error)
+
+    async def on_reconnect() -> None:
+        nonlocal last_error
+        last_error = ""
+        log.info("reconnected to NATS", client=name)
+
+    client = Client()
+    try:
+        await client.connect(
+            list(address.servers),
+            name=name,
+            user_credentials=str(address.credentials) if address.credentials else None,
+            tls=ssl.create_default_context(cafile=address.authority) if address.authority else None,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
+            ping_interval=PING_SECONDS,
+            error_cb=on_error,
+            reconnected_cb=on_reconnect,
+        )
+        yield client
+    finally:
+        with anyio.move_on_after(2, shield=True), contextlib.suppress(nats.errors.Error, OSError):
+            await client.close()

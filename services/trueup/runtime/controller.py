@@ -1,0 +1,161 @@
+"""The reconcile loop: a pure rule for each key, run again whenever anything that it read changes.
+
+There are no handlers. The view notes what a rule asks for, so its subscriptions cannot be
+incomplete, and a rule is never told what happened, so it cannot depend on the order.
+"""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import anyio
+
+from trueup.domain.steps import Step, Wake
+from trueup.domain.view import View
+from trueup.runtime import backoff, metrics
+from trueup.runtime.cache import Change, Reading
+from trueup.runtime.errors import Conflict
+from trueup.runtime.runtime import Runtime
+from trueup.runtime.wakeup import Wakeup
+from trueup_schemas.base import Record
+
+CAUSES_KEPT = 16
+KEYS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Controller:
+    name: str
+    rule: Callable[[View, str, datetime], Iterable[Step]]
+    keyed_by: tuple[type[Record], ...] = ()
+    """The rule runs for the key of each such record. List its outputs too, to clear up orphans."""
+    keys: tuple[str, ...] = ()
+    """Keys that it runs for whatever is stored."""
+
+    async def __call__(self, runtime: Runtime) -> None:
+        await _Loop(self, runtime).run()
+
+
+class Queue:
+    """Keys that are due, each once however often it is added, with the latest causes."""
+
+    def __init__(self) -> None:
+        self._due: dict[str, list[Change]] = {}
+        self._alarms: dict[str, float] = {}
+        self._added = Wakeup()
+
+    def add(self, key: str, causes: Iterable[Change] = ()) -> None:
+        kept = self._due.setdefault(key, [])
+        kept.extend(causes)
+        del kept[:-CAUSES_KEPT]
+        self._added.notify()
+
+    def add_after(self, key: str, seconds: float) -> None:
+        self._alarms[key] = min(self._alarms.get(key, math.inf), anyio.current_time() + seconds)
+
+    async def take(self) -> dict[str, list[Change]]:
+        with anyio.CancelScope(deadline=min(self._alarms.values(), default=math.inf)):
+            await anyio.lowlevel.checkpoint()
+            await self._added.until(lambda: self._due)
+        now = anyio.current_time()
+        for key in [key for key, at in self._alarms.items() if at <= now or key in self._due]:
+            del self._alarms[key]
+            self.add(key)
+        due, self._due = self._due, {}
+        return due
+
+
+class Subscriptions:
+    """Which keys read what, the last time that they ran."""
+
+    def __init__(self) -> None:
+        self._topics: dict[str, list[Hashable]] = {}
+        self._readers: dict[Hashable, dict[str, None]] = {}
+
+    def replace(self, key: str, reading: Reading | None) -> None:
+        for topic in self._topics.pop(key, ()):
+            del self._readers[topic][key]
+            if not self._readers[topic]:
+                del self._readers[topic]
+        if reading:
+            self._topics[key] = [*reading.kinds, *reading.records]
+            for topic in self._topics[key]:
+                self._readers.setdefault(topic, {})[key] = None
+
+    def readers(self, change: Change) -> Iterable[str]:
+        return self._readers.get(change.kind, {}) | self._readers.get((change.kind, change.key), {})
+
+
+class _Loop:
+    def __init__(self, controller: Controller, runtime: Runtime) -> None:
+        self._controller = controller
+        self._runtime = runtime
+        self._queue = Queue()
+        self._subscriptions = Subscriptions()
+        self._failures: dict[str, int] = {}
+
+    async def run(self) -> None:
+        for key in self._controller.keys:
+            self._queue.add(key)
+        for kind in self._controller.keyed_by:
+            for key in self._runtime.cache.all(kind):
+                self._queue.add(key, filter(None, [self._runtime.cache.last_change(kind, key)]))
+        with self._runtime.cache.listening(self._notice):
+            while True:
+                due = await self._queue.take()
+                shared = iter(due.items())
+                async with anyio.create_task_group() as tasks:
+                    for _ in range(min(len(due), KEYS_AT_ONCE)):
+                        tasks.start_soon(self._work, shared)
+
+    def _notice(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            keys = dict.fromkeys(self._subscriptions.readers(change))
+            if change.kind in self._controller.keyed_by:
+                keys[change.key] = None
+            for key in keys:
+                self._queue.add(key, [change])
+
+    async def _work(self, due: Iterable[tuple[str, list[Change]]]) -> None:
+        service, name = self._runtime.name, self._controller.name
+        for key, causes in due:
+            try:
+                with metrics.RECONCILES.labels(service, name).time():
+                    await self._reconcile(key, causes)
+                self._failures.pop(key, None)
+            except Exception as error:
+                self._failures[key] = self._failures.get(key, 0) + 1
+                self._queue.add_after(key, backoff.delay(self._failures[key]))
+                metrics.FAILURES.labels(service, name).inc()
+                self._runtime.log.failure("will retry", error, controller=name, key=key)
+
+    async def _reconcile(self, key: str, causes: list[Change]) -> None:
+        runtime, controller = self._runtime, self._controller
+        began, now, reading = time.time_ns(), runtime.now(), Reading(runtime.cache)
+        try:
+            steps = list(controller.rule(reading, key, now))
+        finally:
+            self._subscriptions.replace(key, reading if self._exists(key) else None)
+        for step in steps:
+            if isinstance(step, Wake):
+                self._queue.add_after(key, (step.at - now).total_seconds())
+        decision = runtime.decide(reading, steps)
+        if not decision.steps:
+            return
+        # The service's own writes wake it too, but someone else's is the better explanation.
+        causes.sort(key=lambda change: change.provenance.writer != runtime.name)
+        *others, parent = [change.provenance.traceparent for change in causes] or [""]
+        with runtime.tracer.span(
+            f"{controller.name} {key}", parent=parent, links=others, start_ns=began
+        ):
+            try:
+                await runtime.commit(decision, cause=causes[-1] if causes else None)
+            except Conflict:
+                await runtime.sync()
+                self._queue.add(key, causes)
+
+    def _exists(self, key: str) -> bool:
+        controller, cache = self._controller, self._runtime.cache
+        return key in controller.keys or any(key in cache.all(k) for k in controller.keyed_by)

@@ -1,0 +1,199 @@
+"""One stream, spoken to through JetStream's own API.
+
+nats-py's helpers are passed over: its key-value wrapper drops headers, its watchers stay silent
+for 20 seconds after a restart, and they leave consumers behind on the server.
+"""
+
+import asyncio
+import base64
+import contextlib
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+import anyio
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from trueup.runtime.errors import Conflict, TooLarge, Unavailable
+from trueup_schemas.base import Json
+
+NANOSECONDS = 10**9
+REQUEST_SECONDS = 10
+POLL_SECONDS = 1
+"""The server answers each poll within this time, so a longer silence means a lost consumer."""
+POLL_MESSAGES = 512
+POLL_BYTES = 24 * 2**20
+"""Above the largest message, and below what the server will buffer for one client."""
+HEADER_ALLOWANCE = 256
+"""NATS counts headers towards its limit, and closes the connection of a client that is over it."""
+
+_WRONG_SEQUENCE = (10071, 10164)
+_NOT_FOUND = (10037, 10059)
+
+
+class Missing(Unavailable):
+    """There is no such stream or message."""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    subject: str
+    sequence: int
+    time: datetime
+    headers: Mapping[str, str]
+    data: bytes
+    last: bool = False
+    """Whether the stream had nothing more when this was sent."""
+
+
+def token(text: str) -> str:
+    """Any text as one token of a subject."""
+    return quote(text, safe="").replace(".", "%2E")
+
+
+class Stream:
+    def __init__(self, client: Client, name: str) -> None:
+        self._client = client
+        self._name = name
+
+    async def ensure(self, **config: object) -> None:
+        """Create the stream. One that exists keeps the settings that its operator gave it."""
+        try:
+            await self.state()
+        except Missing:
+            await self._call("STREAM.CREATE", {"name": self._name, "storage": "file", **config})
+
+    async def state(self, subjects: str = "") -> Json:
+        answer = await self._call("STREAM.INFO", {"subjects_filter": subjects} if subjects else {})
+        state: Json = answer["state"]
+        return state
+
+    async def append(self, subject: str, data: bytes, headers: Mapping[str, str]) -> int:
+        size = len(data) + sum(len(each.encode()) for each in headers.values()) + HEADER_ALLOWANCE
+        if size > self._client.max_payload:
+            raise TooLarge(f"{size} bytes is over the store's limit of {self._client.max_payload}")
+        return int((await self._request(subject, data, headers))["seq"])
+
+    async def last(self, subject: str) -> Message | None:
+        try:
+            found = (await self._call("STREAM.MSG.GET", {"last_by_subj": subject}))["message"]
+        except Missing:
+            return None
+        lines = base64.b64decode(found.get("hdrs", "")).decode().split("\r\n")[1:]
+        return Message(
+            subject,
+            found["seq"],
+            datetime.fromisoformat(found["time"]),
+            {name: value.strip() for name, _, value in (line.partition(":") for line in lines)},
+            base64.b64decode(found.get("data", "")),
+        )
+
+    async def purge(self, subject: str, *, through: int) -> None:
+        await self._call("STREAM.PURGE", {"filter": subject, "seq": through + 1})
+
+    async def consume(self, subjects: str, *, after: int) -> AsyncGenerator[list[Message], None]:
+        """Batches in order, an empty one when idle. Raises Unavailable rather than skip any."""
+        config = {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": after + 1,
+            "filter_subject": subjects,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": 10 * POLL_SECONDS * NANOSECONDS,
+        }
+        created = await self._call("CONSUMER.CREATE", {"stream_name": self._name, "config": config})
+        consumer = _Consumer(self._client, f"{self._name}.{created['name']}")
+        try:
+            await consumer.open()
+            if not created["num_pending"]:
+                yield []
+            while True:
+                yield await consumer.next()
+        except nats.errors.Error as error:
+            raise Unavailable(f"lost the connection to NATS: {error}") from None
+        finally:
+            with anyio.move_on_after(1, shield=True), contextlib.suppress(nats.errors.Error):
+                await consumer.close()
+
+    async def _call(self, verb: str, body: Json) -> Json:
+        data = msgspec.json.encode(body) if body else b""
+        return await self._request(f"$JS.API.{verb}.{self._name}", data, {})
+
+    async def _request(self, subject: str, data: bytes, headers: Mapping[str, str]) -> Json:
+        try:
+            reply = await self._client.request(
+                subject, data, timeout=REQUEST_SECONDS, headers=dict(headers) or None
+            )
+        except nats.errors.NoRespondersError:
+            raise Unavailable("NATS has no JetStream ready to answer") from None
+        except nats.errors.Error as error:
+            raise Unavailable(f"the store did not answer ({error})") from None
+        answer: Json = msgspec.json.decode(reply.data)
+        if (refusal := answer.get("error")) is None:
+            return answer
+        if refusal.get("err_code") in _WRONG_SEQUENCE:
+            raise Conflict(refusal["description"])
+        kind = Missing if refusal.get("err_code") in _NOT_FOUND else Unavailable
+        raise kind(f"the store refused: {refusal['description']}")
+
+
+class _Consumer:
+    """Keeps one poll open, so that a message is sent as soon as it is stored."""
+
+    def __init__(self, client: Client, name: str) -> None:
+        self._client = client
+        self._name = name
+        self._inbox = client.new_inbox()
+        self._arrived: asyncio.Queue[Msg] = asyncio.Queue()
+        self._delivered = 0
+        self._owed = 0
+
+    async def open(self) -> None:
+        self._subscription = await self._client.subscribe(self._inbox, cb=self._arrived.put)
+
+    async def close(self) -> None:
+        await self._subscription.unsubscribe()
+        await self._client.publish(f"$JS.API.CONSUMER.DELETE.{self._name}")
+
+    async def next(self) -> list[Message]:
+        if self._owed <= 0:
+            poll = {
+                "batch": POLL_MESSAGES,
+                "max_bytes": POLL_BYTES,
+                "expires": POLL_SECONDS * NANOSECONDS,
+            }
+            subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._name}"
+            await self._client.publish(subject, msgspec.json.encode(poll), reply=self._inbox)
+            self._owed = POLL_MESSAGES
+        with anyio.move_on_after(2.5 * POLL_SECONDS):
+            first = await self._arrived.get()
+            rest = (self._arrived.get_nowait() for _ in range(self._arrived.qsize()))
+            return list(self._parse([first, *rest]))
+        raise Unavailable("the store fell silent")
+
+    def _parse(self, arrived: Iterable[Msg]) -> Iterable[Message]:
+        for each in arrived:
+            headers = each.headers or {}
+            if not each.reply:  # A status: the poll is over.
+                if headers.get("Status") != "408" and "MaxBytes" not in str(headers):
+                    raise Unavailable(f"the store ended a watch: {headers}")
+                self._owed = 0
+                continue
+            position = each.metadata
+            self._delivered += 1
+            self._owed -= 1
+            if position.sequence.consumer != self._delivered:
+                raise Unavailable("a message from the store was lost on its way")
+            yield Message(
+                each.subject,
+                position.sequence.stream,
+                position.timestamp.astimezone(UTC),
+                headers,
+                each.data,
+                last=position.num_pending == 0,
+            )

@@ -1,0 +1,12 @@
+"""What every service measures about itself."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+WRITES = Counter("trueup_writes", "Attempts to write a record.", ["service", "kind", "outcome"])
+RECONCILES = Histogram(
+    "trueup_reconcile_seconds", "Time to decide and write for one key.", ["service", "controller"]
+)
+FAILURES = Counter(
+    "trueup_failures", "Reconciles and jobs that failed and will be retried.", ["service", "task"]
+)
+READY = Gauge("trueup_ready", "1 once a service has caught up with the store.", ["service"])

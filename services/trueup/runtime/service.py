@@ -1,0 +1,64 @@
+"""A service is a declaration: what it reads, what it writes, and the tasks that do so."""
+
+import itertools
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import anyio
+from anyio.abc import TaskStatus
+
+from trueup.runtime import backoff, metrics
+from trueup.runtime.cache import Cache
+from trueup.runtime.errors import Expired, Unavailable
+from trueup.runtime.logs import Log
+from trueup.runtime.runtime import Clock, Runtime
+from trueup.runtime.store import Store
+from trueup.runtime.tracing import Tracer
+from trueup_schemas.base import Record
+
+Task = Callable[[Runtime], Coroutine[object, object, None]]
+"""A Controller, a Worker, or any coroutine function. It starts once the cache has caught up."""
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    reads: tuple[type[Record], ...]
+    writes: tuple[type[Record], ...]
+    tasks: tuple[Task, ...]
+
+    async def run(
+        self,
+        store: Store,
+        now: Clock = utc_now,
+        *,
+        task_status: TaskStatus[Runtime] = anyio.TASK_STATUS_IGNORED,
+    ) -> None:
+        """Run until cancelled. If the store is replaced, the tasks start again from nothing."""
+        log, tracer = Log(self.name), Tracer(self.name)
+        ready = metrics.READY.labels(self.name)
+        for failures in itertools.count(1):
+            try:
+                cache = Cache(self.name, self.reads + self.writes)
+                epoch = await store.prepare()
+                runtime = Runtime(
+                    self.name, frozenset(self.writes), store, epoch, cache, tracer, now, log
+                )
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(cache.follow, store)
+                    await cache.changed.wait()
+                    for task in self.tasks:
+                        tasks.start_soon(task, runtime)
+                    ready.set(1)
+                    task_status.started(runtime)
+                    task_status = anyio.TASK_STATUS_IGNORED
+            except* (Expired, Unavailable) as errors:
+                log.warning("starting again", cause=str(errors.exceptions[0]))
+            finally:
+                ready.set(0)
+            await anyio.sleep(backoff.delay(failures))

@@ -1,0 +1,88 @@
+"""The contract of the store. One test suite holds every implementation to it."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from trueup_schemas.history import Attempt, Provenance
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """The last write to a record."""
+
+    kind: str
+    key: str
+    revision: int
+    data: bytes
+    """Empty if the write was a deletion."""
+    provenance: Provenance
+
+
+class Blobs(Protocol):
+    """Immutable data of any size, named by its SHA-256."""
+
+    async def put(self, data: bytes) -> str: ...
+
+    async def get(self, digest: str) -> bytes | None: ...
+
+    async def stored(self) -> Mapping[str, datetime]:
+        """When each blob was last put."""
+        ...
+
+    async def drop(self, digest: str, *, put_before: datetime) -> None:
+        """Remove a blob, unless it has been put again since."""
+        ...
+
+
+class History(Protocol):
+    """A bounded account of past writes, for people. Nothing is decided from it."""
+
+    async def add(self, attempt: Attempt) -> None: ...
+
+    async def recent(self, kind: str = "", key: str = "") -> Sequence[Attempt]:
+        """What is still kept, oldest first: all of it, or that of one kind or record."""
+        ...
+
+    def follow(self) -> AsyncGenerator[Sequence[Attempt], None]:
+        """What is still kept, and then each attempt as it is added."""
+        ...
+
+
+class Store(Protocol):
+    """Records in one order. Every write has a revision higher than all before it."""
+
+    @property
+    def blobs(self) -> Blobs: ...
+
+    @property
+    def history(self) -> History: ...
+
+    async def prepare(self) -> str:
+        """Create the store if it is not there, refuse one from a newer release, give its epoch."""
+        ...
+
+    async def write(
+        self, kind: str, key: str, data: bytes, *, replaces: int, provenance: Provenance
+    ) -> int:
+        """Replace one revision (0 for an absent record), or raise Conflict. No data deletes."""
+        ...
+
+    async def read(self, kind: str, key: str) -> Entry | None: ...
+
+    async def revision(self) -> int:
+        """The revision of the last write that has returned to anyone."""
+        ...
+
+    def watch(self) -> AsyncGenerator[Sequence[Entry], None]:
+        """Everything, and then each change, through reconnects; or it raises Expired.
+
+        Writes that were soon replaced may be left out, but the batches up to any point add up
+        to exactly what the store held at the last revision among them.
+        """
+        ...
+
+    async def forget(self, deletion: Entry) -> None:
+        """Reclaim the space of a deletion that `StoreInfo.compacted` covers."""
+        ...

@@ -1,0 +1,114 @@
+"""Spans for every handoff, exported as the standard OTEL_* variables say.
+
+Each service has its own provider, so it keeps its name when several share a process. Trace ids
+are made even when nothing is exported, because timelines follow them too.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from importlib.metadata import entry_points
+
+from opentelemetry import context, trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from trueup.runtime.errors import Failure
+
+QUEUE_SPANS = 20_000
+"""The SDK's default of 2,048 drops spans when a large pool is retargeted."""
+BATCH_MILLISECONDS = 500
+
+_PROPAGATOR = TraceContextTextMapPropagator()
+_OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+
+
+class Tracer:
+    def __init__(self, service: str, instance: str = "") -> None:
+        attributes = {"service.name": f"trueup-{service}", "service.namespace": "trueup"}
+        if instance:
+            attributes["service.instance.id"] = instance
+        provider = TracerProvider(resource=Resource.create(attributes), shutdown_on_exit=False)
+        for processor in _processors():
+            provider.add_span_processor(processor)
+        self._tracer = provider.get_tracer("trueup")
+
+    @contextlib.contextmanager
+    def span(
+        self,
+        name: str,
+        *,
+        parent: str | None = None,
+        links: Iterable[str] = (),
+        attributes: Mapping[str, str | int | float | bool] | None = None,
+        start_ns: int | None = None,
+    ) -> Iterator[trace.Span]:
+        """A span under the `parent` traceparent: None is the current span, "" a new trace."""
+        linked = (trace.get_current_span(_context(each)).get_span_context() for each in links)
+        with self._tracer.start_as_current_span(
+            name,
+            context=None if parent is None else _context(parent),
+            links=[trace.Link(each) for each in linked if each.is_valid],
+            attributes=attributes,
+            start_time=start_ns,
+            # Only a Failure's text is known to be free of contents and secrets.
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield span
+            except Exception as error:
+                safe = str(error) if isinstance(error, Failure) else type(error).__name__
+                span.set_status(trace.StatusCode.ERROR, safe)
+                raise
+
+
+def traceparent() -> str:
+    """The current span in W3C form, or "" outside any."""
+    span = trace.get_current_span().get_span_context()
+    if not span.is_valid:
+        return ""
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+
+
+def flush() -> None:
+    """Send what is queued. It blocks; call it as the process ends or the host reboots."""
+    for processor in _processors():
+        processor.force_flush(2000)
+
+
+def _context(parent: str) -> context.Context:
+    return _PROPAGATOR.extract({"traceparent": parent}, context.Context())
+
+
+def _setting(name: str) -> str:
+    env = os.environ
+    return env.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or env.get(f"OTEL_EXPORTER_OTLP_{name}", "")
+
+
+@cache
+def _processors() -> tuple[SpanProcessor, ...]:
+    # With no address given, OTLP would retry a collector that is not there, and slow each exit.
+    wanted = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if _setting("ENDPOINT") else "none")
+    return tuple(_processor(name.strip()) for name in wanted.split(",") if name.strip() != "none")
+
+
+def _processor(name: str) -> SpanProcessor:
+    if name == "otlp":
+        protocol = _setting("PROTOCOL") or "http/protobuf"
+        name = _OTLP.get(protocol, protocol)
+    for exporter in entry_points(group="opentelemetry_traces_exporter", name=name):
+        return BatchSpanProcessor(
+            exporter.load()(),
+            max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else QUEUE_SPANS,
+            schedule_delay_millis=(
+                None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else BATCH_MILLISECONDS
+            ),
+        )
+    raise Failure(
+        f"the trace exporter {name!r} is not installed; install its OpenTelemetry package, "
+        "or use OTLP over http/protobuf"
+    )

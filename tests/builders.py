@@ -1,0 +1,64 @@
+"""Short ways to say the objects that tests need."""
+
+import base64
+from datetime import UTC, datetime
+
+from trueup_schemas import names
+from trueup_schemas.assignments import HostFacts, Phase, Report
+from trueup_schemas.configs import MachineConfig, MachineConfigSpec
+from trueup_schemas.nodes import Node, NodeSpec
+from trueup_schemas.pools import MachineConfigPool, PoolSpec
+from trueup_schemas.resource import LabelSelector, ObjectMeta, Requirement
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def file(path, contents="", **fields):
+    data = contents.encode() if isinstance(contents, str) else contents
+    source = f"data:;base64,{base64.b64encode(data).decode()}"
+    return {"path": path, "contents": {"source": source}, **fields}
+
+
+def machine_config(name, files=None, *, role="worker", units=(), users=(), storage=None, **spec):
+    """`files` is {path: contents} or a list of `file(...)`. Use `.manifest()` for kubectl."""
+    if isinstance(files, dict):
+        files = [file(path, contents) for path, contents in files.items()]
+    config = {"ignition": {"version": "3.5.0"}}
+    if files or storage:
+        config["storage"] = ({"files": list(files)} if files else {}) | (storage or {})
+    if units:
+        config["systemd"] = {"units": list(units)}
+    if users:
+        config["passwd"] = {"users": list(users)}
+    return MachineConfig(
+        metadata=ObjectMeta(name=name, labels={names.ROLE_LABEL: role}),
+        spec=MachineConfigSpec(config=config, **spec),
+    )
+
+
+def pool(name="worker", *, annotations=None, **spec):
+    roles = (name,) if name in ("master", "worker") else ("worker", name)
+    role = Requirement(key=names.ROLE_LABEL, operator="In", values=roles)
+    return MachineConfigPool(
+        metadata=ObjectMeta(name=name, annotations=annotations or {}),
+        spec=PoolSpec(
+            machine_config_selector=LabelSelector(match_expressions=(role,)),
+            node_selector=LabelSelector(match_labels={names.NODE_ROLE_PREFIX + name: ""}),
+            **spec,
+        ),
+    )
+
+
+def node(name, *roles, labels=None, annotations=None, **spec):
+    role_labels = {names.NODE_ROLE_PREFIX + role: "" for role in roles or ("worker",)}
+    return Node(
+        metadata=ObjectMeta(
+            name=name, labels=role_labels | (labels or {}), annotations=annotations or {}
+        ),
+        spec=NodeSpec(**spec),
+    )
+
+
+def report(name, serial=0, phase=Phase.IDLE, **fields):
+    facts = HostFacts(host="sandbox", boot_id="boot-1", architecture="amd64")
+    return Report(name=name, serial=serial, phase=phase, **{"since": NOW, "facts": facts} | fields)

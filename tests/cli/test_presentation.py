@@ -1,0 +1,78 @@
+import click
+import pytest
+import yaml
+from rich.console import Console
+
+from trueup.cli._printing import print_data
+from trueup.cli.client.addresses import addresses, kind_named
+from trueup.cli.client.progress import bars, line, progress
+from trueup_schemas.pools import MachineConfigPool
+
+
+def pool(paused=False, **conditions):
+    return progress(
+        {
+            "metadata": {"name": "worker"},
+            "spec": {"paused": paused},
+            "status": {
+                "machineCount": 3,
+                "updatedMachineCount": 1,
+                "conditions": [
+                    {"type": kind, "status": str(holds), "message": message}
+                    for kind, (holds, message) in conditions.items()
+                ],
+            },
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        (pool(Updated=(True, "all done")), "Updated, 1/3 nodes"),
+        (pool(Updated=(False, "w"), Updating=(True, "w")), "Updating, 1/3 nodes; w"),
+        (pool(paused=True, Updated=(False, "")), "Paused, 1/3 nodes"),
+        (pool(Updated=(True, ""), Degraded=(True, "drift")), "Degraded, 1/3 nodes; drift"),
+        (pool(Degraded=(False, "fine")), "Waiting, 1/3 nodes"),
+    ],
+)
+def test_a_pools_line_gives_its_state_and_what_it_waits_for(shown, expected):
+    assert line(shown) == f"worker: {expected}"
+
+
+def test_a_message_is_neither_markup_nor_an_escape_sequence():
+    console = Console(color_system=None, width=100)
+    with console.capture() as screen:
+        console.print(bars([pool(Degraded=(True, "[/etc/a] [red]b :smile: \x1b[2J"))]))
+    assert "[/etc/a] [red]b :smile:  [2J" in screen.get()
+
+
+def test_printed_yaml_keeps_strings_as_strings_for_kubectl(capsys):
+    data = {"a": "y", "b": "1e3", "c": "0o17", "d": "two\nlines\n", "e": "on"}
+    print_data(data, "yaml")
+    printed = capsys.readouterr().out
+    assert yaml.safe_load(printed) == data
+    assert printed.startswith('a: "y"\nb: "1e3"\nc: "0o17"\nd: |\n')
+
+
+@pytest.mark.parametrize(
+    "word", ["mcp", "MachineConfigPool", "machineconfigpools.machineconfiguration.openshift.io"]
+)
+def test_a_kind_goes_by_all_its_names(word):
+    assert kind_named(word) is MachineConfigPool
+
+
+def test_a_misspelt_kind_gets_a_suggestion():
+    with pytest.raises(click.ClickException, match="did you mean machineconfigpool"):
+        kind_named("machineconfigpol")
+
+
+@pytest.mark.parametrize("words", [("mc", ""), ("mc/",), ("mc/a", "b"), ("mc", "a/b")])
+def test_a_missing_name_never_means_the_whole_kind(words):
+    with pytest.raises(click.UsageError):
+        addresses(words, "default")
+
+
+def test_a_name_cannot_change_the_path_of_a_request():
+    paths = [each.path for each in addresses(("cm", "..", "a?b"), "team")]
+    assert paths == [f"/api/v1/namespaces/team/configmaps/{name}" for name in ("%2E%2E", "a%3Fb")]

@@ -1,0 +1,58 @@
+"""A real nats-server, with no accounts, and a store on it."""
+
+import json
+import subprocess
+
+import pytest
+
+from rigs.programs import require
+from rigs.waiting import eventually
+from trueup.runtime.bus import BusAddress, connect
+from trueup.runtime.jetstream.records import JetStreamStore
+
+
+class NatsServer:
+    def __init__(self, folder, program="nats-server"):
+        self.folder = folder
+        self.program = require(program)
+        self.port = -1
+
+    @property
+    def address(self):
+        return BusAddress((f"nats://127.0.0.1:{self.port}",))
+
+    def start(self):
+        config = self.folder / "nats.conf"
+        config.write_text(
+            f'listen: "127.0.0.1:{self.port}"\nmax_payload: 8MB\nports_file_dir: "{self.folder}"\n'
+            f'log_file: "{self.folder}/nats.log"\njetstream {{ store_dir: "{self.folder}" }}\n'
+        )
+        self.process = subprocess.Popen([self.program, "-c", config])
+        pattern = f"*_{self.process.pid}.ports"
+        ports = eventually(lambda: "".join(p.read_text() for p in self.folder.glob(pattern)))
+        self.port = int(json.loads(ports)["nats"][0].rpartition(":")[2])
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def nats_program():
+    return "nats-server"
+
+
+@pytest.fixture
+def nats_server(tmp_path_factory, nats_program):
+    server = NatsServer(tmp_path_factory.mktemp("nats"), nats_program)
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+async def store(nats_server):
+    async with connect(nats_server.address, "test") as client:
+        store = JetStreamStore(client)
+        await store.prepare()
+        yield store

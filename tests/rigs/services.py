@@ -1,0 +1,94 @@
+"""Services running in the test's own event loop, and a hand that may write anything."""
+
+import asyncio
+import contextlib
+import uuid
+
+import pytest
+from msgspec.structs import replace
+
+from rigs.waiting import until
+from trueup.domain.steps import Delete, Put
+from trueup.runtime.service import Service
+from trueup_schemas import catalog
+from trueup_schemas.resource import Resource
+
+
+class Started:
+    """Takes the place of a task group's status."""
+
+    def __init__(self):
+        self.runtime = asyncio.get_running_loop().create_future()
+
+    def started(self, runtime):
+        self.runtime.set_result(runtime)
+
+
+class World:
+    def __init__(self, store):
+        self.store = store
+        self._tasks = {}
+
+    async def start(self, service):
+        """Run a service until the test ends, and return its runtime."""
+        status = Started()
+        task = asyncio.create_task(service.run(self.store, task_status=status))
+        await asyncio.wait([task, status.runtime], return_when=asyncio.FIRST_COMPLETED)
+        if task.done():
+            task.result()
+        runtime = status.runtime.result()
+        self._tasks[task] = runtime
+        return runtime
+
+    async def stop(self, runtime=None):
+        """Stop one service, or all. One that had crashed fails the test here."""
+        for task in [task for task, each in self._tasks.items() if runtime in (None, each)]:
+            del self._tasks[task]
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await task
+
+    async def put(self, *records):
+        """Store records. Resources get a uid and a generation, as from the API."""
+        for record in records:
+            await self.hand.update(lambda view, record=record: [Put(self._admit(view, record))])
+
+    async def delete(self, kind, key):
+        await self.hand.update(lambda view: [Delete(kind, key)])
+
+    def get(self, kind, key):
+        return self.hand.cache.get(kind, key)
+
+    def all(self, kind):
+        return self.hand.cache.all(kind)
+
+    async def wait(self, kind, key, holds=lambda record: True):
+        """Return the record once it exists and the condition holds."""
+
+        def probe():
+            record = self.get(kind, key)
+            assert record is not None and holds(record), record
+            return record
+
+        return await until(probe)
+
+    def _admit(self, view, record):
+        if not isinstance(record, Resource):
+            return record
+        old = view.get(type(record), record.key)
+        edited = old is None or replace(record, metadata=old.metadata) != old
+        metadata = replace(
+            record.metadata,
+            uid=old.metadata.uid if old else record.metadata.uid or str(uuid.uuid4()),
+            generation=(old.metadata.generation if old else 0) + edited,
+            creation_timestamp=old.metadata.creation_timestamp if old else self.hand.now(),
+        )
+        return replace(record, metadata=metadata)
+
+
+@pytest.fixture
+async def world(store):
+    world = World(store)
+    world.hand = await world.start(Service("test", (), tuple(catalog.records().values()), ()))
+    yield world
+    await world.stop()
