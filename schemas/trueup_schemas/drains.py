@@ -28,3 +28,4 @@ class ClusterNode(Named):
 
     ready: bool
     reason: Annotated[str, doc("Why it is not ready.")] = ""
+    cordoned: Annotated[bool, doc("Whether someone other than trueup has cordoned it.")] = False
