@@ -1,14 +1,20 @@
-"""`make demo`. Each stage is a function, and its docstring is the heading that the reader sees."""
+"""`make demo`, or `python deploy/demo CHAPTER...` for some chapters only.
 
+A chapter is a file in chapters/, and they play in the order of their names. It lists functions in
+STAGES, whose docstrings are the headings that the reader sees. If it needs something beside the
+fleet, its `prepare(stack)` starts that and gives more options for `trueup dev`, or raises Skipped.
+"""
+
+import importlib
 import signal
 import sys
+from contextlib import ExitStack
+from pathlib import Path
 
 import click
-from session import Failed, Session, fleet, heading
+from session import Failed, Skipped, fleet, heading
 
 FLEET = ("--nodes", "worker=3,master=1")
-WAIT = "status worker --wait --timeout 120"
-TIME_SERVERS = "/etc/chrony.d/servers.conf"
 
 GOING_ON = """
 The fleet has stopped, and its files are gone. To keep one running:
@@ -22,42 +28,31 @@ Then, in another terminal, use kubectl or oc as on OpenShift:
   kubectl apply -f deploy/examples/time-servers.yaml
   kubectl wait mcp/worker --for=condition=Updated
   kubectl get mcp,nodes
-"""
+
+docs/tutorial.md goes on from there."""
 
 
-def look_around(demo: Session) -> None:
-    """Each node is a real agent, with a folder as its root"""
-    demo.trueup("get nodes")
+def chapters(wanted: list[str]) -> list[str]:
+    files = sorted(Path(__file__).with_name("chapters").glob("[0-9]*_*.py"))
+    modules = {file.stem.partition("_")[2]: f"chapters.{file.stem}" for file in files}
+    if unknown := set(wanted) - set(modules):
+        raise Failed(f"there is no chapter {min(unknown)}; there are {', '.join(modules)}")
+    return [module for name, module in modules.items() if name in wanted or not wanted]
 
 
-def roll_out(demo: Session) -> None:
-    """Roll a change across the workers, one at a time"""
-    demo.trueup("apply -f deploy/examples/time-servers.yaml")
-    demo.trueup(WAIT)
-    demo.cat("worker-2", TIME_SERVERS)
-    demo.cat("master-0", TIME_SERVERS, exists=False)
-
-
-def make_a_mistake(demo: Session) -> None:
-    """A mistake is refused before it reaches any node"""
-    demo.trueup("apply -f deploy/demo/mistake.yaml", succeeds=False)
-
-
-def undo(demo: Session) -> None:
-    """Delete the config, and the nodes go back to how they were"""
-    demo.trueup("delete -f deploy/examples/time-servers.yaml")
-    demo.trueup(WAIT)
-    demo.cat("worker-2", TIME_SERVERS, exists=False)
-
-
-STAGES = (look_around, roll_out, make_a_mistake, undo)
-
-
-def main() -> None:
-    heading("Start a fleet on this machine")
-    with fleet(FLEET) as demo:
-        for stage in STAGES:
-            heading(stage.__doc__ or stage.__name__)
+def main(wanted: list[str]) -> None:
+    with ExitStack() as stack:
+        options, stages = list(FLEET), []
+        for chapter in map(importlib.import_module, chapters(wanted)):
+            try:
+                options += chapter.prepare(stack) if hasattr(chapter, "prepare") else []
+                stages += chapter.STAGES
+            except Skipped as reason:
+                click.secho(f"Leaving a chapter out: {reason}", fg="yellow")
+        heading("Start a fleet on this machine")
+        demo = stack.enter_context(fleet(options))
+        for stage in stages:
+            heading(stage.__doc__)
             stage(demo)
     heading("Go on from here")
     click.echo(GOING_ON)
@@ -67,6 +62,6 @@ if __name__ == "__main__":
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(each, lambda number, _: sys.exit(128 + number))
     try:
-        main()
+        main(sys.argv[1:])
     except Failed as failure:
         sys.exit(f"the demo failed: {failure}")

@@ -1,5 +1,6 @@
 """A throwaway fleet, and a way to run commands against it in front of the reader."""
 
+import json
 import os
 import shlex
 import signal
@@ -7,21 +8,28 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TRUEUP = (sys.executable, "-m", "trueup")
-START_SECONDS = 120
+WAIT_SECONDS = 120
 STOP_SECONDS = 30
+
+T = TypeVar("T")
 
 
 class Failed(Exception):
     """The demo did not do what it was about to claim."""
+
+
+class Skipped(Exception):
+    """This machine lacks something that a chapter needs."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +37,39 @@ class Session:
     state: Path
 
     def trueup(self, line: str, *, succeeds: bool = True) -> None:
+        """Run a command in front of the reader."""
         prompt(f"trueup {line}")
+        self._run(line, succeeds=succeeds)
+
+    def apply(self, manifests: str) -> None:
+        """Show manifests that are made on the spot, and apply them."""
+        prompt("trueup apply -f - <<EOF")
+        click.secho(f"{manifests.strip()}\nEOF", dim=True)
+        self._run("apply -f -", input=manifests)
+
+    def ask(self, line: str) -> Any:
+        """Run a command with `-o json` out of sight, and give what it prints."""
+        return json.loads(self._run(line, stdout=subprocess.PIPE))
+
+    def until(self, probe: Callable[[], T]) -> T:
+        """The probe's first true value."""
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not (value := probe()):
+            if time.monotonic() > deadline:
+                raise Failed(f"{probe.__qualname__} did not come true in {WAIT_SECONDS} s")
+            time.sleep(0.2)
+        return value
+
+    def say(self, text: str) -> None:
+        click.echo(f"\n{click.wrap_text(text, 90)}")
+
+    def _run(self, line: str, *, succeeds: bool = True, **streams: Any) -> str:
         environment = os.environ | {"KUBECONFIG": str(self.state / "kubeconfig")}
-        done = subprocess.run([*TRUEUP, *shlex.split(line)], cwd=CHECKOUT, env=environment)
+        command = [*TRUEUP, *shlex.split(line)]
+        done = subprocess.run(command, cwd=CHECKOUT, env=environment, text=True, **streams)
         if (done.returncode == 0) != succeeds:
             raise Failed(f"`trueup {line}` exited with {done.returncode}")
+        return done.stdout
 
     def cat(self, node: str, path: str, *, exists: bool = True) -> None:
         """Show a file from a node's root."""
@@ -75,7 +111,7 @@ def fleet(options: Sequence[str]) -> Iterator[Session]:
 
 
 def _ready_line(dev: subprocess.Popen[bytes], log: Path) -> str:
-    deadline = time.monotonic() + START_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while dev.poll() is None and time.monotonic() < deadline:
         for line in log.read_text().splitlines():
             if "ready" in line.replace(":", " ").split():
