@@ -4,6 +4,7 @@
 readonly SYSTEM_PROGRAMS=(
     buildah:buildah skopeo:skopeo podman:podman umoci:umoci htpasswd:apache2-utils
     mmdebstrap:mmdebstrap systemd-nspawn:systemd-container ip:iproute2 chromium:chromium git:git
+    systemd-analyze:systemd
 )
 readonly CONDA_PACKAGES=(
     kubernetes-client=1.34 kubernetes-server=1.34 openshift-cli=4.20
@@ -71,6 +72,8 @@ test_programs() {
     unpacked own docker-registry "$TOOLS/bin" docker-registry
     unpacked own busybox-static "$TOOLS/bin" busybox
     unpacked own ignition "$TOOLS/bin" ignition-validate
+    # Debian 13 moved promtool to a package of its own.
+    unpack own promtool "$TOOLS/bin" promtool || unpacked own prometheus "$TOOLS/bin" promtool
     unpacked sid nats-server "$TOOLS/bin" nats-server:nats-server-newest
     docker_engine
     kubernetes_programs

@@ -6,12 +6,15 @@ import click
 
 from trueup.cli import _options
 from trueup.cli._printing import print_data, print_table
+from trueup.cli.client import completing
 from trueup.cli.client.addresses import Address, addresses
 from trueup.cli.client.connection import Client, Query, connect
 
 
 @click.command()
-@click.argument("words", nargs=-1, required=True, metavar="KIND [NAME]...")
+@click.argument(
+    "words", nargs=-1, required=True, metavar="KIND [NAME]...", shell_complete=completing.objects
+)
 @click.option("-l", "--selector", help="Only objects with these labels, such as zone=a,!canary.")
 @click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 @_options.namespace()

@@ -18,6 +18,7 @@ import trueup.cli
 from trueup.runtime.errors import Failure, leaves
 
 TRACEBACK_VARIABLE = "TRUEUP_TRACEBACK"
+COMPLETION_VARIABLE = "_TRUEUP_COMPLETE"
 
 
 class _Subcommands(click.Group):
@@ -44,7 +45,9 @@ def program() -> None:
 
 def main() -> NoReturn:
     try:
-        # Not `program.main`, which would turn Ctrl-C and broken pipes into failures of its own.
+        if COMPLETION_VARIABLE in os.environ:
+            program.main(prog_name="trueup", complete_var=COMPLETION_VARIABLE)
+        # Otherwise not `program.main`, which turns Ctrl-C and broken pipes into failures.
         with program.make_context("trueup", sys.argv[1:]) as context:
             program.invoke(context)
         sys.stdout.flush()

@@ -12,6 +12,7 @@ from rich.live import Live
 
 from trueup.cli import _options
 from trueup.cli._printing import print_data
+from trueup.cli.client import completing
 from trueup.cli.client.addresses import Address
 from trueup.cli.client.connection import connect
 from trueup.cli.client.progress import PoolProgress, bars, line, progress
@@ -22,7 +23,7 @@ Show = Callable[[list[PoolProgress]], None]
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[POOL]...")
+@click.argument("names", nargs=-1, metavar="[POOL]...", shell_complete=completing.pools)
 @click.option("-w", "--watch", is_flag=True, help="Keep showing changes, until Ctrl-C.")
 @click.option("--wait", is_flag=True, help="Keep showing changes, until the pools are updated.")
 @click.option(

@@ -37,10 +37,11 @@ class ApiError(click.ClickException):
 
 
 class Client:
-    def __init__(self, http: httpx2.Client, access: kubeconfig.Access) -> None:
+    def __init__(self, http: httpx2.Client, access: kubeconfig.Access, patience: float) -> None:
         self.server = access.server
         self.namespace = access.namespace
         self._http = http
+        self._patience = patience
         self._extensions = {"sni_hostname": access.server_name} if access.server_name else {}
         self._warned: set[str] = set()
 
@@ -135,7 +136,7 @@ class Client:
         quiet_for: float | None = 0,
     ) -> Iterator[httpx2.Response]:
         """A successful response, unread. It may pause for `quiet_for` seconds; None is forever."""
-        patience = None if quiet_for is None else quiet_for + ANSWER_SECONDS
+        read = None if quiet_for is None else quiet_for + self._patience
         try:
             with self._http.stream(
                 method,
@@ -143,7 +144,7 @@ class Client:
                 json=body,
                 params=query,
                 headers=headers,
-                timeout=httpx2.Timeout(ANSWER_SECONDS, read=patience),
+                timeout=httpx2.Timeout(self._patience, read=read),
                 extensions=self._extensions,
             ) as response:
                 self._show_warnings(response)
@@ -174,7 +175,9 @@ class Client:
 
 
 @contextmanager
-def connect(path: Path | None = None, context: str | None = None) -> Iterator[Client]:
+def connect(
+    path: Path | None = None, context: str | None = None, patience: float = ANSWER_SECONDS
+) -> Iterator[Client]:
     """A client for the server that `--kubeconfig` and `--context` lead to."""
     access = kubeconfig.find(path, context)
     try:
@@ -188,7 +191,7 @@ def connect(path: Path | None = None, context: str | None = None) -> Iterator[Cl
     except (httpx2.InvalidURL, ValueError) as error:
         raise click.ClickException(f"the kubeconfig's server or proxy is bad: {error}") from None
     with http:
-        yield Client(http, access)
+        yield Client(http, access, patience)
 
 
 def _is_loopback(server: str) -> bool:

@@ -1,0 +1,44 @@
+"""What a shell offers on Tab. Whatever goes wrong, it offers nothing rather than an error."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import click
+
+from trueup.cli.client.addresses import Address, kind_named
+from trueup.cli.client.connection import connect
+from trueup_schemas import catalog
+
+PATIENCE_SECONDS = 2
+"""The shell hangs while the server is asked."""
+
+
+def objects(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    """For an argument that is `KIND NAME...` or `KIND/NAME...`."""
+    kind, slash, _ = typed.partition("/")
+    if slash:
+        return _starting(typed, (f"{kind}/{name}" for name in _names(context, kind)))
+    before = context.params.get(parameter.name or "")
+    if before and "/" not in before[0]:
+        return _starting(typed, _names(context, before[0]))
+    apis = [each.api for each in catalog.kinds().values()]
+    return _starting(typed, (word for api in apis for word in (api.plural, *api.short_names)))
+
+
+def pools(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    return _starting(typed, _names(context, "machineconfigpools"))
+
+
+def _names(context: click.Context, kind: str) -> list[str]:
+    given = context.params
+    with (
+        suppress(click.ClickException, OSError),
+        connect(given.get("kubeconfig"), given.get("context"), PATIENCE_SECONDS) as client,
+    ):
+        address = Address(kind_named(kind), namespace=given.get("namespace") or client.namespace)
+        return [row["object"]["metadata"]["name"] for row in client.table(address)["rows"]]
+    return []
+
+
+def _starting(typed: str, words: Iterable[str]) -> list[str]:
+    return sorted(word for word in words if word.startswith(typed))

@@ -1,0 +1,21 @@
+"""`trueup completion`: the script that teaches a shell to complete commands, kinds and names."""
+
+import click
+from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+from trueup.cli.main import COMPLETION_VARIABLE, program
+
+_SHELLS = {each.name: each for each in (BashComplete, ZshComplete, FishComplete)}
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
+def command(shell: str) -> None:
+    """Print the completion script for a shell.
+
+    \b
+    bash, in ~/.bashrc:   eval "$(trueup completion bash)"
+    zsh, in ~/.zshrc:     eval "$(trueup completion zsh)"
+    fish, once:           trueup completion fish > ~/.config/fish/completions/trueup.fish
+    """
+    click.echo(_SHELLS[shell](program, {}, "trueup", COMPLETION_VARIABLE).source())
