@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, ClassVar, Literal
 
 from trueup_schemas.base import Problem, Struct, doc
+from trueup_schemas.bootimages import BootImage, ManagedBootImages, SkewEnforcement
 from trueup_schemas.disruption import DisruptionPolicy
 from trueup_schemas.resource import Api, Condition, Resource
 
@@ -24,6 +25,8 @@ class SettingsSpec(Struct):
     operator_log_level: Annotated[LogLevel | None, doc("No effect; set TRUEUP_LOG_LEVEL.")] = None
     node_disruption_policy: DisruptionPolicy | None = None
     irreconcilable_validation_overrides: Overrides | None = None
+    managed_boot_images: ManagedBootImages | None = None
+    boot_image_skew_enforcement: SkewEnforcement | None = None
 
 
 class PolicyStatus(Struct):
@@ -35,6 +38,8 @@ class SettingsStatus(Struct):
 
     observed_generation: int
     node_disruption_policy_status: PolicyStatus
+    managed_boot_images_status: ManagedBootImages | None = None
+    boot_images: Annotated[tuple[BootImage, ...], doc("One entry for each MachineSet.")] = ()
     conditions: tuple[Condition, ...] = ()
 
 
@@ -53,3 +58,5 @@ class MachineConfiguration(Resource):
             yield Problem("metadata.name", "there is only one of these", f"name it {self.NAME}")
         if self.spec.node_disruption_policy:
             yield from self.spec.node_disruption_policy.problems("spec.nodeDisruptionPolicy")
+        if self.spec.managed_boot_images:
+            yield from self.spec.managed_boot_images.problems("spec.managedBootImages")

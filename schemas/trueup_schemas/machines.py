@@ -1,0 +1,205 @@
+"""MachineSets, their Machines, and the records through which Machines come and go."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import field
+
+from trueup_schemas.base import Json, Named, Problem, Struct, doc
+from trueup_schemas.columns import AGE, Column, at
+from trueup_schemas.names import TRUEUP_GROUP
+from trueup_schemas.nodes import Taint
+from trueup_schemas.resource import (
+    Api,
+    Condition,
+    LabelSelector,
+    ObjectReference,
+    Resource,
+    Status,
+)
+
+MACHINE_GROUP = "machine.openshift.io"
+
+MACHINE_ROLE_LABEL = f"{MACHINE_GROUP}/cluster-api-machine-role"
+INSTANCE_TYPE_LABEL = f"{MACHINE_GROUP}/instance-type"
+REGION_LABEL = f"{MACHINE_GROUP}/region"
+MACHINE_ZONE_LABEL = f"{MACHINE_GROUP}/zone"
+
+SET_REVISION = f"{TRUEUP_GROUP}/machineset-revision"
+"""On a Machine: the resourceVersion of the MachineSet that it was made from."""
+SET_GENERATION = f"{TRUEUP_GROUP}/machineset-generation"
+"""On a Machine: the generation of the MachineSet that it was made from."""
+BOOT_IMAGE = f"{TRUEUP_GROUP}/boot-image"
+"""On a Machine: the boot image that it was made from."""
+DELETE_FIRST = f"{MACHINE_GROUP}/delete-machine"
+"""On a Machine: remove this one first when its set is scaled down."""
+SKIP_DRAIN = f"{MACHINE_GROUP}/exclude-node-draining"
+"""On a Machine: remove it without draining its node."""
+
+MAX_REPLICAS = 10_000
+
+
+class Marks(Struct):
+    """Labels and annotations for an object that is yet to be made."""
+
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class ProviderSpec(Struct):
+    """What the provider needs to make an instance."""
+
+    value: Annotated[Json, doc("Its `kind` names the platform.")] = {}
+
+
+class LifecycleHook(Struct):
+    name: str
+    owner: str
+
+
+class LifecycleHooks(Struct):
+    """While a list has entries, the removal of the Machine stops before that step."""
+
+    pre_drain: tuple[LifecycleHook, ...] = ()
+    pre_terminate: tuple[LifecycleHook, ...] = ()
+
+
+class MachineSpec(Struct):
+    """How to make an instance, and what its node is to be."""
+
+    metadata: Annotated[Marks | None, doc("For the node.")] = None
+    provider_spec: ProviderSpec = ProviderSpec()
+    provider_id: Annotated[str, doc("Set by trueup.")] = field(default="", name="providerID")
+    taints: Annotated[tuple[Taint, ...], doc("Kept, but trueup schedules no pods.")] = ()
+    lifecycle_hooks: LifecycleHooks | None = None
+    authoritative_api: Literal["MachineAPI"] | None = field(default=None, name="authoritativeAPI")
+
+
+class MachinePhase(StrEnum):
+    PROVISIONING = "Provisioning"
+    PROVISIONED = "Provisioned"
+    RUNNING = "Running"
+    DELETING = "Deleting"
+    FAILED = "Failed"
+
+
+class MachineStatus(Status):
+    """How far the Machine is. It is stored before its instance is made, and outlives it."""
+
+    phase: MachinePhase
+    last_updated: Annotated[datetime, doc("When the phase began.")]
+    node_ref: ObjectReference | None = None
+    error_reason: str = ""
+    error_message: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class Machine(Resource):
+    """One instance of a MachineSet. Deleting it drains and removes its node."""
+
+    api: ClassVar[Api] = Api(
+        MACHINE_GROUP,
+        "machines",
+        version="v1beta1",
+        namespaced=True,
+        status=MachineStatus,
+        made_by="machines",
+        columns=(
+            Column("Phase", at("status", "phase")),
+            Column("Type", at("metadata", "labels", INSTANCE_TYPE_LABEL)),
+            Column("Region", at("metadata", "labels", REGION_LABEL)),
+            Column("Zone", at("metadata", "labels", MACHINE_ZONE_LABEL)),
+            AGE,
+            Column("Node", at("status", "nodeRef", "name"), wide=True),
+            Column("ProviderID", at("spec", "providerID"), wide=True),
+            Column("BootImage", at("metadata", "annotations", BOOT_IMAGE), wide=True),
+            Column("SetRevision", at("metadata", "annotations", SET_REVISION), wide=True),
+        ),
+    )
+
+    spec: MachineSpec = MachineSpec()
+
+
+class MachineTemplate(Struct):
+    """What each new Machine is made from. A change does not touch those that exist."""
+
+    metadata: Marks = Marks()
+    spec: MachineSpec = MachineSpec()
+
+
+class MachineSetSpec(Struct, omit_defaults=False):
+    """How many Machines to keep, and of what."""
+
+    replicas: Annotated[int, doc("How many Machines to keep.", ge=0, le=MAX_REPLICAS)] = 1
+    selector: Annotated[LabelSelector, doc("It must match the template's labels.")]
+    template: MachineTemplate
+    min_ready_seconds: Annotated[
+        int, doc("How long a node must have been ready to count as available.", ge=0, le=2**31)
+    ] = 0
+    delete_policy: Annotated[
+        Literal["Random", "Newest", "Oldest"], doc("Which healthy Machines go first.")
+    ] = "Random"
+    authoritative_api: Literal["MachineAPI"] = field(default="MachineAPI", name="authoritativeAPI")
+
+
+class MachineSetStatus(Status):
+    """How many Machines the set has."""
+
+    observed_generation: int
+    replicas: Annotated[int, doc("Machines that are not being removed.")]
+    fully_labeled_replicas: Annotated[int, doc("Those with all the template's labels.")]
+    ready_replicas: Annotated[int, doc("Those whose node is ready and has its pool's config.")]
+    available_replicas: Annotated[int, doc("Those that have been ready for minReadySeconds.")]
+    label_selector: str = ""
+
+
+class MachineSet(Resource):
+    """Keeps a number of Machines, made from one template."""
+
+    api: ClassVar[Api] = Api(
+        MACHINE_GROUP,
+        "machinesets",
+        version="v1beta1",
+        namespaced=True,
+        status=MachineSetStatus,
+        scalable=True,
+        columns=(
+            Column("Desired", at("spec", "replicas"), "integer"),
+            Column("Current", at("status", "replicas"), "integer"),
+            Column("Ready", at("status", "readyReplicas"), "integer"),
+            Column("Available", at("status", "availableReplicas"), "integer"),
+            AGE,
+        ),
+    )
+
+    spec: MachineSetSpec
+
+    def problems(self) -> Iterable[Problem]:
+        yield from self.spec.selector.problems("spec.selector")
+        machine = self.spec.template.spec
+        if machine.provider_id:
+            yield Problem("spec.template.spec.providerID", "differs for each Machine", "remove it")
+        if not machine.provider_spec.value:
+            yield Problem(
+                "spec.template.spec.providerSpec.value",
+                "is missing",
+                "describe the instance, starting with a kind such as AWSMachineProviderConfig",
+            )
+
+
+class Roster(Named):
+    """A set's Machines. It is one record, so one compare-and-set guards their number."""
+
+    uid: str
+    issued: Annotated[int, doc("How many names have been given out. None is used twice.")] = 0
+    members: Annotated[tuple[str, ...], doc("Names, oldest first. Any other is removed.")] = ()
+    unmade: Annotated[tuple[str, ...], doc("Members whose Machine has not been seen yet.")] = ()
+
+
+class Retirement(Named):
+    """A node is to leave for good. It needs a slot in the ledger first, as an update does."""
+
+    since: datetime
+    drain: Annotated[str, doc("Names a drain request, once the node holds its slot.")] = ""
