@@ -15,6 +15,8 @@ OS_LABEL = "kubernetes.io/os"
 GENERATED_BY = f"{MCO_GROUP}/generated-by-controller-version"
 REBUILD = f"{MCO_GROUP}/rebuild"
 
+PER_NODE = f"{TRUEUP_GROUP}/per-node"
+"""On a MachineConfig. With the value `true`, each node's own values are put into its files."""
 REPAIR = f"{TRUEUP_GROUP}/repair"
 """On a Node. Each new value asks once for drift to be repaired or a failed target retried."""
 AUTO_REPAIR = f"{TRUEUP_GROUP}/auto-repair"

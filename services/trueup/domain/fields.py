@@ -46,8 +46,10 @@ _JSON_TYPES: Mapping[type[inspect.Type], tuple[type, ...]] = {
 _describe: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
-def check(value: object, schema: type, path: str = "", hints: Hints = {}) -> Iterator[Problem]:
-    return _check(value, _describe(schema), path, hints)
+def check(
+    value: object, schema: type, path: str = "", hints: Hints | None = None
+) -> Iterator[Problem]:
+    return _check(value, _describe(schema), path, hints or {})
 
 
 def child(path: str, key: str) -> str:

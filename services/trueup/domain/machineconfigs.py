@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
-from trueup.domain.fields import suggest
+from trueup.domain.fields import child, suggest
 from trueup.domain.ignition.review import review_ignition
 from trueup.domain.merge import merge
 from trueup.domain.refusal import Caution, Refused
+from trueup.domain.variables import placeholder_problems
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec
 from trueup_schemas.ignition import KernelType
-from trueup_schemas.names import ROLE_LABEL
+from trueup_schemas.names import PER_NODE, ROLE_LABEL
 
 EXTENSIONS: Mapping[str, tuple[str, ...]] = {
     "ipsec": ("NetworkManager-libreswan", "libreswan", "openvswitch3.5-ipsec"),
@@ -41,11 +42,21 @@ def review(config: MachineConfig) -> Iterator[Problem]:
     for problem in _spec_problems(config.spec):
         sound = sound and isinstance(problem, Caution)
         yield problem
-    if sound:
-        try:
-            merge([config])
-        except Refused as conflict:
-            yield from conflict.problems
+    if not sound:
+        return
+    try:
+        alone = merge([config])
+    except Refused as conflict:
+        yield from conflict.problems
+        return
+    match config.metadata.annotations.get(PER_NODE, "false"):
+        case "true":
+            yield from placeholder_problems(alone.config, alone.kernel_arguments)
+        case "false":
+            pass
+        case _:
+            path = child("metadata.annotations", PER_NODE)
+            yield Problem(path, "is not a known value", 'write "true" or "false"')
 
 
 def image_problems(path: str, image: str) -> Iterator[Problem]:

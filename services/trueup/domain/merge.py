@@ -1,10 +1,11 @@
-"""A pool's MachineConfigs, merged. Each has been through `parse`, so no contents are decoded."""
+"""A pool's MachineConfigs, merged. Each has been through `parse`, so it is sound by itself."""
 
 from collections.abc import Iterable
 from typing import get_args
 
 import msgspec
 
+from trueup.domain import variables
 from trueup.domain.conflicts import Layer, conflicts
 from trueup.domain.ignition.overlay import overlay
 from trueup.domain.ignition.versions import lift
@@ -12,7 +13,7 @@ from trueup.domain.refusal import Refused
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.ignition import EMPTY, KernelType, RenderedSpec
-from trueup_schemas.names import GENERATED_BY, ROLE_LABEL
+from trueup_schemas.names import GENERATED_BY, PER_NODE, ROLE_LABEL
 
 
 def ordered(configs: Iterable[MachineConfig]) -> list[MachineConfig]:
@@ -61,6 +62,8 @@ def _layer(config: MachineConfig) -> Layer:
     except msgspec.ValidationError:
         message = f"MachineConfig {name} does not hold valid Ignition"
         raise Refused([Problem("spec.config", message, "apply it again to see why")]) from None
+    if config.metadata.annotations.get(PER_NODE) == "true":
+        ignition = variables.marked(ignition)
     return Layer(name, spec, ignition, GENERATED_BY in config.metadata.annotations)
 
 

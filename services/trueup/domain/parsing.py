@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from trueup.domain import fields, secrets
+from trueup.domain.documents import MAX_DEPTH
 from trueup.domain.machineconfigs import review
 from trueup.domain.metadata import metadata_problems, namespace_problems
 from trueup.domain.refusal import Caution, Refused
@@ -18,8 +19,6 @@ from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import ConfigMap, Namespace, Secret
 from trueup_schemas.resource import Resource
 
-MAX_DEPTH = 64
-"""How deeply a manifest may nest. Real ones stay under 15."""
 MAX_PROBLEMS = 50
 """More than this help nobody, and finding them all in a huge manifest takes time."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
+from trueup.domain import variables
 from trueup.domain.merge import layers, merge, ordered
 from trueup.domain.refusal import Refused
 from trueup_schemas.base import Problem
@@ -56,6 +57,7 @@ def render(pool_name: str, configs: Iterable[MachineConfig]) -> Rendered:
         ),
         sources=tuple(each.metadata.name for each in sources),
         fixed=fixed(spec),
+        variables=variables.used(spec),
     )
     return Rendered(rendering, spec, data)
 

@@ -1,0 +1,176 @@
+"""Manifests as people save them, read as kubectl reads them. Each fault names its file and line."""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from trueup.domain import documents, fields
+from trueup.domain.documents import Malformed, Tree
+from trueup.domain.parsing import MAX_PROBLEMS, Parsed, parse
+from trueup.domain.refusal import Caution, Refused
+from trueup_schemas.base import Json, Problem
+from trueup_schemas.columns import at
+
+MAX_BYTES = documents.MAX_CHARACTERS
+SUFFIXES = (".yaml", ".yml", ".json")
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One object as it was written. It has a kind, but nothing else is checked."""
+
+    data: Json = field(repr=False)
+    source: str
+    tree: Tree = field(repr=False)
+    warnings: tuple[Problem, ...] = ()
+    """What reading it found, such as a repeated key."""
+
+    @property
+    def kind(self) -> str:
+        return str(self.data["kind"])
+
+    @property
+    def where(self) -> str:
+        return f"{self.source}:{self.tree.line}"
+
+    def check(self) -> Parsed:
+        """`parse`, with every problem and warning located. Raises `Refused`."""
+        try:
+            parsed = parse(self.data)
+        except Refused as refusal:
+            raise Refused(map(self.locate, refusal.problems)) from None
+        return Parsed(parsed.resource, (*self.warnings, *map(self.locate, parsed.warnings)))
+
+    def locate(self, problem: Problem) -> Problem:
+        """A problem with one of this object's fields, led by file, line and object."""
+        name = at("metadata", "name")(self.data)
+        named = isinstance(name, str) and re.fullmatch(r"[\w.:-]{1,253}", name)
+        subject = f"{self.kind}/{name}" if named else self.kind
+        line = _line_of(problem.path, self.tree, "")
+        parts = f"{self.source}:{line}", subject, problem.path
+        return replace(problem, path=": ".join(filter(None, parts)))
+
+
+def load(paths: Iterable[Path], *, recursive: bool = False) -> list[Manifest]:
+    """The objects in files, in folders and, for `-`, on standard input.
+
+    Raises `Refused` with the first fault of each file, so that none of them is acted on.
+    """
+    found: list[Manifest] = []
+    problems: list[Problem] = []
+    for path in paths:
+        files = list(_files(path, recursive)) if str(path) != "-" and path.is_dir() else [path]
+        if not files:
+            remedy = "give a folder with .yaml, .yml or .json files directly in it"
+            problems.append(Problem(str(path), "has no manifests", remedy))
+        for file in files:
+            try:
+                found += _load_file(file)
+            except Refused as refusal:
+                problems += refusal.problems
+    if problems:
+        raise Refused(problems[:MAX_PROBLEMS])
+    return found
+
+
+def loads(data: bytes, source: str) -> list[Manifest]:
+    """The objects in the bytes of one file. Raises `Refused`."""
+    if len(data) > MAX_BYTES:
+        raise Refused([Problem(source, f"is over {MAX_BYTES >> 20} MiB", "split it")])
+    found: list[Manifest] = []
+    try:
+        for document in documents.read(_text(data)):
+            warnings = tuple(
+                Caution(f"{source}:{line}", "repeats a key, and only the last counts", "keep one")
+                for line in document.repeats[:MAX_PROBLEMS]
+            )
+            for tree in _objects(document.tree):
+                found.append(Manifest(tree.data(), source, tree, warnings))
+                warnings = ()
+    except Malformed as fault:
+        raise Refused([Problem(f"{source}:{fault.line}", fault.message, fault.remedy)]) from None
+    return found
+
+
+def _files(folder: Path, recursive: bool) -> Iterator[Path]:
+    # Hidden files are editors' locks, macOS's resource forks and other tools' settings.
+    for path in sorted(each for each in folder.iterdir() if not each.name.startswith(".")):
+        if not path.is_dir():
+            if path.suffix.lower() in SUFFIXES:
+                yield path
+        elif recursive and not path.is_symlink():
+            yield from _files(path, recursive)
+
+
+def _load_file(path: Path) -> list[Manifest]:
+    if str(path) == "-":
+        return loads(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin")
+    if path.stem.lower() == "kustomization":
+        remedy = f"pipe `kubectl kustomize {path.parent}` into `-f -`"
+        raise Refused([Problem(f"{path}:1", "is for kustomize, and is not a manifest", remedy)])
+    try:
+        with path.open("rb") as stream:
+            return loads(stream.read(MAX_BYTES + 1), str(path))
+    except OSError as error:
+        raise Refused([Problem(str(path), f"cannot be read ({error.strerror})")]) from None
+
+
+def _text(data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and data[:4].count(0) == 2:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise Malformed(line, f"is not {encoding.upper()} text", "save it as UTF-8") from None
+    # Joining files with `cat` leaves each one's byte-order mark at the start of a line.
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _objects(tree: Tree) -> Iterator[Tree]:
+    """The objects in a document: itself, the items of a List, or none if it is empty."""
+    if tree.value is None or tree.value == {}:
+        return
+    if not isinstance(tree.value, dict):
+        remedy = "give apiVersion, kind and metadata, with `---` between objects"
+        raise Malformed(tree.line, "is not a manifest", remedy)
+    kind, items = tree.value.get("kind"), tree.value.get("items")
+    if not (kind and isinstance(kind.value, str) and re.fullmatch(r"\w{1,63}", kind.value)):
+        remedy = "add one, as in `kind: MachineConfig`, or keep this file elsewhere"
+        raise Malformed((kind or tree).line, "has no valid kind", remedy)
+    if not (items and kind.value.endswith("List")):
+        yield tree
+        return
+    if not isinstance(items.value, list | None):
+        raise Malformed(items.line, "has items that are not a list", "start each with '- '")
+    for item in items.value or ():
+        if kind.value != "List" and isinstance(item.value, dict):
+            # A server leaves these out of the items of, say, a MachineConfigList.
+            implied = {"kind": Tree(item.line, kind.value.removesuffix("List"))}
+            implied["apiVersion"] = tree.value.get("apiVersion", Tree(item.line, None))
+            item = Tree(item.line, implied | item.value)
+        yield from _objects(item)
+
+
+def _line_of(path: str, tree: Tree, reached: str) -> int:
+    """The line of a field or, if it is absent, of the nearest thing around it."""
+    steps: Iterable[tuple[str, Tree]] = ()
+    if isinstance(tree.value, dict):
+        steps = ((fields.child(reached, key), each) for key, each in tree.value.items())
+    elif isinstance(tree.value, list):
+        steps = ((f"{reached}[{index}]", each) for index, each in enumerate(tree.value))
+    for step, inner in steps:
+        if path == step or path.startswith((f"{step}.", f"{step}[")):
+            return _line_of(path, inner, step)
+    return tree.line
