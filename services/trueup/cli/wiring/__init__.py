@@ -1,0 +1,59 @@
+"""Where each service meets its adapters. `trueup run` and `trueup dev` find them by looking.
+
+A module here is the service of its name. It holds a function `build`, which takes a `Plane` and
+gives the `Service` (or several). Any `click.option` on `build` becomes a flag of both commands,
+and the variable TRUEUP_FLAG_NAME, and is passed by keyword.
+"""
+
+import importlib
+import pkgutil
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+import click
+from nats.aio.client import Client
+
+from trueup.runtime.service import Service
+from trueup.trust.state import State
+
+
+@dataclass(frozen=True)
+class Plane:
+    """What a service is built from."""
+
+    state: State
+    client: Client
+    """The connection that the store uses."""
+    servers: tuple[str, ...]
+    """Where this process reaches NATS."""
+    listener: Callable[[], socket.socket]
+    """The API's socket, bound and listening."""
+    insecure_registries: tuple[str, ...]
+    resources: AsyncExitStack
+    """Closed once the services have stopped."""
+    dev: bool = False
+
+
+def names() -> list[str]:
+    return sorted(each.name for each in pkgutil.iter_modules(__path__) if each.name[0] != "_")
+
+
+def options(name: str) -> list[click.Parameter]:
+    declared: list[click.Parameter] = getattr(_build(name), "__click_params__", [])
+    for option in declared:
+        option.envvar = option.envvar or "TRUEUP_" + option.opts[-1][2:].upper().replace("-", "_")
+    return declared[::-1]
+
+
+def services(name: str, plane: Plane, values: Mapping[str, object]) -> tuple[Service, ...]:
+    """Build one module's services. `values` may hold the options of others too."""
+    own = {option.name: values[option.name] for option in options(name) if option.name}
+    built = _build(name)(plane, **own)
+    return built if isinstance(built, tuple) else (built,)
+
+
+def _build(name: str) -> Callable[..., Service | tuple[Service, ...]]:
+    build: Callable[..., Service] = importlib.import_module(f"{__name__}.{name}").build
+    return build

@@ -1,0 +1,1 @@
+"""Keys, certificates and credentials. An agent imports only `keys`, `files` and `doors`."""

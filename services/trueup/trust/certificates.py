@@ -1,0 +1,97 @@
+"""The CA, and the one certificate that the API and NATS present."""
+
+import ipaddress
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+AUTHORITY_LIFE = timedelta(days=30 * 365)
+SERVER_LIFE = timedelta(days=10 * 365)
+BACKDATED = timedelta(days=1)
+"""A new machine's clock may be wrong until the config that sets it has arrived."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    """In PEM."""
+
+    certificate: bytes
+    key: bytes
+
+
+def new_authority() -> Pair:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = _name("trueup CA")
+    draft = _draft(name, key, AUTHORITY_LIFE, authority=True).issuer_name(name)
+    return _pair(draft.sign(key, hashes.SHA256()), key)
+
+
+def new_server(authority: Pair, hosts: Iterable[str]) -> Pair:
+    issuer = x509.load_pem_x509_certificate(authority.certificate)
+    signer = serialization.load_pem_private_key(authority.key, None)
+    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+    key = ec.generate_private_key(ec.SECP256R1())
+    # The servers of a NATS cluster are each other's clients.
+    uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    draft = (
+        _draft(_name("trueup"), key, SERVER_LIFE, authority=False)
+        .issuer_name(issuer.subject)
+        .add_extension(x509.SubjectAlternativeName(map(_address, hosts)), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+    )
+    return _pair(draft.sign(signer, hashes.SHA256()), key)
+
+
+def _draft(
+    name: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta, *, authority: bool
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=authority,
+        crl_sign=authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - BACKDATED)
+        .not_valid_after(now + life)
+        .add_extension(x509.BasicConstraints(ca=authority, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _name(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+def _address(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> Pair:
+    pem = serialization.Encoding.PEM
+    return Pair(
+        certificate.public_bytes(pem),
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+    )

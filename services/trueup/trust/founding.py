@@ -1,0 +1,55 @@
+"""Making a state directory, or moving one to other addresses. Keys are made only once."""
+
+import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+
+from trueup.trust import accounts, certificates, files, nats_server, users
+from trueup.trust.accounts import Accounts
+from trueup.trust.certificates import Pair
+from trueup.trust.state import Site, State
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+KUBECONFIGS = {"admin": "kubeconfig", "viewer": "kubeconfig-read-only"}
+
+
+def found(path: Path, site: Site, program: nats_server.Program | None) -> State:
+    """Safe to repeat, and to interrupt."""
+    state = State(path.absolute())
+    state.path.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if not state.trust.exists():
+        _make_keys(state.trust)
+    authority = Pair(state.authority.read_bytes(), (state.trust / "ca.key").read_bytes())
+    hosts = [urlsplit(url).hostname or "" for url in (site.api, *site.nats)]
+    server = certificates.new_server(
+        authority, dict.fromkeys([*hosts, *site.other_hosts, *LOOPBACK])
+    )
+    for folder in (state.trust, state.nats):
+        files.write(folder / "server.key", server.key)
+        files.write(folder / "server.crt", server.certificate)
+    files.write(state.nats / "ca.crt", authority.certificate)
+    port = urlsplit(site.nats[0]).port or 4222
+    files.write(state.nats / "nats.conf", nats_server.config(state.accounts, port, program))
+    for name, file in KUBECONFIGS.items():
+        if user := state.users.find(name):
+            files.write(state.path / file, users.kubeconfig(site.api, state.authority_pem, user))
+    files.write(state.site_file, msgspec.json.format(msgspec.json.encode(site)))
+    return state
+
+
+def _make_keys(folder: Path) -> None:
+    draft = folder.with_name(f".{folder.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    authority, keys = certificates.new_authority(), Accounts()
+    files.write(draft / "ca.key", authority.key)
+    files.write(draft / "ca.crt", authority.certificate, mode=0o644)
+    files.write(draft / "accounts.json", msgspec.json.encode(keys))
+    files.write(draft / "system.creds", accounts.credentials(keys.system, "gateway"))
+    files.write(draft / "nodes.creds", accounts.credentials(keys.nodes, "gateway"))
+    files.write(draft / "store.creds", accounts.credentials(keys.store, "services"))
+    users.Users(draft / "users").grant("admin", read_only=False)
+    users.Users(draft / "users").grant("viewer", read_only=True)
+    draft.rename(folder)
+    files.sync_folder(folder.parent)
