@@ -1,0 +1,48 @@
+"""What it takes to install trueup elsewhere, with no package index to ask."""
+
+import shutil
+from importlib import metadata
+
+from packaging.requirements import Requirement
+
+from rigs.programs import CHECKOUT
+
+SOURCES = ("pyproject.toml", "constraints.txt", "README.md", "docker-compose.yml", ".dockerignore")
+FOLDERS = ("services", "schemas", "deploy")
+
+
+def copy_of_checkout(folder):
+    for name in FOLDERS:
+        shutil.copytree(
+            CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in SOURCES:
+        shutil.copy(CHECKOUT / name, folder)
+    return folder
+
+
+def libraries(*extra):
+    """The entries of site-packages that trueup declares it needs, and those of `extra`.
+
+    Nothing that only the tests need is among them, so an undeclared import fails as for a user.
+    """
+    found, pending = {}, [*_requirements("trueup"), *map(Requirement, extra)]
+    while pending:
+        each = pending.pop()
+        if str(each) not in found:
+            found[str(each)] = metadata.distribution(each.name)
+            pending += _requirements(each.name, each.extras)
+    return {
+        distribution.locate_file(file.parts[0])
+        for distribution in found.values()
+        for file in distribution.files
+        if file.parts[0] not in ("..", "__pycache__")
+    }
+
+
+def _requirements(name, extras=()):
+    return [
+        each
+        for each in map(Requirement, metadata.requires(name) or ())
+        if not each.marker or any(each.marker.evaluate({"extra": one}) for one in ("", *extras))
+    ]
