@@ -42,6 +42,8 @@ class Assignment(Named):
     repair: Annotated[str, doc("A new value lets the node retry a target that it rolled back.")] = (
         ""
     )
+    repair_asked: Annotated[str, doc("The last repair annotation that was acted on.")] = ""
+    repaired_at: Annotated[datetime | None, doc("When `repair` last changed.")] = None
     policy: Annotated[DisruptionPolicy, doc("Laid over the defaults.")] = DisruptionPolicy()
     checks: tuple[HealthCheck, ...] = ()
     pins: tuple[PinnedSet, ...] = ()

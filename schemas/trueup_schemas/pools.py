@@ -60,7 +60,6 @@ class Synchronizer(Struct):
 class PoolStatus(Status):
     """How far the pool is from what its inputs call for."""
 
-    inputs: Annotated[str, doc("A digest of what this status was computed from.")]
     observed_generation: int
     configuration: Annotated[Configuration, doc("The last config that reached every node.")]
     machine_count: Annotated[int, doc("Nodes in the pool.")]
@@ -131,6 +130,11 @@ class Progress(Struct):
 
     uid: str
     last_good: Annotated[Target | None, doc("The last target that reached every node.")] = None
+    variables: Annotated[tuple[str, ...], doc("The per-node values that it uses.")] = ()
+    target: Annotated[Target | None, doc("The target that the fields below are about.")] = None
+    passed: Annotated[int, doc("The size of the last canary step that it passed.")] = 0
+    soaking_since: Annotated[datetime | None, doc("When the next step was reached.")] = None
+    reverted: Annotated[str, doc("The failure for which it was given up.")] = ""
 
 
 class Ledger(Named):

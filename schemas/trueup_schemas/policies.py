@@ -1,0 +1,130 @@
+"""RolloutPolicies: when, how fast and on what conditions a change reaches a pool's nodes."""
+
+import re
+from collections.abc import Iterable
+from datetime import time, timedelta
+from typing import Annotated, ClassVar, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from trueup_schemas.assignments import HealthCheck
+from trueup_schemas.base import Problem, Struct, doc
+from trueup_schemas.columns import AGE, Column, at
+from trueup_schemas.disruption import unit_name_problems
+from trueup_schemas.names import TRUEUP_GROUP
+from trueup_schemas.pools import share_problems
+from trueup_schemas.resource import Api, LabelSelector, Resource
+
+Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+
+_DURATION = re.compile(r"(?:([0-9]{1,4})h)?(?:([0-9]{1,5})m)?(?:([0-9]{1,7})s)?")
+_CLOCK = re.compile(r"([01]?[0-9]|2[0-3]):[0-5][0-9]")
+
+
+class CanaryStep(Struct):
+    """A point at which a rollout stops to watch the nodes that it has changed."""
+
+    nodes: Annotated[int | str, doc("How many nodes have the change: a number or a percentage.")]
+    soak: Annotated[str, doc("How long they must stay ready, such as 90s or 1h30m.")] = "0s"
+
+    @property
+    def soak_time(self) -> timedelta:
+        found = _DURATION.fullmatch(self.soak)
+        hours, minutes, seconds = map(int, found.groups("0")) if found else (0, 0, 0)
+        return timedelta(hours=hours, minutes=minutes, seconds=seconds)
+
+    def problems(self, path: str) -> Iterable[Problem]:
+        yield from share_problems(f"{path}.nodes", self.nodes)
+        if self.nodes in (0, "0%"):
+            yield Problem(f"{path}.nodes", "is zero", "give at least 1, or pause the pool")
+        if not (self.soak and _DURATION.fullmatch(self.soak)):
+            yield Problem(f"{path}.soak", f"{self.soak!r} is not a duration", "write 90s or 1h30m")
+
+
+class Window(Struct):
+    """A time of the week in which nodes may start an update."""
+
+    # YAML reads an unquoted 22:00 as a number in some tools; that is refused with a remedy.
+    start: Annotated[str | int, doc('On the wall clock, such as "22:00".')]
+    end: Annotated[str | int, doc("At or before `start`, it falls on the next day.")]
+    days: Annotated[tuple[Day, ...], doc("The days on which it opens. Default: every day.")] = ()
+    time_zone: Annotated[str, doc("An IANA name, such as Europe/Paris.")] = "UTC"
+
+    @property
+    def hours(self) -> tuple[time, time]:
+        return _clock(self.start), _clock(self.end)
+
+    def problems(self, path: str) -> Iterable[Problem]:
+        for field, value in (("start", self.start), ("end", self.end)):
+            if not _CLOCK.fullmatch(str(value)):
+                message = f"{value!r} is not a time of day"
+                yield Problem(f"{path}.{field}", message, 'write "00:00" to "23:59", in quotes')
+        try:
+            ZoneInfo(self.time_zone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            message = f"{self.time_zone!r} is not a time zone"
+            yield Problem(f"{path}.timeZone", message, "use an IANA name, such as Europe/Paris")
+
+
+def _clock(text: str | int) -> time:
+    return time.fromisoformat(str(text).zfill(5))
+
+
+class RolloutPolicySpec(Struct):
+    """Limits on a rollout. Where several policies select a pool, all of them hold."""
+
+    machine_config_pool_selector: Annotated[LabelSelector, doc("Selects the pools.")]
+    steps: Annotated[tuple[CanaryStep, ...], doc("Canary steps.", max_length=20)] = ()
+    windows: Annotated[
+        tuple[Window, ...], doc("Updates start only in one of these.", max_length=50)
+    ] = ()
+    health_checks: Annotated[
+        tuple[HealthCheck, ...], doc("A node that fails one rolls back.", max_length=20)
+    ] = ()
+    on_failure: Annotated[
+        Literal["Halt", "Revert"] | None,
+        doc("After a rollback: stop (the default), or take the pool back to its last good target."),
+    ] = None
+    max_unavailable: Annotated[
+        int | str | None, doc("A budget that all the selected pools share, beside their own.")
+    ] = None
+
+
+class RolloutPolicy(Resource):
+    """Canary steps, maintenance windows, health checks and a shared budget for some pools."""
+
+    api: ClassVar[Api] = Api(
+        TRUEUP_GROUP,
+        "rolloutpolicies",
+        columns=(
+            Column("OnFailure", lambda policy: at("spec", "onFailure")(policy) or "Halt"),
+            Column("MaxUnavailable", at("spec", "maxUnavailable")),
+            AGE,
+        ),
+    )
+
+    spec: RolloutPolicySpec
+
+    def problems(self) -> Iterable[Problem]:
+        spec, path = self.spec, "spec.machineConfigPoolSelector"
+        if spec.machine_config_pool_selector == LabelSelector():
+            remedy = (
+                "match a label, such as pools.operator.machineconfiguration.openshift.io/worker"
+            )
+            yield Problem(path, "selects no pools", remedy)
+        yield from spec.machine_config_pool_selector.problems(path)
+        yield from share_problems("spec.maxUnavailable", spec.max_unavailable)
+        for index, step in enumerate(spec.steps):
+            yield from step.problems(f"spec.steps[{index}]")
+        for index, window in enumerate(spec.windows):
+            yield from window.problems(f"spec.windows[{index}]")
+        for index, check in enumerate(spec.health_checks):
+            yield from _check_problems(f"spec.healthChecks[{index}]", check)
+
+
+def _check_problems(path: str, check: HealthCheck) -> Iterable[Problem]:
+    if (given := sum(map(bool, (check.unit, check.http, check.command)))) != 1:
+        yield Problem(path, f"has {given} of unit, http and command", "give exactly one")
+    if check.unit:
+        yield from unit_name_problems(f"{path}.unit", check.unit)
+    if check.http and not re.fullmatch(r"https?://[^\s/]\S*", check.http):
+        yield Problem(f"{path}.http", "is not a URL", "start it with http:// or https://")

@@ -1,0 +1,84 @@
+"""What a pool's present inputs call for.
+
+Rendering and building lag behind the inputs. Their results say what they were made from, so
+anyone can tell a fresh result from a stale one, and nobody has to wait and hope.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from trueup.domain import digests, layering
+from trueup.domain.selectors import matches
+from trueup.domain.view import View
+from trueup_schemas.configs import MachineConfig, Rendering, RenderResult
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.targets import ImageResult, Target
+
+READS = (MachineConfig, MachineConfigPool, RenderResult, ImageResult, *layering.READS)
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Lack(StrEnum):
+    """Why a pool has no target."""
+
+    RENDERING = "Rendering"
+    RENDER_FAILED = "RenderFailed"
+    BUILDING = "Building"
+    BUILD_FAILED = "BuildFailed"
+
+
+@dataclass(frozen=True)
+class Goal:
+    target: Target | None = None
+    """Without its per-node values. Either this or `lack` is set."""
+    lack: Lack | None = None
+    message: str = ""
+    rendering: Rendering | None = None
+    image: ImageResult | None = None
+    """Set if the pool is layered and the builder has seen these inputs."""
+
+
+def selected(view: View, pool: MachineConfigPool) -> list[MachineConfig]:
+    selector = pool.spec.machine_config_selector
+    configs = view.all(MachineConfig).values()
+    return [each for each in configs if matches(selector, each.metadata.labels)]
+
+
+def digest(configs: Iterable[MachineConfig]) -> str:
+    """Changes whenever the render might. A generation stands for a spec, which may be large."""
+    return digests.of_values(
+        [
+            (
+                each.key,
+                each.metadata.uid,
+                each.metadata.generation or each.spec,
+                each.metadata.labels,
+                each.metadata.annotations | {_LAST_APPLIED: ""},
+            )
+            for each in sorted(configs, key=lambda each: each.key)
+        ]
+    )
+
+
+def goal(view: View, pool: MachineConfigPool) -> Goal:
+    uid, result = pool.metadata.uid, view.get(RenderResult, pool.key)
+    if not result or (result.uid, result.inputs) != (uid, digest(selected(view, pool))):
+        return Goal(lack=Lack.RENDERING, message="the pool's configs are being rendered")
+    rendering = result.rendering
+    if result.error or not rendering:
+        return Goal(lack=Lack.RENDER_FAILED, message=result.error)
+    if not (requested := layering.requested(view, pool.key)):
+        return Goal(rendering.target, rendering=rendering)
+    image = view.get(ImageResult, pool.key)
+    if not image or (image.uid, image.inputs) != (uid, requested):
+        return Goal(None, Lack.BUILDING, "the pool's image is about to be built", rendering)
+    if image.state == "Succeeded" and image.target:
+        return Goal(image.target, rendering=rendering, image=image)
+    build = f"MachineOSBuild {image.build}" if image.build else "the image build"
+    if image.state == "Failed":
+        named = image.build and image.build in image.message
+        message = image.message if named else f"{build} failed: {image.message}"
+        return Goal(None, Lack.BUILD_FAILED, message, rendering, image)
+    return Goal(None, Lack.BUILDING, f"{build} is running", rendering, image)

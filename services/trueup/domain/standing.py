@@ -1,0 +1,145 @@
+"""Where one node stands, from all that is stored about it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from trueup.domain.view import View
+from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase, Presence, Report
+from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.nodes import Node
+from trueup_schemas.pools import Ledger, Slot
+from trueup_schemas.targets import Target
+
+READS = (Node, Report, Assignment, Presence, ClusterNode, DrainResult, Ledger)
+
+PATHS_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    reason: str
+    message: str
+    """Follows the node's name, as in `worker-0 is cordoned`."""
+    since: datetime | None = None
+
+
+@dataclass(slots=True)
+class Standing:
+    node: Node
+    report: Report | None
+    assignment: Assignment | None
+    presence: Presence | None
+    cluster: ClusterNode | None
+    drain: DrainResult | None
+    slot: Slot | None
+
+    @property
+    def name(self) -> str:
+        return self.node.metadata.name
+
+    @property
+    def current(self) -> Target | None:
+        return self.report.current if self.report else None
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.report.failure if self.report else None
+
+    @property
+    def online(self) -> bool:
+        return bool(self.report and self.presence and self.presence.online)
+
+    @property
+    def cordoned(self) -> bool:
+        """By someone other than trueup."""
+        return self.node.spec.unschedulable or bool(self.cluster and self.cluster.cordoned)
+
+    @property
+    def disrupting(self) -> bool:
+        return bool(self.report and self.report.phase.disrupting)
+
+    @property
+    def broken(self) -> bool:
+        """Out of service through a fault that a change of target might mend."""
+        stuck = self.failure and self.failure.reason == FailureReason.ROLLBACK_FAILED
+        return bool(stuck or (self.cluster and not self.cluster.ready))
+
+    @property
+    def ready(self) -> bool:
+        return self.online and not (self.cordoned or self.broken or self.drain or self.disrupting)
+
+    @property
+    def finished(self) -> bool:
+        """Whether the node can no longer disrupt under any grant that its slot stood for."""
+        report, assignment = self.report, self.assignment
+        if not (self.slot and report and assignment) or self.drain:
+            return False
+        if min(report.serial, assignment.serial) < self.slot.serial:
+            return False
+        return report.phase == Phase.IDLE if assignment.granted else not self.disrupting
+
+    def runs(self, target: Target | None) -> bool:
+        """Whether the node is at rest on this target, with nothing wrong and no grant open."""
+        report = self.report
+        if not (target and report and report.current == target and report.phase == Phase.IDLE):
+            return False
+        return not (self.slot or report.failure or report.drift or report.forced)
+
+    def outage(self) -> Trouble | None:
+        """Why the node uses up budget, if it does."""
+        report, drain = self.report, self.drain
+        if not (report and self.presence):
+            return Trouble("Silent", "has not reported yet", self.node.metadata.creation_timestamp)
+        if not self.presence.online and report.phase != Phase.REBOOTING:
+            return Trouble("Silent", "is silent", self.presence.since)
+        if drain and drain.blocker:
+            verb = "put back in service" if drain.state == "Restoring" else "drained"
+            return Trouble("DrainBlocked", f"cannot be {verb}: {drain.blocker}", drain.since)
+        if self.disrupting:
+            phase = "rolling back" if report.phase == Phase.ROLLING_BACK else report.phase.lower()
+            return Trouble("Updating", f"is {phase}", report.since)
+        if self.cordoned:
+            return Trouble("Cordoned", "is cordoned")
+        if self.cluster and not self.cluster.ready:
+            return Trouble("NotReady", f"is not ready in its cluster ({self.cluster.reason})")
+        if self.broken or (self.slot and report.failure):
+            return self.fault()
+        if drain:
+            return Trouble("Draining", f"is {drain.state.lower()}", drain.since)
+        return Trouble("Updating", "is updating", self.slot.since) if self.slot else None
+
+    def fault(self) -> Trouble | None:
+        """Why the node is degraded, if it is."""
+        report = self.report
+        if report and report.failure:
+            failure = report.failure
+            message = f"{_FAILED[failure.reason]}: {failure.message}"
+            return Trouble(failure.reason, message, report.since)
+        if report and report.drift:
+            paths = [f"{each.path} ({each.difference})" for each in report.drift[:PATHS_NAMED]]
+            more = len(report.drift) - len(paths)
+            rest = f" and {more} more" if more else ""
+            return Trouble("Drift", f"has drifted: {', '.join(paths)}{rest}")
+        return None
+
+
+_FAILED = {
+    FailureReason.STAGING_FAILED: "cannot stage its target",
+    FailureReason.UNSUPPORTED: "cannot apply its target",
+    FailureReason.ROLLED_BACK: "rolled back",
+    FailureReason.ROLLBACK_FAILED: "failed to roll back",
+    FailureReason.OLDER_STORE: "is ahead of the store",
+}
+
+
+def standing(view: View, node: Node) -> Standing:
+    name, ledger = node.key, view.get(Ledger, Ledger.NAME)
+    return Standing(
+        node,
+        view.get(Report, name),
+        view.get(Assignment, name),
+        view.get(Presence, name),
+        view.get(ClusterNode, name),
+        view.get(DrainResult, name),
+        ledger.slots.get(name) if ledger else None,
+    )

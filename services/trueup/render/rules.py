@@ -1,0 +1,84 @@
+"""Each pool's configs become one rendered config, kept for as long as anything uses it."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from importlib.metadata import version
+
+from trueup.domain import inputs, usage
+from trueup.domain.events import announce
+from trueup.domain.membership import members
+from trueup.domain.refusal import Refused
+from trueup.domain.rendering import Rendered, irreconcilable, render
+from trueup.domain.steps import Delete, Put, PutBlob, Step
+from trueup.domain.view import View
+from trueup_schemas.configs import MachineConfig, RenderedConfig, Rendering, RenderResult
+from trueup_schemas.names import GENERATED_BY
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import ObjectMeta
+from trueup_schemas.settings import MachineConfiguration
+
+PROBLEMS_NAMED = 10
+_VERSION = version("trueup")
+
+
+def render_pool(view: View, name: str, now: datetime) -> Iterator[Step]:
+    pool, before = view.get(MachineConfigPool, name), view.get(RenderResult, name)
+    if pool is None:
+        yield Delete(RenderResult, name)
+        return
+    uid, configs = pool.metadata.uid, inputs.selected(view, pool)
+    before = before if before and before.uid == uid else None
+    last, digest = before.rendering if before else None, inputs.digest(configs)
+    fresh = before and before.inputs == digest and not before.error
+    if fresh and last and view.get(RenderedConfig, last.target.config):
+        return
+    try:
+        rendered = render(name, configs)
+        _check_reconcilable(view, name, last, rendered.rendering, configs)
+    except Refused as refusal:
+        error = "\n".join(map(str, refusal.problems[:PROBLEMS_NAMED]))
+        yield Put(RenderResult(name=name, uid=uid, inputs=digest, rendering=last, error=error))
+        if not before or before.error != error:
+            subject = pool.reference()
+            yield announce(subject, "RenderFailed", error, source="render", now=now, warning=True)
+        return
+    target = rendered.rendering.target
+    if not view.get(RenderedConfig, target.config):
+        yield PutBlob(rendered.data)
+        yield Put(_stored(rendered, pool, now))
+    yield Put(RenderResult(name=name, uid=uid, inputs=digest, rendering=rendered.rendering))
+    if last and last.target != target:
+        message = f"{target.config} is now what the pool's configs call for"
+        yield announce(
+            pool.reference(), "RenderedConfigGenerated", message, source="render", now=now
+        )
+
+
+def prune(view: View, _key: str, _now: datetime) -> Iterator[Step]:
+    """If this races with a pool's return to an old config, `render_pool` puts it back."""
+    used = usage.rendered_configs(view)
+    return (Delete(RenderedConfig, name) for name in view.all(RenderedConfig) if name not in used)
+
+
+def _check_reconcilable(
+    view: View, pool: str, last: Rendering | None, new: Rendering, configs: Sequence[MachineConfig]
+) -> None:
+    if last and last.fixed != new.fixed and members(view, pool):
+        settings = view.get(MachineConfiguration, MachineConfiguration.NAME)
+        overrides = settings.spec.irreconcilable_validation_overrides if settings else None
+        if problems := irreconcilable(last.fixed, new.fixed, overrides, configs):
+            raise Refused(problems)
+
+
+def _stored(rendered: Rendered, pool: MachineConfigPool, now: datetime) -> RenderedConfig:
+    target = rendered.rendering.target
+    metadata = ObjectMeta(
+        name=target.config,
+        uid=str(uuid.uuid5(uuid.NAMESPACE_URL, f"{target.config} {now}")),
+        generation=1,
+        creation_timestamp=now.replace(microsecond=0),
+        annotations={GENERATED_BY: _VERSION},
+        owner_references=(pool.as_owner(),),
+    )
+    return RenderedConfig(name=target.config, metadata=metadata, blob=target.blob)
