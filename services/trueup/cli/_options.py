@@ -23,6 +23,16 @@ def files(*, required: bool = True) -> Callable[[_Command], _Command]:
     )
 
 
+def recursive() -> Callable[[_Command], _Command]:
+    """`-R`, passed as `recursive: bool`."""
+    return click.option("-R", "--recursive", is_flag=True, help="Read folders within folders too.")
+
+
+def dry_run() -> Callable[[_Command], _Command]:
+    """`--dry-run`, passed as `dry_run: bool`."""
+    return click.option("--dry-run", is_flag=True, help="Ask the server, but change nothing.")
+
+
 def output(*more: str, default: str | None = None) -> Callable[[_Command], _Command]:
     """`-o json|yaml` and any further formats, passed as `output: str | None`."""
     return click.option(

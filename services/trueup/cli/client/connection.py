@@ -160,11 +160,15 @@ class Client:
             cause = str(error) or type(error).__name__
             raise click.ClickException(f"no answer from {self.server}: {cause}; {remedy}") from None
 
+    def warn(self, message: str) -> None:
+        """Warn, unless that has been said already, perhaps with a file and a line before it."""
+        if not any(each.endswith(message) for each in self._warned):
+            self._warned.add(message)
+            warn(message)
+
     def _show_warnings(self, response: httpx2.Response) -> None:
         for quoted in _WARNING.findall(response.headers.get("Warning", "")):
-            if quoted not in self._warned:
-                self._warned.add(quoted)
-                warn(re.sub(r"\\(.)", r"\1", quoted))
+            self.warn(re.sub(r"\\(.)", r"\1", quoted))
 
     def _refusal(self, response: httpx2.Response) -> ApiError:
         code = response.status_code
