@@ -14,6 +14,13 @@ class DrainSetup(Named):
     method: Literal["cluster", "commands"]
 
 
+class Retirement(Named):
+    """Asks for a node to be drained because it is about to be removed."""
+
+    REQUEST: ClassVar[str] = "retirement"
+    """The `request` of the DrainResult that answers it."""
+
+
 class DrainResult(Named):
     """Exists from before a node is cordoned until it is back in service."""
 
@@ -29,3 +36,5 @@ class ClusterNode(Named):
     ready: bool
     reason: Annotated[str, doc("Why it is not ready.")] = ""
     cordoned: Annotated[bool, doc("Whether someone other than trueup has cordoned it.")] = False
+    held: Annotated[bool, doc("Whether trueup has cordoned it.")] = False
+    labels: dict[str, str] = {}
