@@ -1,0 +1,62 @@
+"""PinnedImageSets: container images that nodes pull ahead of need, and keep."""
+
+from collections.abc import Iterable
+from typing import Annotated, ClassVar
+
+from trueup_schemas.base import Json, Problem, Struct, doc
+from trueup_schemas.names import MCO_GROUP
+from trueup_schemas.references import digest_problems
+from trueup_schemas.resource import Api, Conversion, ObjectMeta, Resource
+
+MAX_IMAGES = 500
+
+
+class PinnedImage(Struct):
+    name: Annotated[str, doc("HOST/NAME@sha256:DIGEST.")]
+
+
+class PinnedImageSetSpec(Struct):
+    """The images to keep on each node."""
+
+    pinned_images: Annotated[tuple[PinnedImage, ...], doc("From 1 to 500 images, by digest.")]
+
+
+class PinnedImageSetV1alpha1(Struct):
+    """Container images for nodes to pull and keep."""
+
+    metadata: ObjectMeta
+    spec: PinnedImageSetSpec
+
+
+def _up(manifest: Json) -> Json:
+    return manifest | {"apiVersion": f"{MCO_GROUP}/v1"}
+
+
+def _down(manifest: Json) -> Json:
+    return manifest | {"apiVersion": f"{MCO_GROUP}/v1alpha1"}
+
+
+class PinnedImageSet(Resource):
+    """Container images for nodes to pull and keep. Pools select these by label, as configs."""
+
+    api: ClassVar[Api] = Api(
+        MCO_GROUP,
+        "pinnedimagesets",
+        older={"v1alpha1": Conversion(PinnedImageSetV1alpha1, _up, _down)},
+    )
+
+    spec: PinnedImageSetSpec
+
+    def problems(self) -> Iterable[Problem]:
+        images = self.spec.pinned_images
+        if not images:
+            yield Problem("spec.pinnedImages", "is empty", "list an image, or delete the set")
+        if len(images) > MAX_IMAGES:
+            remedy = f"split it into sets of at most {MAX_IMAGES}"
+            yield Problem("spec.pinnedImages", f"has {len(images)} images", remedy)
+        first: dict[str, int] = {}
+        for index, image in enumerate(images):
+            path = f"spec.pinnedImages[{index}].name"
+            yield from digest_problems(path, image.name)
+            if first.setdefault(image.name, index) != index:
+                yield Problem(path, f"repeats entry {first[image.name]}", "list each image once")
