@@ -107,7 +107,7 @@ def _moved(manifest: Json, paths: Mapping[Path, Path], version: str) -> Json:
     result = copy.deepcopy(manifest) | {"apiVersion": f"{MCO_GROUP}/{version}"}
     for source, (*parents, name) in paths.items():
         if value := _take(result, source):
-            holder = result
+            holder: Json = result
             for parent in parents:
                 holder = holder.setdefault(parent, {})
             holder[name] = value
