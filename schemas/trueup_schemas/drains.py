@@ -14,13 +14,6 @@ class DrainSetup(Named):
     method: Literal["cluster", "commands"]
 
 
-class Retirement(Named):
-    """Asks for a node to be drained because it is about to be removed."""
-
-    REQUEST: ClassVar[str] = "retirement"
-    """The `request` of the DrainResult that answers it."""
-
-
 class DrainResult(Named):
     """Exists from before a node is cordoned until it is back in service."""
 
@@ -28,6 +21,7 @@ class DrainResult(Named):
     state: Literal["Draining", "Drained", "Restoring"]
     since: datetime
     blocker: Annotated[str, doc("What holds it up, in words.")] = ""
+    retiring: Annotated[bool, doc("Whether the request is a Retirement's instead.")] = False
 
 
 class ClusterNode(Named):
