@@ -1,0 +1,204 @@
+"""Draining in a Kubernetes cluster.
+
+The cordon is made by server-side apply, so the cluster itself records whose it is, in the same
+write. Applying nothing then lifts trueup's cordon and nobody else's, whatever has crashed since.
+"""
+
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from pathlib import Path
+
+import anyio
+import httpx2
+import yaml
+from lightkube import ApiError, AsyncClient, ConfigError, KubeConfig
+from lightkube.models.meta_v1 import DeleteOptions, ObjectMeta, Preconditions
+from lightkube.resources.core_v1 import Node, Pod
+from lightkube.types import PatchType
+
+from trueup.drain.mirror import Sighting
+from trueup.runtime.errors import Failure
+from trueup_schemas.base import Json
+from trueup_schemas.drains import ClusterNode
+
+FIELD_MANAGER = "trueup"
+RELIST_SECONDS = 300
+"""Bounds how long a watch that died in silence can leave the mirror stale."""
+PAGE = 500
+
+_STATIC_POD = "kubernetes.io/config.mirror"
+_HEALTHY = {"Ready": "True", "DiskPressure": "False", "NetworkUnavailable": "False"}
+
+
+class KubernetesCluster:
+    def __init__(self, kubeconfig: Path) -> None:
+        try:
+            config = KubeConfig.from_file(kubeconfig)
+            # Proxy variables are not heeded: a cluster is commonly where they do not lead.
+            self._client = AsyncClient(config, field_manager=FIELD_MANAGER, trust_env=False)
+        except (ConfigError, OSError) as error:
+            raise Failure(f"cannot use the kubeconfig {kubeconfig}: {error}") from None
+        except (yaml.YAMLError, AssertionError, LookupError, TypeError, ValueError, AttributeError):
+            # The parser's own message could quote a credential.
+            raise Failure(
+                f"{kubeconfig} is not a kubeconfig with a current context, a cluster and a user; "
+                "check it with `kubectl config view`"
+            ) from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def drain(self, node: str) -> str:
+        with _doing(f"cordon {node}"):
+            found = await self._find(node)
+            if found is None:
+                return ""
+            if not _unschedulable(found):
+                await self._apply(found, {"spec": {"unschedulable": True}})
+        with _doing(f"list the pods on {node}"):
+            pods = [pod async for pod in self._pods(node) if _must_leave(pod)]
+        refusals = [refusal for pod in pods if (refusal := await self._evict(pod))]
+        if refusals:
+            raise Failure(_first_of(refusals))
+        return _first_of([f"pod {_title(pod)} has not stopped yet" for pod in pods])
+
+    async def restore(self, node: str, boot_id: str) -> str:
+        with _doing(f"uncordon {node}"):
+            found = await self._find(node)
+            if found is None:
+                return ""
+            # A cluster goes on calling a node Ready for a while after its kubelet has gone.
+            info = found.status.nodeInfo if found.status else None
+            if boot_id and info and info.bootID not in ("", boot_id):
+                return "the kubelet has not reported to the cluster since the reboot"
+            if FIELD_MANAGER in _cordoned_by(found):
+                await self._apply(found, {})
+        return ""
+
+    async def sightings(self) -> AsyncGenerator[Sighting, None]:
+        with _doing("follow the cluster's nodes"):
+            listing = self._client.list(Node, chunk_size=PAGE)
+            nodes = [_mirrored(node) async for node in listing]
+            yield Sighting({node.key: node for node in nodes}, complete=True)
+            deadline = anyio.current_time() + RELIST_SECONDS
+            watch = self._client.watch(Node, resource_version=listing.resourceVersion)
+            async with contextlib.aclosing(watch):  # type: ignore[type-var]
+                while True:
+                    with anyio.CancelScope(deadline=deadline) as scope:
+                        change, node = await anext(aiter(watch))
+                    if scope.cancelled_caught:
+                        return
+                    yield Sighting({_name(node): None if change == "DELETED" else _mirrored(node)})
+
+    async def _find(self, name: str) -> Node | None:
+        # A list, because a 404 might also come from something that is not a cluster at all.
+        found = [node async for node in self._client.list(Node, fields={"metadata.name": name})]
+        return found[0] if found else None
+
+    async def _apply(self, node: Node, fields: Json) -> None:
+        # With the uid, applying cannot bring back a node that has just been deleted.
+        metadata = {"name": _name(node), "uid": _metadata(node).uid}
+        body = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, **fields}
+        await self._client.patch(Node, _name(node), body, patch_type=PatchType.APPLY, force=True)
+
+    def _pods(self, node: str) -> AsyncIterator[Pod]:
+        pods = self._client.list(Pod, namespace="*", fields={"spec.nodeName": node})
+        return aiter(pods)
+
+    async def _evict(self, pod: Pod) -> str:
+        """Ask for a pod to leave. If the cluster refuses, say why."""
+        metadata = _metadata(pod)
+        if metadata.deletionTimestamp:
+            return ""
+        eviction = Pod.Eviction(
+            metadata=ObjectMeta(name=metadata.name, namespace=metadata.namespace),
+            # A StatefulSet's new pod has the old one's name, and may be on another node.
+            deleteOptions=DeleteOptions(preconditions=Preconditions(uid=metadata.uid)),
+        )
+        with _doing(f"evict pod {_title(pod)}"):
+            try:
+                await self._client.create(eviction, _name(pod), namespace=metadata.namespace)
+            except ApiError as error:
+                if error.status.code not in (404, 409):
+                    return f"pod {_title(pod)} cannot be evicted: {_cause(error)}"
+        return ""
+
+
+@contextlib.contextmanager
+def _doing(action: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise Failure(f"the cluster refused to {action}: {_cause(error)}") from None
+    except (httpx2.HTTPError, OSError) as error:
+        cause = str(error) or type(error).__name__
+        raise Failure(f"cannot reach the cluster to {action}: {cause}") from None
+    except ConfigError:
+        raise Failure(f"cannot {action}: the kubeconfig's user gave no credential") from None
+    except ValueError:
+        raise Failure(f"cannot {action}: the server does not answer as Kubernetes does") from None
+
+
+def _cause(error: ApiError) -> str:
+    details = error.status.details
+    causes = (details.causes if details else None) or ()
+    budgets = (each.message for each in causes if each.reason == "DisruptionBudget")
+    return (next(budgets, None) or error.status.message or f"status {error.status.code}")[:500]
+
+
+def _first_of(blockers: list[str]) -> str:
+    if len(blockers) > 1:
+        return f"{blockers[0]} (and {len(blockers) - 1} more)"
+    return "".join(blockers)
+
+
+def _must_leave(pod: Pod) -> bool:
+    """Pods of DaemonSets and static pods would come straight back, and finished ones are over."""
+    metadata = _metadata(pod)
+    return not (
+        any(each.controller and each.kind == "DaemonSet" for each in metadata.ownerReferences or ())
+        or _STATIC_POD in (metadata.annotations or {})
+        or (pod.status and pod.status.phase in ("Succeeded", "Failed"))
+    )
+
+
+def _mirrored(node: Node) -> ClusterNode:
+    conditions = (node.status.conditions if node.status else None) or ()
+    faults = [
+        f"{each.type} is {each.status}" + (f" ({each.reason})" if each.reason else "")
+        for each in conditions
+        if _HEALTHY.get(each.type, each.status) != each.status
+    ]
+    owners = _cordoned_by(node)
+    return ClusterNode(
+        name=_name(node),
+        ready=not faults,
+        reason=", ".join(faults),
+        cordoned=_unschedulable(node) and owners != {FIELD_MANAGER},
+        held=_unschedulable(node) and FIELD_MANAGER in owners,
+        labels=dict(_metadata(node).labels or {}),
+    )
+
+
+def _unschedulable(node: Node) -> bool:
+    return bool(node.spec and node.spec.unschedulable)
+
+
+def _cordoned_by(node: Node) -> set[str | None]:
+    return {
+        each.manager
+        for each in _metadata(node).managedFields or ()
+        if "f:unschedulable" in (each.fieldsV1 or {}).get("f:spec", {})
+    }
+
+
+def _metadata(item: Node | Pod) -> ObjectMeta:
+    return item.metadata or ObjectMeta()
+
+
+def _name(item: Node | Pod) -> str:
+    return _metadata(item).name or ""
+
+
+def _title(pod: Pod) -> str:
+    return f"{_metadata(pod).namespace}/{_name(pod)}"
