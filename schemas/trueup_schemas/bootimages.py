@@ -1,7 +1,6 @@
 """Which MachineSets follow the boot image stream, and what became of each."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, ClassVar, Literal
 
@@ -67,6 +66,7 @@ class SkewEnforcement(Struct):
 
 class BootImageState(StrEnum):
     CURRENT = "Current"
+    UPDATING = "Updating"
     UNMANAGED = "Unmanaged"
     SKIPPED = "Skipped"
     FAILED = "Failed"
@@ -87,9 +87,8 @@ class BootImageResult(Status):
     """The last verdict on a MachineSet. It has the set's key and uid."""
 
     verdict: BootImage
-    since: datetime
-    reached: Annotated[str, doc("The stream's image, once the set has had it.")] = ""
-    reverts: Annotated[int, doc("How often someone has put an older image back since.")] = 0
+    target: Annotated[str, doc("The image that the set was last patched to.")] = ""
+    patches: Annotated[int, doc("How often. More than once means that someone undid it.")] = 0
 
 
 class BootImageSummary(Named):
@@ -97,6 +96,8 @@ class BootImageSummary(Named):
 
     NAME: ClassVar[str] = "cluster"
 
+    inputs: Annotated[str, doc("A digest of what was judged; it shows when this is stale.")]
+    images: tuple[BootImage, ...]
     conditions: tuple[Condition, ...]
 
 
