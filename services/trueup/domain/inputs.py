@@ -9,13 +9,22 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from trueup.domain import digests, layering
+from trueup.domain.generated import configs as generated
 from trueup.domain.selectors import matches
 from trueup.domain.view import View
 from trueup_schemas.configs import MachineConfig, Rendering, RenderResult
+from trueup_schemas.names import ROLE_LABEL
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.targets import ImageResult, Target
 
-READS = (MachineConfig, MachineConfigPool, RenderResult, ImageResult, *layering.READS)
+READS = (
+    MachineConfig,
+    MachineConfigPool,
+    RenderResult,
+    ImageResult,
+    *layering.READS,
+    *generated.READS,
+)
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -41,9 +50,14 @@ class Goal:
 
 
 def selected(view: View, pool: MachineConfigPool) -> list[MachineConfig]:
+    """What users wrote for a pool, and what is generated for it or for a role that it selects."""
     selector = pool.spec.machine_config_selector
-    configs = view.all(MachineConfig).values()
-    return [each for each in configs if matches(selector, each.metadata.labels)]
+    return generated.written_for(view, pool) + [
+        config
+        for name, other in view.all(MachineConfigPool).items()
+        if name == pool.key or matches(selector, {ROLE_LABEL: name})
+        for config in generated.generated_for(view, pool if name == pool.key else other)
+    ]
 
 
 def digest(configs: Iterable[MachineConfig]) -> str:

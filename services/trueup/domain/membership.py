@@ -42,8 +42,26 @@ def membership(node: Node, pools: Iterable[MachineConfigPool]) -> Membership:
     return Membership(primary, tuple(matched))
 
 
+def memberships(view: View) -> dict[str, Membership]:
+    """By node. Nodes that agree on every label that a selector looks at are judged once."""
+    pools = view.all(MachineConfigPool).values()
+    selectors = [each.spec.node_selector for each in pools if each.spec.node_selector]
+    keys = [
+        OS_LABEL,
+        *(key for each in selectors for key in each.match_labels),
+        *(rule.key for each in selectors for rule in each.match_expressions),
+    ]
+    judged: dict[tuple[str | None, ...], Membership] = {}
+    found = {}
+    for name, node in view.all(Node).items():
+        telling = tuple(map(node.metadata.labels.get, keys))
+        if telling not in judged:
+            judged[telling] = membership(node, pools)
+        found[name] = judged[telling]
+    return found
+
+
 def members(view: View, pool: str) -> list[Node]:
     """A pool's nodes, by name."""
-    pools = view.all(MachineConfigPool).values()
-    nodes = (node for node in view.all(Node).values() if membership(node, pools).pool == pool)
-    return sorted(nodes, key=lambda node: node.key)
+    nodes = view.all(Node)
+    return [nodes[name] for name, each in sorted(memberships(view).items()) if each.pool == pool]

@@ -19,8 +19,10 @@ PATHS_NAMED = 5
 class Trouble:
     reason: str
     message: str
-    """Follows the node's name, as in `worker-0 is cordoned`."""
+    """From `Standing`, it follows the node's name: `is cordoned`. Elsewhere, a whole clause."""
     since: datetime | None = None
+    about: str = ""
+    """The node that is the cause, where the message is about a pool or a queue."""
 
 
 @dataclass(slots=True)

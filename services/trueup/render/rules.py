@@ -12,6 +12,7 @@ from trueup.domain.refusal import Refused
 from trueup.domain.rendering import Rendered, irreconcilable, render
 from trueup.domain.steps import Delete, Put, PutBlob, Step
 from trueup.domain.view import View
+from trueup.render.generated import is_generated
 from trueup_schemas.configs import MachineConfig, RenderedConfig, Rendering, RenderResult
 from trueup_schemas.names import GENERATED_BY
 from trueup_schemas.pools import MachineConfigPool
@@ -58,7 +59,9 @@ def render_pool(view: View, name: str, now: datetime) -> Iterator[Step]:
 def prune(view: View, _key: str, _now: datetime) -> Iterator[Step]:
     """If this races with a pool's return to an old config, `render_pool` puts it back."""
     used = usage.rendered_configs(view)
-    return (Delete(RenderedConfig, name) for name in view.all(RenderedConfig) if name not in used)
+    for name, config in view.all(RenderedConfig).items():
+        if name not in used and not is_generated(config):
+            yield Delete(RenderedConfig, name)
 
 
 def _check_reconcilable(

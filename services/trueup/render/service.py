@@ -1,11 +1,18 @@
 """The render service. Its results go on to the builder and to rollout."""
 
 from trueup.domain import inputs, usage
+from trueup.render.generated import publish, report_kubelet, report_runtime
 from trueup.render.rules import prune, render_pool
 from trueup.runtime.controller import Controller
 from trueup.runtime.service import Service
 from trueup_schemas.configs import RenderedConfig, RenderResult
 from trueup_schemas.core import Event
+from trueup_schemas.generators import (
+    ContainerRuntimeConfig,
+    ContainerRuntimeConfigStatus,
+    KubeletConfig,
+    KubeletConfigStatus,
+)
 from trueup_schemas.nodes import Node
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.settings import MachineConfiguration
@@ -13,9 +20,16 @@ from trueup_schemas.settings import MachineConfiguration
 SERVICE = Service(
     "render",
     reads=(*inputs.READS, *usage.READS, Node, MachineConfiguration),
-    writes=(RenderResult, RenderedConfig, Event),
+    writes=(RenderResult, RenderedConfig, KubeletConfigStatus, ContainerRuntimeConfigStatus, Event),
     tasks=(
         Controller("render", render_pool, keyed_by=(MachineConfigPool, RenderResult)),
         Controller("prune", prune, keys=("rendered configs",)),
+        Controller("publish", publish, keys=("generated configs",)),
+        Controller("kubelet", report_kubelet, keyed_by=(KubeletConfig, KubeletConfigStatus)),
+        Controller(
+            "runtime",
+            report_runtime,
+            keyed_by=(ContainerRuntimeConfig, ContainerRuntimeConfigStatus),
+        ),
     ),
 )

@@ -23,6 +23,12 @@ from trueup_schemas.base import Record
 
 CAUSES_KEPT = 16
 KEYS_AT_ONCE = 16
+COSTLY_SECONDS = 0.004
+REST_FACTOR = 3
+"""Rules that took longer than the above rest this many times as long, while changes gather.
+
+Otherwise a rule over a large fleet would run back to back, and starve the work that it waits for.
+"""
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,7 @@ class _Loop:
         self._queue = Queue()
         self._subscriptions = Subscriptions()
         self._failures: dict[str, int] = {}
+        self._thinking = 0.0
 
     async def run(self) -> None:
         for key in self._controller.keys:
@@ -109,6 +116,9 @@ class _Loop:
                 async with anyio.create_task_group() as tasks:
                     for _ in range(min(len(due), KEYS_AT_ONCE)):
                         tasks.start_soon(self._work, shared)
+                spent, self._thinking = self._thinking, 0.0
+                if spent > COSTLY_SECONDS:
+                    await anyio.sleep(REST_FACTOR * spent)
 
     def _notice(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -134,9 +144,11 @@ class _Loop:
     async def _reconcile(self, key: str, causes: list[Change]) -> None:
         runtime, controller = self._runtime, self._controller
         began, now, reading = time.time_ns(), runtime.now(), Reading(runtime.cache)
+        clock = anyio.current_time()
         try:
             steps = list(controller.rule(reading, key, now))
         finally:
+            self._thinking += anyio.current_time() - clock
             self._subscriptions.replace(key, reading if self._exists(key) else None)
         for step in steps:
             if isinstance(step, Wake):

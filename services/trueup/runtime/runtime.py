@@ -9,6 +9,7 @@ from typing import Literal
 import anyio
 import msgspec
 
+from trueup.domain import footprint
 from trueup.domain.steps import Address, Delete, Put, PutBlob, Step
 from trueup.domain.view import View
 from trueup.runtime import metrics
@@ -37,6 +38,7 @@ class Write:
     record: Record | None
     replaces: int
     because: Change | None = None
+    before: Record | None = None
 
     @property
     def outcome(self) -> Literal["Created", "Updated", "Deleted"]:
@@ -131,10 +133,10 @@ class Runtime:
     ) -> list[Write]:
         if kind not in self.writes:
             raise Undeclared(f"{self.name} did not declare that it writes {kind.__name__}")
-        if self.cache.get(kind, key) == record:
+        if (before := self.cache.get(kind, key)) == record:
             return []
         cause = self.cache.last_change(*because) if because else None
-        return [Write(kind, key, record, self.cache.revision(kind, key), cause)]
+        return [Write(kind, key, record, self.cache.revision(kind, key), cause, before)]
 
     async def _write(
         self, write: Write, decision: Decision, cause: Change | None, writer: str
@@ -181,6 +183,8 @@ class Runtime:
             replaced=write.replaces,
             revision=revision,
             provenance=provenance,
+            fields=footprint.fields(write.before, write.record),
+            states=footprint.states(write.before, write.record),
         )
         metrics.WRITES.labels(self.name, attempt.kind, attempt.outcome).inc()
         await self.store.history.add(attempt)

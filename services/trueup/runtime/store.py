@@ -41,7 +41,9 @@ class History(Protocol):
 
     async def add(self, attempt: Attempt) -> None: ...
 
-    async def recent(self, kind: str = "", key: str = "") -> Sequence[Attempt]:
+    async def recent(
+        self, kind: str = "", key: str = "", *, since: datetime | None = None
+    ) -> Sequence[Attempt]:
         """What is still kept, oldest first: all of it, or that of one kind or record."""
         ...
 

@@ -45,6 +45,7 @@ class Tracer:
         links: Iterable[str] = (),
         attributes: Mapping[str, str | int | float | bool] | None = None,
         start_ns: int | None = None,
+        end_ns: int | None = None,
     ) -> Iterator[trace.Span]:
         """A span under the `parent` traceparent: None is the current span, "" a new trace."""
         linked = (trace.get_current_span(_context(each)).get_span_context() for each in links)
@@ -54,6 +55,7 @@ class Tracer:
             links=[trace.Link(each) for each in linked if each.is_valid],
             attributes=attributes,
             start_time=start_ns,
+            end_on_exit=False,
             # Only a Failure's text is known to be free of contents and secrets.
             record_exception=False,
             set_status_on_exception=False,
@@ -64,6 +66,8 @@ class Tracer:
                 safe = str(error) if isinstance(error, Failure) else type(error).__name__
                 span.set_status(trace.StatusCode.ERROR, safe)
                 raise
+            finally:
+                span.end(end_ns)
 
 
 def traceparent() -> str:

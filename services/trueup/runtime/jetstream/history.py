@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from datetime import datetime
 
 import anyio
 import msgspec
@@ -37,10 +38,12 @@ class StreamHistory:
             subject = f"history.{attempt.kind}.{token(attempt.key)}"
             await self._client.publish(subject, msgspec.json.encode(attempt))
 
-    async def recent(self, kind: str = "", key: str = "") -> Sequence[Attempt]:
+    async def recent(
+        self, kind: str = "", key: str = "", *, since: datetime | None = None
+    ) -> Sequence[Attempt]:
         subjects = f"history.{token(kind) or '*'}.{token(key) or '*'}"
         attempts: list[Attempt] = []
-        async with aclosing(self._stream.consume(subjects, after=0)) as batches:
+        async with aclosing(self._stream.consume(subjects, after=0, since=since)) as batches:
             async for batch in batches:
                 attempts.extend(_decode(message.data) for message in batch)
                 if not batch or batch[-1].last:

@@ -95,11 +95,15 @@ class Stream:
     async def purge(self, subject: str, *, through: int) -> None:
         await self._call("STREAM.PURGE", {"filter": subject, "seq": through + 1})
 
-    async def consume(self, subjects: str, *, after: int) -> AsyncGenerator[list[Message], None]:
+    async def consume(
+        self, subjects: str, *, after: int, since: datetime | None = None
+    ) -> AsyncGenerator[list[Message], None]:
         """Batches in order, an empty one when idle. Raises Unavailable rather than skip any."""
+        start: Json = {"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1}
+        if since:
+            start = {"deliver_policy": "by_start_time", "opt_start_time": since}
         config = {
-            "deliver_policy": "by_start_sequence",
-            "opt_start_seq": after + 1,
+            **start,
             "filter_subject": subjects,
             "ack_policy": "none",
             "mem_storage": True,

@@ -1,0 +1,179 @@
+"""A pool's status, computed whole. Rollout stores it, and the API checks it as it serves it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from trueup.domain import inputs, survey
+from trueup.domain.conditions import Conditions
+from trueup.domain.inputs import Lack
+from trueup.domain.standing import Trouble
+from trueup.domain.survey import Pool
+from trueup.domain.turns import Turns
+from trueup.domain.view import View
+from trueup_schemas.names import MCO_GROUP
+from trueup_schemas.pools import Configuration, MachineConfigPool, PoolStatus, Synchronizer
+from trueup_schemas.resource import Condition, ObjectReference
+from trueup_schemas.targets import Target
+
+READS = (*survey.READS, PoolStatus)
+
+NODES_NAMED = 5
+
+
+def pool_status(pool: Pool, turns: Turns, before: PoolStatus | None, now: datetime) -> PoolStatus:
+    metadata, members = pool.resource.metadata, pool.members
+    before = before if before and before.uid == metadata.uid else None
+    # While the next target is being made, count the nodes that have the last one.
+    updated = [each for each in members if each.runs(each.wanted or _standing_order(pool, each))]
+    faults = [(each.name, fault) for each in members if (fault := each.degradation())]
+    unavailable = sum(
+        each.unavailable or bool(each.report and each.report.drift) for each in members
+    )
+    make = Conditions(before.conditions if before else (), now)
+    return PoolStatus(
+        name=pool.name,
+        uid=metadata.uid,
+        observed_generation=metadata.generation,
+        configuration=_configuration(pool, before),
+        machine_count=len(members),
+        updated_machine_count=0 if pool.reverted else len(updated),
+        ready_machine_count=0 if pool.reverted else sum(each.ready for each in updated),
+        unavailable_machine_count=unavailable,
+        degraded_machine_count=len(faults),
+        conditions=(*_progress(pool, turns, make), *_degradation(pool, faults, make)),
+        pool_synchronizers_status=_pinning(pool),
+    )
+
+
+def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:
+    """The stored status, less an Updated=True that a later write has made untrue."""
+    status = view.get(PoolStatus, pool.key)
+    if status is None or status.uid != pool.metadata.uid:
+        return None
+    if not any((each.type, each.status) == ("Updated", "True") for each in status.conditions):
+        return status
+    target = inputs.goal(view, pool).target
+    if target and target.config == status.configuration.name:
+        present = survey.survey(view).pools[pool.key]
+        if present.updated and len(present.members) == status.machine_count:
+            return status
+
+    def masked(condition: Condition) -> Condition:
+        if condition.type != "Updated":
+            return condition
+        message = "something has changed, and its effect on the pool is being worked out"
+        return replace(condition, status="False", reason="Pending", message=message)
+
+    return replace(status, conditions=tuple(map(masked, status.conditions)))
+
+
+def holdup(pool: Pool, turns: Turns) -> Trouble | None:
+    """The main reason that a pool is not updated."""
+    if pool.goal.lack:
+        return Trouble(pool.goal.lack, pool.goal.message)
+    if pool.reverted:
+        return Trouble("Reverted", f"the change was reverted because {pool.reverted}")
+    waits = [wait for each in pool.members if (wait := turns.waiting.get(each.name))]
+    # A node that waits for a reason of its own holds up nobody else.
+    if shared := next((each for each in waits if each.reason in _SHARED), None):
+        return shared
+    troubles = [
+        Trouble(trouble.reason, f"{each.name} {trouble.message}", trouble.since, each.name)
+        for each in pool.members
+        if (trouble := each.degradation() or each.outage() or _unfinished(each))
+    ]
+    return min(troubles, key=lambda each: each.reason in ("Updating", "Pinning"), default=None)
+
+
+_SHARED = ("Paused", "Halted", "OutsideWindow", "Soaking", "BudgetInUse")
+
+
+def _unfinished(member: survey.Member) -> Trouble | None:
+    if not member.updated:
+        return Trouble("Updating", "is updating")
+    if failure := next(member.pin_failures(), None):
+        return Trouble("PinFailed", failure)
+    return None if member.pinned else Trouble("Pinning", "is pulling its pinned images")
+
+
+def _standing_order(pool: Pool, member: survey.Member) -> Target | None:
+    making = pool.goal.lack in (Lack.RENDERING, Lack.RENDER_FAILED)
+    return member.assignment.target if making and member.assignment else None
+
+
+def _configuration(pool: Pool, before: PoolStatus | None) -> Configuration:
+    if not (pool.arrived and pool.goal.rendering):
+        return before.configuration if before else Configuration()
+    sources = (
+        ObjectReference(api_version=f"{MCO_GROUP}/v1", kind="MachineConfig", name=name)
+        for name in pool.goal.rendering.sources
+    )
+    return Configuration(name=pool.goal.rendering.target.config, source=tuple(sources))
+
+
+def _progress(pool: Pool, turns: Turns, make: Conditions) -> tuple[Condition, Condition]:
+    if pool.updated and pool.target:
+        message = f"All nodes are updated with MachineConfig {pool.target.config}"
+        return make.make("Updated", True, "", message), make.make("Updating", False)
+    why = holdup(pool, turns) or Trouble("Updating", "")
+    stopped = pool.paused or why.reason in (Lack.RENDER_FAILED, Lack.BUILD_FAILED, "Halted")
+    if pool.reverted:
+        stopped = stopped or all(each.updated for each in pool.members)
+    return (
+        make.make("Updated", False, why.reason, why.message),
+        make.make("Updating", not stopped, why.reason, why.message),
+    )
+
+
+def _degradation(
+    pool: Pool, faults: Sequence[tuple[str, Trouble]], make: Conditions
+) -> list[Condition]:
+    goal = pool.goal
+    pins = [f"{each.name} {failure}" for each in pool.members for failure in each.pin_failures()]
+    parts = [
+        make.make(kind, bool(message), reason if message else "", message)
+        for kind, reason, message in (
+            ("RenderDegraded", "RenderFailed", goal.message * (goal.lack == Lack.RENDER_FAILED)),
+            ("ImageBuildDegraded", "BuildFailed", goal.message * (goal.lack == Lack.BUILD_FAILED)),
+            (
+                "NodeDegraded",
+                faults[0][1].reason if faults else "",
+                _some([f"{name} {fault.message}" for name, fault in faults]),
+            ),
+            ("PinnedImageSetsDegraded", "PrefetchFailed", _some(pins)),
+        )
+    ]
+    causes = [(each.reason, each.message) for each in parts if each.status == "True"]
+    if pool.reverted:
+        causes.insert(0, ("Reverted", f"the change was reverted because {pool.reverted}"))
+    rivals = [
+        f"{each.name} is in no pool, as {' and '.join(each.membership.contested)} each select it"
+        for each in pool.contested
+    ]
+    if rivals:
+        causes.append(("NodeContested", _some(rivals)))
+    message = "; ".join(message for _, message in causes)
+    return [*parts, make.make("Degraded", bool(causes), causes[0][0] if causes else "", message)]
+
+
+def _pinning(pool: Pool) -> tuple[Synchronizer, ...]:
+    members = pool.members
+    if not any(each.pins for each in members):
+        return ()
+    unavailable = sum(each.unavailable for each in members)
+    synchronizer = Synchronizer(
+        pool_synchronizer_type="PinnedImageSets",
+        machine_count=len(members),
+        updated_machine_count=sum(each.pinned for each in members),
+        ready_machine_count=sum(each.pinned and each.ready for each in members),
+        available_machine_count=len(members) - unavailable,
+        unavailable_machine_count=unavailable,
+    )
+    return (synchronizer,)
+
+
+def _some(clauses: Sequence[str]) -> str:
+    more = len(clauses) - NODES_NAMED
+    return "; ".join([*clauses[:NODES_NAMED], *([f"and {more} more"] if more > 0 else [])])

@@ -1,0 +1,198 @@
+"""The fleet at one instant: each pool's goal, and each node beside what is wanted of it.
+
+Rollout, status, `explain` and `plan` all start from this, so they cannot disagree.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from trueup.domain import budget, inputs, pins, standing
+from trueup.domain.builtin import MASTER, WORKER
+from trueup.domain.membership import Membership, memberships
+from trueup.domain.refusal import Refused
+from trueup.domain.standing import Standing, Trouble
+from trueup.domain.variables import values_for
+from trueup.domain.view import View
+from trueup_schemas.assignments import Assignment, FailureReason, PinnedSet, Presence, Report
+from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.machines import Retirement
+from trueup_schemas.nodes import Node
+from trueup_schemas.policies import RolloutPolicy
+from trueup_schemas.pools import Ledger, MachineConfigPool, Progress
+from trueup_schemas.targets import Target
+
+READS = (*inputs.READS, *standing.READS, *pins.READS, RolloutPolicy, Retirement)
+
+
+@dataclass(slots=True)
+class Member(Standing):
+    membership: Membership
+    retiring: bool
+    pins: tuple[PinnedSet, ...] = ()
+    wanted: Target | None = None
+    """The pool's target with this node's values, if there is one and the node has them all."""
+    lacks: str = ""
+
+    @property
+    def updated(self) -> bool:
+        return self.runs(self.wanted)
+
+    @property
+    def holds(self) -> bool:
+        """Whether it has a slot and still needs it."""
+        return bool(self.slot and (self.retiring or not self.finished))
+
+    @property
+    def unavailable(self) -> bool:
+        return self.holds or not self.ready
+
+    @property
+    def rolled_back(self) -> bool:
+        """Whether it has tried what is wanted of it, and failed."""
+        failure = self.failure
+        return bool(failure and failure.reason in _TRIED and failure.target == self.wanted)
+
+    @property
+    def pinned(self) -> bool:
+        reports = self.report.pins if self.report else ()
+        have = {(each.uid, each.current_generation) for each in reports}
+        return have == {(each.uid, each.generation) for each in self.pins}
+
+    def pin_failures(self) -> Iterator[str]:
+        wanted = {(each.uid, each.generation) for each in self.pins}
+        for each in self.report.pins if self.report else ():
+            if each.error and (each.uid, each.failed_generation) in wanted:
+                yield f"cannot pin PinnedImageSet {each.name}: {each.error}"
+
+    def degradation(self) -> Trouble | None:
+        if self.lacks:
+            return Trouble("MissingValue", f"cannot be given its target: {self.lacks}")
+        return self.fault()
+
+
+_TRIED = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
+
+
+@dataclass
+class Pool:
+    resource: MachineConfigPool
+    goal: inputs.Goal
+    policies: list[RolloutPolicy]
+    progress: Progress
+    """As stored, less whatever was about another target or an earlier pool of this name."""
+    members: list[Member] = field(default_factory=list)
+    contested: list[Member] = field(default_factory=list)
+    """Nodes that this pool selects, and loses to a rival custom pool that also does."""
+
+    @property
+    def name(self) -> str:
+        return self.resource.key
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.resource.spec.paused)
+
+    @property
+    def reverts(self) -> bool:
+        return any(each.spec.on_failure == "Revert" for each in self.policies)
+
+    @property
+    def reverted(self) -> str:
+        return self.progress.reverted if self.goal.target and self.reverts else ""
+
+    @property
+    def target(self) -> Target | None:
+        return self.progress.last_good if self.reverted else self.goal.target
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        if self.reverted or not self.goal.rendering:
+            return self.progress.variables
+        return self.goal.rendering.variables
+
+    @cached_property
+    def arrived(self) -> bool:
+        """Whether every node is in service on what the pool's inputs call for."""
+        all_there = all(each.updated and each.ready for each in self.members)
+        return bool(self.goal.target) and not self.reverted and all_there
+
+    @property
+    def updated(self) -> bool:
+        return self.arrived and all(each.pinned for each in self.members)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    pools: Mapping[str, Pool]
+    members: Mapping[str, Member]
+    """Every node, in a pool or not."""
+
+
+def survey(view: View) -> Fleet:
+    ledger = view.get(Ledger, Ledger.NAME) or Ledger(name=Ledger.NAME)
+    resources = view.all(MachineConfigPool)
+    pools = {name: _pool(view, resources[name], ledger) for name in sorted(resources)}
+    members = {each.name: each for each in _members(view, ledger)}
+    shared: dict[Membership, tuple[PinnedSet, ...]] = {}
+    for member in members.values():
+        for name in member.membership.contested:
+            pools[name].contested.append(member)
+        if pool := pools.get(member.membership.pool):
+            pool.members.append(member)
+            if member.membership not in shared:
+                shared[member.membership] = _pins(view, member.membership)
+            member.pins = shared[member.membership]
+    for pool in pools.values():
+        _aim(pool)
+    return Fleet(pools, members)
+
+
+def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:
+    goal, progress = inputs.goal(view, resource), ledger.pools.get(resource.key)
+    if progress is None or progress.uid != resource.metadata.uid:
+        progress = Progress(uid=resource.metadata.uid)
+    if goal.target and goal.target != progress.target:
+        progress = replace(progress, target=goal.target, passed=0, soaking_since=None, reverted="")
+    return Pool(resource, goal, budget.policies_for(view, resource), progress)
+
+
+def _members(view: View, ledger: Ledger) -> Iterator[Member]:
+    nodes, retirements = view.all(Node), view.all(Retirement)
+    reports, assignments, presences = view.all(Report), view.all(Assignment), view.all(Presence)
+    cluster, drains = view.all(ClusterNode), view.all(DrainResult)
+    belonging = memberships(view)
+    for name in sorted(nodes):
+        yield Member(
+            nodes[name],
+            reports.get(name),
+            assignments.get(name),
+            presences.get(name),
+            cluster.get(name),
+            drains.get(name),
+            ledger.slots.get(name),
+            belonging[name],
+            name in retirements,
+        )
+
+
+def _pins(view: View, membership: Membership) -> tuple[PinnedSet, ...]:
+    """As in MCO, a worker in a custom pool keeps the worker pool's pins too. None counts twice."""
+    names = [membership.pool]
+    if membership.pool != MASTER and WORKER in membership.matched:
+        names.append(WORKER)
+    sets = {each.name: each for name in names for each in pins.pins_for(view, name)}
+    return tuple(sets[name] for name in sorted(sets))
+
+
+def _aim(pool: Pool) -> None:
+    target, variables = pool.target, pool.variables
+    for member in pool.members if target else ():
+        try:
+            values = values_for(member.node, variables) if variables else None
+        except Refused as refusal:
+            member.lacks = "; ".join(map(str, refusal.problems))
+        else:
+            member.wanted = replace(target, values=values) if target and values else target

@@ -1,0 +1,75 @@
+"""One pass over the fleet: the ledger, then the assignments that it allows, then status.
+
+The order is the safety argument. A grant is written only after the ledger that holds its slot,
+and if the ledger's compare-and-set loses, nothing after it is written.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from trueup.domain.events import announce
+from trueup.domain.status import pool_status
+from trueup.domain.steps import Address, Delete, Put, Step, Wake
+from trueup.domain.survey import Fleet, Member, Pool, survey
+from trueup.domain.turns import Turns, turns
+from trueup.domain.view import View
+from trueup.rollout.orders import Terms, order, terms
+from trueup.rollout.progress import advance
+from trueup_schemas.assignments import Assignment
+from trueup_schemas.configs import RenderResult
+from trueup_schemas.pools import Ledger, PoolStatus
+from trueup_schemas.targets import ImageResult
+
+
+def roll_out(view: View, _key: str, now: datetime) -> Iterator[Step]:
+    fleet = survey(view)
+    queue = turns(fleet, now)
+    yield from map(Wake, queue.alarms)
+    yield from _admit(view, fleet, queue, now)
+    yield from (Delete(Assignment, n) for n in view.all(Assignment) if n not in fleet.members)
+    for pool in fleet.pools.values():
+        yield from _publish(view, pool, queue, now)
+    yield from (Delete(PoolStatus, n) for n in view.all(PoolStatus) if n not in fleet.pools)
+
+
+def _admit(view: View, fleet: Fleet, queue: Turns, now: datetime) -> Iterator[Step]:
+    by_pool = {"": Terms()} | {name: terms(view, pool) for name, pool in fleet.pools.items()}
+    slots, progress, writes = {}, {}, []
+    for name, member in fleet.members.items():
+        assignment, slot = order(view, member, by_pool[member.membership.pool], queue, now)
+        if slot:
+            slots[name] = slot
+        if assignment is not member.assignment:
+            writes.append((not assignment.granted, Put(assignment, _cause(member, assignment))))
+    for name, pool in fleet.pools.items():
+        progress[name], due = advance(pool, now)
+        if due:
+            yield Wake(due)
+    yield Put(Ledger(name=Ledger.NAME, slots=slots, pools=progress))
+    yield from (write for _, write in sorted(writes, key=lambda each: each[0]))
+
+
+def _cause(member: Member, assignment: Assignment) -> Address | None:
+    """A node's update belongs in the trace of the `apply` that led to it, however long after."""
+    target = assignment.target
+    if target is None or target == member.current:
+        return None
+    return ImageResult if target.layered else RenderResult, assignment.pool
+
+
+def _publish(view: View, pool: Pool, queue: Turns, now: datetime) -> Iterator[Step]:
+    before = view.get(PoolStatus, pool.name)
+    status = pool_status(pool, queue, before, now)
+    yield Put(status)
+    if before is None or before.uid != status.uid:
+        return
+    subject = pool.resource.reference()
+    if before.configuration.name not in ("", status.configuration.name):
+        message = f"every node runs {status.configuration.name}"
+        yield announce(subject, "RolloutComplete", message, source="rollout", now=now)
+    was, degraded = before.conditions[-1], status.conditions[-1]
+    # Render and the builder announce their own failures.
+    if degraded.reason not in (was.reason, "", "RenderFailed", "BuildFailed"):
+        yield announce(
+            subject, degraded.reason, degraded.message, source="rollout", now=now, warning=True
+        )

@@ -1,0 +1,17 @@
+"""The rollout service. Its assignments go on to the gateway."""
+
+from trueup.domain import status
+from trueup.rollout.rules import roll_out
+from trueup.runtime.controller import Controller
+from trueup.runtime.service import Service
+from trueup_schemas.assignments import Assignment
+from trueup_schemas.core import Event
+from trueup_schemas.pools import Ledger, PoolStatus
+from trueup_schemas.settings import MachineConfiguration
+
+SERVICE = Service(
+    "rollout",
+    reads=(*status.READS, MachineConfiguration),
+    writes=(Ledger, Assignment, PoolStatus, Event),
+    tasks=(Controller("roll out", roll_out, keys=(Ledger.NAME,)),),
+)
