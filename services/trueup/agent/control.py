@@ -1,0 +1,149 @@
+"""All that the agent's state machine asks of the world. `start.py` puts the real parts together.
+
+Every method that changes something may be cut short by a crash and called again. An expected
+fault is a `Failure`, whose text goes into the node's status.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Protocol
+
+from trueup.domain.changes import Changes
+from trueup.runtime.errors import Failure
+from trueup_schemas.assignments import (
+    Delivery,
+    Drift,
+    HealthCheck,
+    HostFacts,
+    PinnedSet,
+    PinReport,
+    Report,
+)
+from trueup_schemas.disruption import Action
+from trueup_schemas.ignition import EMPTY, RenderedSpec
+from trueup_schemas.targets import Target
+
+RegistryAuth = tuple[bytes, ...]
+"""Pull secrets, as Docker configs."""
+
+
+class Unsupported(Failure):
+    """The host cannot do what a target asks. The text names what."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A target and its spec, with this node's values put in."""
+
+    target: Target
+    spec: RenderedSpec
+
+
+UNMANAGED = Goal(Target(config="", blob=""), RenderedSpec(config=EMPTY))
+"""The host as it was before its first target."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    drift: tuple[Drift, ...] = ()
+    forced: bool = False
+
+
+class ControlPlane(Protocol):
+    """The gateway. Each call gives up by itself, with a `Failure`; the agent tries again."""
+
+    async def exchange(self, report: Report, traceparent: str) -> Delivery:
+        """Have the report stored, under that span, and learn what the node should do."""
+
+    async def fetch(self, digest: str) -> bytes:
+        """The blob of the node's target."""
+
+    async def changed(self) -> None:
+        """Return once the delivery may differ from that of the last exchange. Safe to cancel.
+
+        It returns at once if word came since that exchange began, and also after a reconnect.
+        """
+
+    async def probe(self) -> None:
+        """Show that a new connection can be made. An old one may outlive DNS or a firewall rule."""
+
+
+class Host(Protocol):
+    """A machine, and the agent's durable memory on it."""
+
+    async def facts(self) -> HostFacts: ...
+
+    async def load(self, name: str) -> bytes | None:
+        """What was saved under a name: the journal, or a spec by its digest."""
+
+    async def save(self, name: str, data: bytes) -> None:
+        """Keep these bytes, atomically and durably."""
+
+    async def prune(self, keep: Collection[Target]) -> None:
+        """Drop the specs and OS images of all other targets."""
+
+    async def stage(self, goal: Goal, auth: RegistryAuth) -> Changes:
+        """Fetch and check all that `write` needs, and say what it would change. Safe to cancel."""
+
+    async def write(self, goal: Goal) -> None:
+        """Make the disk and the next boot match, whatever mixture is there. Needs no network."""
+
+    async def act(self, action: Action) -> None:
+        """Carry out a DaemonReload, Reload or Restart."""
+
+    async def reboot(self) -> None:
+        """Return with a new boot ID, or not at all."""
+
+    async def verify(self, goal: Goal) -> None:
+        """Fail unless the disk, the running image and the kernel arguments match."""
+
+    async def settle(self, units: Collection[str]) -> None:
+        """Wait for these units to finish starting, and fail if one does."""
+
+    async def check(self, check: HealthCheck) -> None:
+        """Try a health check once."""
+
+    async def inspect(self) -> Inspection:
+        """How the disk differs from what was last written."""
+
+    async def disturbed(self) -> None:
+        """Return once `inspect` may have something new to say."""
+
+
+class OsImages(Protocol):
+    """A host's OS images, named as in `Target.image`: "" is the one that the host came with.
+
+    They know nothing of managed files. The host writes those both before a switch, for systems
+    that carry /etc over, and after the boot, for those that do not.
+    """
+
+    async def booted(self) -> str:
+        """The running image. It is asked often, so it must be cheap."""
+
+    async def pull(self, target: Target, auth: RegistryAuth) -> None:
+        """Fetch and check `target.image`, leaving the next boot as it is. Safe to cancel.
+
+        It needs no network for an image that is already here.
+        """
+
+    async def switch(self, image: str) -> None:
+        """Make the next boot run an image that is here, with no network.
+
+        A rollback is a switch to the image before. A switch to the running one cancels any other.
+        """
+
+    async def boot(self) -> None:
+        """Stand in for the boot loader: make the chosen image the root. Only a sandbox calls it."""
+
+    async def prune(self, keep: Collection[str]) -> None:
+        """Free all but these, the running image and the one that the host came with."""
+
+
+class Pins(Protocol):
+    """Container images that a node holds. They need no grant, and go on during an update."""
+
+    def want(self, sets: tuple[PinnedSet, ...], auth: RegistryAuth) -> None:
+        """Say what to hold. It is called for each delivery and sandbox boot, mostly with no news."""
+
+    async def run(self, tell: Callable[[tuple[PinReport, ...]], None]) -> None:
+        """Work towards what is wanted until cancelled, and `tell` each change in how it stands."""
