@@ -85,6 +85,20 @@ def read(text: str) -> list[Document]:
     return _from_json(text)
 
 
+def write(data: object) -> str:
+    """JSON data as YAML that kubectl, and `read`, take for the same data."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=2**30)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.Node:
+        style = "|" if "\n" in text else None if scalars.stays_text(text) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
 @dataclass
 class _Open:
     tree: Tree

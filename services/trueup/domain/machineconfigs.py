@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
+from msgspec.structs import replace
+
 from trueup.domain.fields import child, suggest
 from trueup.domain.ignition.review import review_ignition
 from trueup.domain.merge import merge
 from trueup.domain.refusal import Caution, Refused
-from trueup.domain.variables import placeholder_problems
+from trueup.domain.variables import marked, placeholder_problems, used
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec
 from trueup_schemas.ignition import KernelType
@@ -31,6 +33,7 @@ _IMAGE = re.compile(
     rf"({_HOST}/)?{_SEGMENT}(/{_SEGMENT})*(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?", re.ASCII
 )
 _MAX_IMAGE_LENGTH = 447
+_OPT_IN = child("metadata.annotations", PER_NODE)
 
 
 def review(config: MachineConfig) -> Iterator[Problem]:
@@ -49,14 +52,17 @@ def review(config: MachineConfig) -> Iterator[Problem]:
     except Refused as conflict:
         yield from conflict.problems
         return
-    match config.metadata.annotations.get(PER_NODE, "false"):
+    match config.metadata.annotations.get(PER_NODE):
+        case None:
+            if names := used(replace(alone, config=marked(alone.config))):
+                message = f"is missing, so ${{{names[0]}}} stays in a file as it is"
+                yield Caution(_OPT_IN, message, 'write "true" to fill it in, or "false"')
         case "true":
             yield from placeholder_problems(alone.config, alone.kernel_arguments)
         case "false":
             pass
         case _:
-            path = child("metadata.annotations", PER_NODE)
-            yield Problem(path, "is not a known value", 'write "true" or "false"')
+            yield Problem(_OPT_IN, "is not a known value", 'write "true" or "false"')
 
 
 def image_problems(path: str, image: str) -> Iterator[Problem]:

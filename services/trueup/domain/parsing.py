@@ -10,6 +10,7 @@ import msgspec
 
 from trueup.domain import fields, secrets
 from trueup.domain.documents import MAX_DEPTH
+from trueup.domain.generated.configs import source_problems
 from trueup.domain.machineconfigs import review
 from trueup.domain.metadata import metadata_problems, namespace_problems
 from trueup.domain.refusal import Caution, Refused
@@ -17,6 +18,12 @@ from trueup_schemas.base import Json, Problem
 from trueup_schemas.catalog import kinds
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import ConfigMap, Namespace, Secret
+from trueup_schemas.generators import (
+    ContainerRuntimeConfig,
+    ImageDigestMirrorSet,
+    ImageTagMirrorSet,
+    KubeletConfig,
+)
 from trueup_schemas.resource import Resource
 
 MAX_PROBLEMS = 50
@@ -170,6 +177,13 @@ def _problems(resource: Resource) -> Iterator[Problem]:
     match resource:
         case MachineConfig():
             yield from review(resource)
+        case (
+            KubeletConfig()
+            | ContainerRuntimeConfig()
+            | ImageDigestMirrorSet()
+            | ImageTagMirrorSet()
+        ):
+            yield from source_problems(resource)
         case Secret():
             yield from secrets.secret_problems(resource)
         case ConfigMap():

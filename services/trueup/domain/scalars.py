@@ -46,6 +46,11 @@ def plain(text: str) -> Scalar:
     return text
 
 
+def stays_text(text: str) -> bool:
+    """Whether text is still itself without quotes."""
+    return not _NOT_FINITE.fullmatch(text) and plain(text) == text
+
+
 def tagged(tag: str, text: str) -> Scalar:
     """The value of text after a tag such as `!!int`. An unknown tag leaves it a string."""
     name = tag.removeprefix("tag:yaml.org,2002:")

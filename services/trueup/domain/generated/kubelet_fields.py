@@ -1,0 +1,130 @@
+"""What a KubeletConfig may set. A kubelet that cannot read its settings does not start."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from trueup.domain import fields
+from trueup.domain.generated import tls
+from trueup.domain.generated.quantities import quantity_problems
+from trueup.domain.refusal import Caution
+from trueup_schemas.base import Json, Problem
+from trueup_schemas.generators import KubeletSpec, TlsVersion
+
+_PATH = "spec.kubeletConfig"
+_DURATION = re.compile(r"0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+")
+_DURATIONS = """
+    containerLogMonitorInterval cpuCFSQuotaPeriod cpuManagerReconcilePeriod
+    evictionPressureTransitionPeriod fileCheckFrequency httpCheckFrequency imageMaximumGCAge
+    imageMinimumGCAge nodeStatusReportFrequency nodeStatusUpdateFrequency runtimeRequestTimeout
+    shutdownGracePeriod shutdownGracePeriodCriticalPods streamingConnectionIdleTimeout
+    syncFrequency volumeStatsAggPeriod"""
+_BY_TYPE: Mapping[Any, str] = {
+    str: f"""{_DURATIONS}
+        address cgroupRoot configMapAndSecretChangeDetectionStrategy containerLogMaxSize
+        containerRuntimeEndpoint contentType hairpinMode healthzBindAddress
+        imagePullCredentialsVerificationPolicy imageServiceEndpoint kubeReservedCgroup
+        kubeletCgroups podCIDR podLogsDir providerID reservedSystemCPUs resolvConf
+        showHiddenMetricsForVersion staticPodPath staticPodURL systemCgroups systemReservedCgroup
+        tlsCertFile tlsPrivateKeyFile volumePluginDir""",
+    bool: """
+        cgroupsPerQOS cpuCFSQuota enableContentionProfiling enableControllerAttachDetach
+        enableDebugFlagsHandler enableDebuggingHandlers enableProfilingHandler enableServer
+        enableSystemLogHandler enableSystemLogQuery failCgroupV1 kernelMemcgNotification
+        localStorageCapacityIsolation makeIPTablesUtilChains mergeDefaultEvictionSettings
+        protectKernelDefaults registerNode rotateCertificates runOnce seccompDefault
+        serializeImagePulls serverTLSBootstrap singleProcessOOMKill""",
+    int: "evictionMaxPodGracePeriod nodeStatusMaxImages oomScoreAdj podPidsLimit",
+    Annotated[int, Meta(ge=0, le=2**31 - 1)]: """
+        containerLogMaxFiles containerLogMaxWorkers eventBurst eventRecordQPS iptablesDropBit
+        iptablesMasqueradeBit kubeAPIBurst kubeAPIQPS maxOpenFiles maxParallelImagePulls maxPods
+        nodeLeaseDurationSeconds podsPerCore registryBurst registryPullQPS""",
+    Annotated[int, Meta(ge=0, le=100)]: "imageGCHighThresholdPercent imageGCLowThresholdPercent",
+    Annotated[int, Meta(ge=0, le=65535)]: "healthzPort port readOnlyPort",
+    float: "memoryThrottlingFactor",
+    list[str]: """
+        allowedUnsafeSysctls enforceNodeAllocatable preloadedImagesVerificationAllowlist
+        tlsCipherSuites""",
+    list[int]: "tlsCurvePreferences",
+    list[Json]: "registerWithTaints reservedMemory shutdownGracePeriodByPodPriority",
+    dict[str, str]: """
+        cpuManagerPolicyOptions evictionHard evictionMinimumReclaim evictionSoft
+        evictionSoftGracePeriod kubeReserved qosReserved systemReserved
+        topologyManagerPolicyOptions""",
+    Json: """
+        authentication authorization crashLoopBackOff logging memorySwap staticPodURLHeader tracing
+        userNamespaces""",
+    Literal["kubelet.config.k8s.io/v1beta1"]: "apiVersion",
+    Literal["KubeletConfiguration"]: "kind",
+    Literal["none", "static"]: "cpuManagerPolicy",
+    Literal["None", "Static"]: "memoryManagerPolicy",
+    Literal["none", "best-effort", "restricted", "single-numa-node"]: "topologyManagerPolicy",
+    Literal["container", "pod"]: "topologyManagerScope",
+    TlsVersion: "tlsMinVersion",
+}
+_TYPES = {name: schema for schema, names in _BY_TYPE.items() for name in names.split()}
+_CLUSTER_WIDE = ("cgroupDriver", "clusterDNS", "clusterDomain", "failSwapOn", "featureGates")
+_ELSEWHERE = "set it in a MachineConfig's /etc/kubernetes/kubelet.conf, which this is laid over"
+
+
+def given(spec: KubeletSpec) -> Json:
+    """The settings, without the empty values that Go programs write for those they do not set."""
+    raw = spec.kubelet_config or {}
+    meant = {key: "" for key in ("resolvConf", "staticPodPath") if raw.get(key) == ""}
+    return _without_empty(raw) | meant
+
+
+def problems(spec: KubeletSpec) -> Iterator[Problem]:
+    settings = given(spec)
+    found = [each for key, value in settings.items() for each in _field_problems(key, value)]
+    yield from found
+    if all(isinstance(each, Caution) for each in found):
+        yield from _sense_problems(spec, settings)
+    if spec.tls_security_profile:
+        yield from tls.problems(spec.tls_security_profile, "spec.tlsSecurityProfile")
+
+
+def _without_empty(settings: Json) -> Json:
+    pruned = {
+        key: _without_empty(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+    }
+    return {key: value for key, value in pruned.items() if value not in ("", "0s", {}, [])}
+
+
+def _field_problems(key: str, value: object) -> Iterator[Problem]:
+    path = fields.child(_PATH, key)
+    if key in _CLUSTER_WIDE:
+        yield Problem(path, "cannot be set by a KubeletConfig", _ELSEWHERE)
+    elif key in _TYPES:
+        yield from fields.check(value, _TYPES[key], path)
+        if key in _DURATIONS.split() and isinstance(value, str) and not _DURATION.fullmatch(value):
+            yield Problem(path, "is not a duration", "write it with a unit, as in 30s or 1h30m")
+    elif get_close_matches(key[:100].lower(), map(str.lower, _TYPES), n=1, cutoff=0.85):
+        yield Problem(path, "is not a known field", fields.suggest(key, _TYPES))
+    else:
+        yield Caution(path, "is passed on unchecked", "make sure that your kubelet has this field")
+
+
+def _sense_problems(spec: KubeletSpec, settings: Json) -> Iterator[Problem]:
+    if "swapBehavior" in settings.get("memorySwap", {}):
+        path = f"{_PATH}.memorySwap.swapBehavior"
+        yield Problem(path, "cannot be set by a KubeletConfig", _ELSEWHERE)
+    if settings.get("staticPodPath"):
+        yield Problem(f"{_PATH}.staticPodPath", "can only be made empty", _ELSEWHERE)
+    if spec.auto_sizing_reserved and "systemReserved" in settings:
+        message = "has no effect when autoSizingReserved is true"
+        yield Problem(f"{_PATH}.systemReserved", message, "keep one of the two")
+    for section in ("systemReserved", "kubeReserved"):
+        for key, quantity in settings.get(section, {}).items():
+            yield from quantity_problems(fields.child(f"{_PATH}.{section}", key), quantity)
+    reserved, system = settings.get("systemReservedCgroup"), settings.get("systemCgroups")
+    if reserved and system and reserved != system:
+        yield Problem(f"{_PATH}.systemReservedCgroup", "is not systemCgroups", "make them equal")
+    for key in ("tlsCipherSuites", "tlsMinVersion"):
+        if spec.tls_security_profile and key in settings:
+            message = "is also set by tlsSecurityProfile"
+            yield Problem(f"{_PATH}.{key}", message, "keep one of the two")

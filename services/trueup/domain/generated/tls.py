@@ -1,0 +1,62 @@
+"""TLS security profiles, as the kubelet's own settings."""
+
+from collections.abc import Iterator
+
+from trueup.domain.fields import suggest
+from trueup.domain.refusal import Caution
+from trueup_schemas.base import Json, Problem
+from trueup_schemas.generators import TlsProfile
+
+_INTERMEDIATE = {
+    "ECDHE-ECDSA-AES128-GCM-SHA256": "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+    "ECDHE-RSA-AES128-GCM-SHA256": "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+    "ECDHE-ECDSA-AES256-GCM-SHA384": "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
+    "ECDHE-RSA-AES256-GCM-SHA384": "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+    "ECDHE-ECDSA-CHACHA20-POLY1305": "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256",
+    "ECDHE-RSA-CHACHA20-POLY1305": "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256",
+}
+_CIPHERS = _INTERMEDIATE | {
+    "ECDHE-ECDSA-AES128-SHA256": "TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256",
+    "ECDHE-RSA-AES128-SHA256": "TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA256",
+    "ECDHE-ECDSA-AES128-SHA": "TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA",
+    "ECDHE-RSA-AES128-SHA": "TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA",
+    "ECDHE-ECDSA-AES256-SHA": "TLS_ECDHE_ECDSA_WITH_AES_256_CBC_SHA",
+    "ECDHE-RSA-AES256-SHA": "TLS_ECDHE_RSA_WITH_AES_256_CBC_SHA",
+    "AES128-GCM-SHA256": "TLS_RSA_WITH_AES_128_GCM_SHA256",
+    "AES256-GCM-SHA384": "TLS_RSA_WITH_AES_256_GCM_SHA384",
+    "AES128-SHA256": "TLS_RSA_WITH_AES_128_CBC_SHA256",
+    "AES128-SHA": "TLS_RSA_WITH_AES_128_CBC_SHA",
+    "AES256-SHA": "TLS_RSA_WITH_AES_256_CBC_SHA",
+    "DES-CBC3-SHA": "TLS_RSA_WITH_3DES_EDE_CBC_SHA",
+}
+"""The ciphers that Go has, from OpenSSL's name to Go's."""
+_ALWAYS_ON = ("TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256")
+_PROFILES: dict[str, tuple[str, tuple[str, ...]]] = {
+    "Old": ("VersionTLS10", tuple(_CIPHERS)),
+    "Intermediate": ("VersionTLS12", tuple(_INTERMEDIATE)),
+    "Modern": ("VersionTLS13", ()),
+}
+
+
+def settings(profile: TlsProfile) -> Json:
+    custom = profile.custom
+    version, names = (custom.min_tls_version, custom.ciphers) if custom else _PROFILES[profile.type]
+    suites = [_CIPHERS[each] for each in names if each in _CIPHERS]
+    return {"tlsMinVersion": version, "tlsCipherSuites": suites}
+
+
+def problems(profile: TlsProfile, path: str) -> Iterator[Problem]:
+    for field in ("old", "intermediate", "modern", "custom"):
+        if getattr(profile, field) and field != profile.type.lower():
+            yield Problem(f"{path}.{field}", f"has no effect on {profile.type}", "remove it")
+    if not (custom := profile.custom):
+        if profile.type == "Custom":
+            yield Problem(f"{path}.custom", "is missing", "give ciphers and minTLSVersion")
+        return
+    for index, name in enumerate(custom.ciphers):
+        if name not in _CIPHERS and name not in _ALWAYS_ON:
+            message = "is left out, as the kubelet has no such cipher"
+            yield Caution(f"{path}.custom.ciphers[{index}]", message, suggest(name, _CIPHERS))
+    if custom.min_tls_version != "VersionTLS13" and not _CIPHERS.keys() & custom.ciphers:
+        message = "has none that the kubelet can use below TLS 1.3, so it would allow its defaults"
+        yield Problem(f"{path}.custom.ciphers", message, suggest("", _INTERMEDIATE))
