@@ -36,9 +36,12 @@ BOOT_IMAGE = f"{TRUEUP_GROUP}/boot-image"
 DELETE_FIRST = f"{MACHINE_GROUP}/delete-machine"
 """On a Machine: remove this one first when its set is scaled down."""
 SKIP_DRAIN = f"{MACHINE_GROUP}/exclude-node-draining"
-"""On a Machine: remove it without draining its node."""
+"""On a Machine or its Node: remove it without draining."""
+MACHINE_OF_NODE = f"{MACHINE_GROUP}/machine"
+"""On a Node: the namespace and name of its Machine."""
 
-MAX_REPLICAS = 10_000
+MAX_REPLICAS = 1000
+"""Of one set, so that its roster is a small record."""
 
 
 class Marks(Struct):

@@ -23,3 +23,6 @@ AUTO_REPAIR = f"{TRUEUP_GROUP}/auto-repair"
 """On a pool. With the value `true`, drift is repaired without being asked."""
 MIRRORED_LABELS = f"{TRUEUP_GROUP}/mirrored-labels"
 """On a Node. The keys of the labels that were copied from its Kubernetes cluster."""
+
+FIRST_BOOT_FILE = "/etc/trueup/first-boot.json"
+"""On a host that Ignition set up: a rendered spec of what it wrote, for the agent to own."""

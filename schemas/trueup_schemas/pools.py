@@ -123,6 +123,7 @@ class Slot(Struct):
     pool: str
     serial: Annotated[int, doc("The assignment that the node must finish to give this back.")]
     since: datetime
+    retiring: Annotated[bool, doc("It is kept until the Node is deleted.")] = False
 
 
 class Progress(Struct):

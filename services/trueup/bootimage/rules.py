@@ -86,7 +86,7 @@ def summarise(view: View, key: str, now: datetime) -> Iterator[Step]:
     )
     skipped = _listed([f"{e.machine_set}: {e.reason}" for e in by_state[BootImageState.SKIPPED]])
     config_map = view.get(ConfigMap, STREAM_KEY)
-    faults = stream_faults(config_map.data.get("stream", "")) if config_map else []
+    faults = stream_faults(config_map) if config_map else []
     failures = [("BrokenStream", str(broken(each))) for each in faults] + [
         (each.reason, f"{each.machine_set}: {each.message}")
         for each in by_state[BootImageState.FAILED]

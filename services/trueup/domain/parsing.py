@@ -12,18 +12,22 @@ from trueup.domain import fields, secrets
 from trueup.domain.documents import MAX_DEPTH
 from trueup.domain.generated.configs import source_problems
 from trueup.domain.machineconfigs import review
-from trueup.domain.metadata import metadata_problems, namespace_problems
+from trueup.domain.machinesets import machine_set_problems
+from trueup.domain.metadata import label_problems, metadata_problems, namespace_problems
 from trueup.domain.refusal import Caution, Refused
+from trueup.domain.streams import stream_cautions
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.catalog import kinds
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import ConfigMap, Namespace, Secret
+from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.generators import (
     ContainerRuntimeConfig,
     ImageDigestMirrorSet,
     ImageTagMirrorSet,
     KubeletConfig,
 )
+from trueup_schemas.machines import MachineSet
 from trueup_schemas.resource import Resource
 
 MAX_PROBLEMS = 50
@@ -188,5 +192,10 @@ def _problems(resource: Resource) -> Iterator[Problem]:
             yield from secrets.secret_problems(resource)
         case ConfigMap():
             yield from secrets.config_map_problems(resource)
+            yield from stream_cautions(resource)
+        case JoinToken():
+            yield from label_problems("spec.nodeLabels", resource.spec.node_labels)
+        case MachineSet():
+            yield from machine_set_problems(resource)
         case Namespace():
             yield from namespace_problems("metadata.name", resource.metadata.name)

@@ -9,8 +9,10 @@ from typing import Annotated
 import msgspec
 from msgspec import field
 
+from trueup.domain.refusal import Caution
 from trueup_schemas.base import Struct
-from trueup_schemas.bootimages import Listing
+from trueup_schemas.bootimages import STREAM_KEY, Listing
+from trueup_schemas.core import ConfigMap
 
 ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "ppc64le", "s390x": "s390x"}
 """From Kubernetes' spelling to the stream's."""
@@ -152,8 +154,13 @@ def parse_stream(text: str) -> Stream:
     return Stream(document.metadata.last_modified, stock, faults, listings)
 
 
-def stream_faults(text: str) -> list[str]:
+def stream_faults(config_map: ConfigMap) -> list[str]:
     try:
-        return list(parse_stream(text).faults.values())
+        return list(parse_stream(config_map.data.get("stream", "")).faults.values())
     except BrokenStream as error:
         return [str(error)]
+
+
+def stream_cautions(config_map: ConfigMap) -> Iterator[Caution]:
+    for fault in stream_faults(config_map) if config_map.key == STREAM_KEY else ():
+        yield Caution("data.stream", fault, "boot images stay as they are until it is mended")

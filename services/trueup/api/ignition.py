@@ -1,0 +1,98 @@
+"""`/config/POOL`: the Ignition config that a new machine boots with."""
+
+import anyio.to_thread
+import msgspec
+import nkeys
+
+from trueup.api.exchange import Access, Request, Response, Route
+from trueup.api.ignition_configs import LEGACY, first_boot, negotiate
+from trueup.api.rejections import Rejection, not_found
+from trueup.domain import budget, inputs
+from trueup.domain.membership import membership
+from trueup.domain.refusal import Refused
+from trueup.domain.view import View
+from trueup.runtime.errors import Failure
+from trueup.trust.passes import Invitation
+from trueup_schemas.assignments import Report
+from trueup_schemas.enrolment import JoinToken, JoinTokenStatus
+from trueup_schemas.ignition import VERSION, RenderedSpec
+from trueup_schemas.nodes import Node
+from trueup_schemas.policies import RolloutPolicy
+from trueup_schemas.pools import Ledger, MachineConfigPool
+from trueup_schemas.resource import ObjectMeta
+from trueup_schemas.targets import Target
+
+
+def safe_target(view: View, pool: MachineConfigPool) -> Target | None:
+    """The newest target once it has proved itself, and until then the last that every node had."""
+    ledger, newest = view.get(Ledger, Ledger.NAME), inputs.goal(view, pool).target
+    progress = ledger.pools.get(pool.key) if ledger else None
+    last_good = progress.last_good if progress and progress.uid == pool.metadata.uid else None
+    if not (last_good and newest) or newest == last_good:
+        return last_good or newest
+    # A new machine must not be a way round a pause, a canary or a window.
+    if pool.spec.paused or budget.policies_for(view, pool):
+        return last_good
+    reports = view.all(Report).values()
+    running = {each.current.config for each in reports if each.current}
+    failing = {r.failure.target.config for r in reports if r.failure and r.failure.target}
+    return newest if newest.config in running - failing else last_good
+
+
+async def _serve(request: Request) -> Response:
+    name, view = request.params["pool"], request.runtime.cache
+    key = None if request.caller.access is Access.ADMIN else _join_key(request)
+    await request.sync()
+    if key:
+        _check_token(request, key, name)
+    if not (pool := view.get(MachineConfigPool, name)):
+        raise not_found(MachineConfigPool, name)
+    if not (version := negotiate(request.headers.get("accept", ""))):
+        raise Rejection(400, f"Accept asks for no Ignition from {LEGACY} to {VERSION}")
+    target = safe_target(view, pool)
+    if not (blob := target and await request.runtime.store.blobs.get(target.blob)):
+        raise Rejection(503, f"pool {name} has no config yet; see `trueup explain mcp/{name}`")
+    try:
+        body = await anyio.to_thread.run_sync(_translate, blob, version)
+    except Refused as refusal:
+        raise Rejection(406, f"pool {name}: {refusal}") from None
+    return Response(body)
+
+
+def _translate(blob: bytes, version: str) -> bytes:
+    return msgspec.json.encode(first_boot(msgspec.json.decode(blob, type=RenderedSpec), version))
+
+
+def _join_key(request: Request) -> str:
+    if request.caller.access is Access.READER:
+        raise Rejection(403, "a read-only token may not see file contents; use a join token")
+    # Ignition before 3.1 cannot send a header.
+    word = request.token or request.query.get("token", "")
+    try:
+        return Invitation.decode(word).key.public
+    except (Failure, ValueError, IndexError, nkeys.NkeysError):
+        raise Rejection(401, "send a join token; `trueup token create` makes one") from None
+
+
+def _check_token(request: Request, key: str, pool: str) -> None:
+    """A join token that could still let a node in opens that node's config, and is not spent."""
+    view = request.runtime.cache
+    token = next((t for t in view.all(JoinToken).values() if t.spec.public_key == key), None)
+    status = view.get(JoinTokenStatus, token.key) if token else None
+    used = status.used if token and status and status.uid == token.metadata.uid else 0
+    if not token or token.spec.expires <= request.runtime.now() or used >= token.spec.uses:
+        message = "the join token is unknown, expired or used up; `trueup token create` makes one"
+        raise Rejection(401, message)
+    node = Node(metadata=ObjectMeta(name=token.key, labels=token.spec.node_labels))
+    pools = membership(node, view.all(MachineConfigPool).values()).matched
+    if pool not in pools:
+        raise Rejection(403, f"the join token {token.key} is for {', '.join(pools) or 'no pool'}")
+
+
+ROUTE = Route(
+    "GET",
+    "/config/{pool}",
+    _serve,
+    access=Access.ANYONE,
+    reads=(*inputs.READS, Ledger, Report, RolloutPolicy, JoinToken, JoinTokenStatus),
+)

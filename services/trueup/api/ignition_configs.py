@@ -1,0 +1,111 @@
+"""What a new machine is given at first boot, in the version of Ignition that it can read."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from trueup.domain import contents
+from trueup.domain.ignition.versions import VERSIONS, too_new
+from trueup.domain.refusal import Refused
+from trueup.domain.variables import without_templates
+from trueup_schemas.base import Json, Problem
+from trueup_schemas.ignition import (
+    DEFAULT_DIRECTORY_MODE,
+    DEFAULT_FILE_MODE,
+    Config,
+    Contents,
+    File,
+    RenderedSpec,
+)
+from trueup_schemas.names import FIRST_BOOT_FILE
+
+LEGACY = "2.2.0"
+_MEDIA_TYPE = "application/vnd.coreos.ignition+json"
+_PLAIN_BEFORE = "3.2.0"
+"""Older clients may know neither SHA-256 hashes nor compression in a data URL."""
+
+
+def negotiate(accept: str) -> str | None:
+    """The version to serve for an Accept header; None if the client can read none of ours."""
+    asked = sorted(_asked(accept), key=lambda each: -each[0])
+    if not asked:
+        return LEGACY
+    for _, major, minor in asked:
+        if major == 2 and minor >= 2:
+            return LEGACY
+        if major == 3:
+            return next((each for each in VERSIONS if each == f"3.{minor}.0"), VERSIONS[-1])
+    return None
+
+
+def _asked(accept: str) -> Iterator[tuple[float, int, int]]:
+    for entry in accept.lower().split(","):
+        media_type, *rest = (each.strip() for each in entry.split(";"))
+        parameters = dict(each.replace('"', "").partition("=")[::2] for each in rest)
+        version = re.fullmatch(r"(\d{1,4})\.(\d{1,4})\.\d+(-.*)?", parameters.get("version", ""))
+        quality = parameters.get("q", "1")
+        weight = float(quality) if re.fullmatch(r"[01](\.\d*)?", quality) else 1
+        if media_type == _MEDIA_TYPE and version and weight:
+            yield weight, int(version[1]), int(version[2])
+
+
+def first_boot(spec: RenderedSpec, version: str) -> Json:
+    """Raises `Refused` if the config needs something that this version cannot say."""
+    config = _for_any_host(spec)
+    written = contents.encode(msgspec.json.encode(RenderedSpec(config=config)))
+    note = File(path=FIRST_BOOT_FILE, mode=0o600, contents=written)
+    config = _never_failing(config, note, plain=version < _PLAIN_BEFORE)
+    data: Json = msgspec.json.decode(msgspec.json.encode(config))
+    data["ignition"]["version"] = version
+    remedy = "boot the machine from a newer image"
+    lacking = [each.path for each in too_new(data, version, "config")]
+    if version == LEGACY:
+        storage = data["storage"]
+        lacking += [f"config.storage.{k}" for k in ("disks", "raid", "filesystems") if k in storage]
+    if lacking:
+        raise Refused(Problem(p, f"cannot be said in Ignition {version}", remedy) for p in lacking)
+    return _legacy(data) if version == LEGACY else data
+
+
+def _for_any_host(spec: RenderedSpec) -> Config:
+    """Without what depends on the node or on what it already has. The agent adds that."""
+    config = without_templates(spec).config
+    storage = config.storage
+    files = (each for each in storage.files if each.contents.source and not each.append)
+    links = (each for each in storage.links if not each.hard)
+    return replace(config, storage=replace(storage, files=tuple(files), links=tuple(links)))
+
+
+def _never_failing(config: Config, note: File, *, plain: bool) -> Config:
+    """Ignition halts the boot at a path that it may not overwrite, and empties one that it may."""
+
+    def source(given: Contents) -> Contents:
+        return contents.encode(contents.decode(given)) if plain else given
+
+    files = (*(each for each in config.storage.files if each.path != note.path), note)
+    storage = replace(
+        config.storage,
+        files=tuple(replace(f, overwrite=True, contents=source(f.contents)) for f in files),
+        links=tuple(replace(each, overwrite=True) for each in config.storage.links),
+        directories=tuple(replace(each, overwrite=None) for each in config.storage.directories),
+    )
+    security = config.ignition.security
+    authorities = tuple(map(source, security.tls.certificate_authorities))
+    security = replace(security, tls=replace(security.tls, certificate_authorities=authorities))
+    return replace(config, storage=storage, ignition=replace(config.ignition, security=security))
+
+
+def _legacy(data: Json) -> Json:
+    """In version 2 each entry names its filesystem, and one without a mode gets mode 0."""
+    defaults: dict[str, Json] = {
+        "files": {"mode": DEFAULT_FILE_MODE},
+        "directories": {"mode": DEFAULT_DIRECTORY_MODE},
+        "links": {},
+    }
+    storage = {
+        kind: [{"filesystem": "root"} | defaults[kind] | each for each in entries]
+        for kind, entries in data["storage"].items()
+    }
+    return data | {"storage": storage}

@@ -1,0 +1,1 @@
+"""Keeps each MachineSet's replicas, through a provider."""

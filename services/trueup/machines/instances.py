@@ -1,0 +1,108 @@
+"""Which calls to the provider are due, and what to write once each has been made."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from trueup.domain.events import announce
+from trueup.domain.machinesets import INSTANCE_EXISTS, TERMINABLE, base_role
+from trueup.domain.membership import membership
+from trueup.domain.standing import Trouble
+from trueup.domain.steps import Delete, Put, Step
+from trueup.domain.view import View
+from trueup.machines.lifecycle import failed, may_terminate, with_condition
+from trueup.machines.provider import Impossible, Order
+from trueup.machines.records import NAME, condition, machine_of, node_name, node_of, token_name
+from trueup.runtime.errors import Failure
+from trueup_schemas.enrolment import JoinToken
+from trueup_schemas.machines import (
+    MACHINE_OF_NODE,
+    Machine,
+    MachinePhase,
+    MachineStatus,
+    Retirement,
+)
+from trueup_schemas.nodes import Node
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import ObjectMeta
+
+
+@dataclass(frozen=True)
+class Removal:
+    uid: str
+    name: str
+
+
+def due(view: View) -> dict[str, Order | Removal]:
+    calls: dict[str, Order | Removal] = {}
+    for key, status in view.all(MachineStatus).items():
+        if status.phase is MachinePhase.DELETING and may_terminate(status):
+            calls[key] = Removal(status.uid, node_name(status))
+        elif status.phase is MachinePhase.PROVISIONING and (order := _order(view, status)):
+            calls[key] = order
+    return calls
+
+
+def _order(view: View, status: MachineStatus) -> Order | None:
+    machine, token = machine_of(view, status), view.get(JoinToken, token_name(status))
+    if not (machine and token):
+        return None
+    node = Node(metadata=ObjectMeta(name=node_name(status), labels=token.spec.node_labels))
+    pool = membership(node, view.all(MachineConfigPool).values()).pool or base_role(machine)
+    return Order(status.uid, node.key, pool, machine.spec.provider_spec.value, token.spec)
+
+
+def launched(
+    key: str, uid: str, error: Failure | None, now: datetime, view: View
+) -> Iterator[Step]:
+    status = view.get(MachineStatus, key)
+    if not status or (status.uid, status.phase) != (uid, MachinePhase.PROVISIONING):
+        return
+    trouble = Trouble("LaunchFailed", str(error)) if error else None
+    status = with_condition(status, INSTANCE_EXISTS, trouble, now)
+    moved_on = replace(
+        status, phase=MachinePhase.PROVISIONED, last_updated=now.replace(microsecond=0)
+    )
+    if isinstance(error, Impossible):
+        yield Put(failed(moved_on, "InvalidConfiguration", str(error)))
+        if machine := machine_of(view, status):
+            subject = machine.reference()
+            yield announce(subject, "Failed", str(error), source=NAME, now=now, warning=True)
+    else:
+        yield Put(status if error else moved_on)
+
+
+def terminated(key: str, uid: str, error: Failure | None, view: View) -> Iterator[Step]:
+    """The status goes last, so that a crash on the way here brings the whole removal round again."""
+    status = view.get(MachineStatus, key)
+    if not (status and status.uid == uid and (leave := condition(status, TERMINABLE))):
+        return
+    if error:
+        noted = replace(leave, reason="TerminateFailed", message=str(error))
+        conditions = tuple(noted if each is leave else each for each in status.conditions)
+        yield Put(replace(status, conditions=conditions))
+        return
+    yield Delete(JoinToken, token_name(status))
+    if node := node_of(view, status):
+        yield Delete(Node, node.key)
+    yield Delete(Retirement, node_name(status))
+    if machine_of(view, status):
+        yield Delete(Machine, key)
+    yield Delete(MachineStatus, key)
+
+
+def clear_retirement(view: View, name: str, now: datetime) -> Iterator[Step]:
+    """One that a slow copy of the service wrote after its node had gone."""
+    if not view.get(Node, name):
+        yield Delete(Retirement, name)
+
+
+def clear_token(view: View, name: str, now: datetime) -> Iterator[Step]:
+    """Likewise a join token, which would otherwise let in a node that has no Machine."""
+    token = view.get(JoinToken, name)
+    if token and any(each.kind == Machine.__name__ for each in token.metadata.owner_references):
+        machine = view.get(Machine, token.spec.node_annotations.get(MACHINE_OF_NODE, ""))
+        if not machine:
+            yield Delete(JoinToken, name)

@@ -1,0 +1,76 @@
+"""The machines service."""
+
+from functools import partial
+
+from trueup.machines import instances, lifecycle, sets
+from trueup.machines.instances import Removal
+from trueup.machines.provider import Impossible, Keys, Order, Provider
+from trueup.machines.records import NAME
+from trueup.runtime.controller import Controller
+from trueup.runtime.errors import Failure
+from trueup.runtime.runtime import Runtime
+from trueup.runtime.service import Service, Task
+from trueup.runtime.worker import Worker
+from trueup_schemas.assignments import Presence, Report
+from trueup_schemas.core import Event
+from trueup_schemas.drains import ClusterNode, DrainResult, DrainSetup
+from trueup_schemas.enrolment import JoinToken
+from trueup_schemas.machines import (
+    Machine,
+    MachineSet,
+    MachineSetStatus,
+    MachineStatus,
+    Retirement,
+    Roster,
+)
+from trueup_schemas.nodes import Node
+from trueup_schemas.pools import Ledger, MachineConfigPool
+
+
+def service(provider: Provider, keys: Keys, *tasks: Task) -> Service:
+    """`tasks` are the provider's own, if it has any."""
+
+    async def call(runtime: Runtime, key: str, job: Order | Removal) -> None:
+        error = None
+        try:
+            if isinstance(job, Order):
+                await provider.launch(job, keys.invitation(job.uid, job.token))
+            else:
+                await provider.terminate(job.uid, job.name)
+        except Failure as failure:
+            error = failure
+        if isinstance(job, Order):
+            await runtime.update(partial(instances.launched, key, job.uid, error, runtime.now()))
+        else:
+            await runtime.update(partial(instances.terminated, key, job.uid, error))
+        if error and not (isinstance(job, Order) and isinstance(error, Impossible)):
+            raise error
+
+    return Service(
+        NAME,
+        reads=(
+            *(MachineSet, MachineConfigPool, Ledger),
+            *(Report, Presence, ClusterNode, DrainSetup, DrainResult),
+        ),
+        writes=(
+            Roster,
+            MachineSetStatus,
+            Machine,
+            MachineStatus,
+            JoinToken,
+            Retirement,
+            Node,
+            Event,
+        ),
+        tasks=(
+            Controller("scale", sets.scale, keyed_by=(MachineSet, Roster)),
+            Controller("count", sets.count, keyed_by=(MachineSet, MachineSetStatus)),
+            Controller(
+                "tend", partial(lifecycle.tend, keys.public_key), keyed_by=(Machine, MachineStatus)
+            ),
+            Controller("clear retirement", instances.clear_retirement, keyed_by=(Retirement,)),
+            Controller("clear token", instances.clear_token, keyed_by=(JoinToken,)),
+            Worker("call provider", instances.due, call, traced_from=MachineStatus),
+            *tasks,
+        ),
+    )
