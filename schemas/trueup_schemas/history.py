@@ -34,6 +34,8 @@ class Attempt(Struct):
     replaced: Annotated[int, doc("The revision that the writer meant to replace.")]
     revision: Annotated[int, doc("The revision made; 0 if the write lost.")]
     provenance: Provenance
+    fields: Annotated[tuple[str, ...], doc("The paths changed, if it is an API object.")] = ()
+    states: Annotated[dict[str, str], doc("The flags and enumerated values changed.")] = {}
 
 
 class StoreInfo(Named):

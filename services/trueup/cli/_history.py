@@ -1,0 +1,56 @@
+"""What `races` and `timeline` share."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeVar
+
+import click
+
+from trueup.cli._printing import one_line
+from trueup_schemas.timelines import Race
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def extent(command: _Command) -> _Command:
+    """`--since` and `--limit`, to be passed on to `query`."""
+    since = click.option("--since", metavar="AGE", help="Look back only so far: 30s, 10m, 2h, 1d.")
+    limit = click.option(
+        "--limit", type=click.IntRange(min=1), help="Show so many of the newest.  [default: 200]"
+    )
+    return since(limit(command))
+
+
+def query(since: str | None, limit: int | None) -> dict[str, str]:
+    asked = {"limit": str(limit)} if limit else {}
+    if since is None:
+        return asked
+    if not (age := re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", since)):
+        raise click.BadParameter("give an age such as 30s, 10m, 2h or 1d", param_hint="--since")
+    return asked | {"sinceSeconds": str(int(age[1]) * _SECONDS[age[2]])}
+
+
+def clock(time: datetime) -> str:
+    return time.astimezone().time().isoformat("milliseconds")
+
+
+def print_race(race: Race) -> None:
+    name = {"StaleRead": "stale read", "LostWrite": "lost write"}[race.type]
+    lines = [
+        f"{race.time.astimezone():%Y-%m-%d %H:%M:%S}  {name} of {race.over}: {race.stale.writer} "
+        f"and {race.rival.writer}, {abs(race.gap_ms):g} ms apart"
+        + ("" if race.matters else " (harmless)"),
+        f"  {race.consequence}",
+    ]
+    width = max(len(race.stale.writer), len(race.rival.writer))
+    for write in sorted((race.stale, race.rival), key=lambda write: write.time):
+        where = write.link or f"trace {write.trace_id}"
+        lines.append(f"  {clock(write.time)}  {write.writer:{width}}  {where}")
+    click.echo("\n".join(map(one_line, lines)))
+
+
+def note_omitted(count: int, what: str) -> None:
+    if count:
+        click.echo(f"{count} older {what} not shown; raise --limit to see them.", err=True)

@@ -1,0 +1,92 @@
+"""`trueup timeline`: who wrote what, when, and because of what."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import msgspec
+
+from trueup.cli import _history, _options
+from trueup.cli._printing import print_data, print_table
+from trueup.cli.client.addresses import addresses
+from trueup.cli.client.connection import connect
+from trueup_schemas.resource import resource_key
+from trueup_schemas.timelines import Revision, Timeline, Write
+
+FIELDS_NAMED = 2
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[KIND/NAME]")
+@_history.extent
+@_options.namespace()
+@_options.output()
+@_options.kubeconfig()
+@_options.context()
+def command(
+    words: tuple[str, ...],
+    since: str | None,
+    limit: int | None,
+    namespace: str | None,
+    output: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
+) -> None:
+    """Show the writes to an object and to those related to it, or to the whole fleet."""
+    query = _history.query(since, limit)
+    with connect(kubeconfig, context) as client:
+        if words:
+            query |= _object(words, namespace or client.namespace)
+        answer = client.request("GET", "/trueup/v1/timeline", query=query)
+    timeline = msgspec.convert(answer, Timeline)
+    if words and not timeline.writes:
+        raise click.ClickException(
+            f"history has no writes to {query['kind']} {query['key']}; "
+            "check the name, -n and --since, or they may be too old to be kept"
+        )
+    if output:
+        print_data(answer, output)
+        return
+    print_table([("TIME", "REV", "WRITER", "WRITE", "BECAUSE OF", "DETAIL"), *_rows(timeline)])
+    for race in timeline.races:
+        click.echo()
+        _history.print_race(race)
+    _history.note_omitted(timeline.omitted, "writes")
+
+
+def _object(words: tuple[str, ...], namespace: str) -> dict[str, str]:
+    address, *more = addresses(words, namespace)
+    if more or not address.name:
+        raise click.UsageError("name one object, as KIND/NAME")
+    key = resource_key(namespace if address.kind.api.namespaced else "", address.name)
+    return {"kind": address.kind.__name__, "key": key}
+
+
+def _rows(timeline: Timeline) -> Iterator[tuple[object, ...]]:
+    racing = [write for race in timeline.races for write in (race.stale, race.rival)]
+    day = None
+    for write in timeline.writes:
+        previous, day = day, write.time.astimezone().date()
+        yield (
+            ("" if day == previous else f"{day} ").rjust(11) + _history.clock(write.time),
+            write.revision or "-",
+            write.writer,
+            f"{write.outcome.lower()} {write}",
+            _at(write.cause) if write.cause else "",
+            ("RACE " if write in racing else "") + _detail(write),
+        )
+
+
+def _detail(write: Write) -> str:
+    parts = [f"{name}={value}" for name, value in write.states.items()]
+    if write.outcome == "Created":
+        parts += [f"from {_at(source)}" for source in write.made_from[:1]]
+    else:
+        parts += write.fields[:FIELDS_NAMED]
+        if len(write.fields) > FIELDS_NAMED:
+            parts.append(f"{len(write.fields) - FIELDS_NAMED} more")
+    return ", ".join(parts)
+
+
+def _at(revision: Revision) -> str:
+    return f"{revision}@{revision.revision}"

@@ -1,0 +1,1 @@
+"""Reports the races in history, as Events and as marks in traces."""
