@@ -62,3 +62,27 @@ def node(name, *roles, labels=None, annotations=None, **spec):
 def report(name, serial=0, phase=Phase.IDLE, **fields):
     facts = HostFacts(host="sandbox", boot_id="boot-1", architecture="amd64")
     return Report(name=name, serial=serial, phase=phase, **{"since": NOW, "facts": facts} | fields)
+
+
+def _for_pool(kind, name, pool, spec):
+    selector = {"matchLabels": {f"pools.operator.{names.MCO_GROUP}/{pool}": ""}}
+    head = {"apiVersion": f"{names.MCO_GROUP}/v1", "kind": kind, "metadata": {"name": name}}
+    return head | {"spec": {"machineConfigPoolSelector": selector} | spec}
+
+
+def kubelet_config(name, settings, *, pool="worker", **spec):
+    """A manifest, as are `runtime_config` and `mirror_set`."""
+    return _for_pool("KubeletConfig", name, pool, {"kubeletConfig": settings} | spec)
+
+
+def runtime_config(name, *, pool="worker", **settings):
+    return _for_pool("ContainerRuntimeConfig", name, pool, {"containerRuntimeConfig": settings})
+
+
+def mirror_set(name, source, mirrors, *, by="Digest", **fields):
+    return {
+        "apiVersion": "config.openshift.io/v1",
+        "kind": f"Image{by}MirrorSet",
+        "metadata": {"name": name},
+        "spec": {f"image{by}Mirrors": [{"source": source, "mirrors": mirrors} | fields]},
+    }

@@ -239,6 +239,8 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Malformed:
     """libyaml's own words are fixed phrases, and quote nothing."""
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     cause = error.problem or ""
+    if "nesting depth" in cause:
+        return _too_deep(line)
     remedy = next((text for sign, text in _SYNTAX_REMEDIES.items() if sign in cause), None)
     if error.context_mark and error.context_mark.line + 1 != line:
         cause += f" {error.context} from line {error.context_mark.line + 1}"

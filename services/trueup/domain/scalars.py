@@ -40,7 +40,7 @@ def plain(text: str) -> Scalar:
     if _WHOLE.fullmatch(digits):
         whole = int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
         if -(2**63) <= whole < 2**64:
-            return whole
+            return whole if whole < 2**63 else float(whole)
     if _REAL.fullmatch(digits) and math.isfinite(real := float(digits)):
         return int(real) if real.is_integer() and abs(real) < 2**63 else real
     return text
