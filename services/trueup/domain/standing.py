@@ -71,6 +71,11 @@ class Standing:
         return self.online and not (self.cordoned or self.broken or self.drain or self.disrupting)
 
     @property
+    def ahead(self) -> bool:
+        """Whether it has answered a newer assignment than the store has, as after a restore."""
+        return bool(self.report and self.assignment and self.report.serial > self.assignment.serial)
+
+    @property
     def finished(self) -> bool:
         """Whether the node can no longer disrupt under any grant that its slot stood for."""
         report, assignment = self.report, self.assignment

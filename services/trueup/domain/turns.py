@@ -73,7 +73,7 @@ class _Queue:
                 continue
             self.admitted += bool(member.wanted and member.current == member.wanted)
             repair = self._due_for_repair(member)
-            if member.retiring or repair or self._behind(member):
+            if member.retiring or repair or _behind(member):
                 line.append((member, repair))
         for member, repair in sorted(line, key=lambda each: _place(each[0])):
             if obstacle := self._obstacle(member, repair) or self._no_room(member):
@@ -92,21 +92,16 @@ class _Queue:
             return False
         if member.disrupting and report.phase != Phase.DRAINING:
             return True
-        failure = member.failure if report.serial == assignment.serial else None
-        stalled = failure and failure.reason == FailureReason.STAGING_FAILED
-        if stalled or member.retiring or member.slot.pool != self.pool.name or gates.paused:
+        # Its attempt is over, or it cannot stage and would keep the others waiting.
+        spent = report.serial >= assignment.serial and (
+            report.phase == Phase.IDLE or (report.failure and not member.disrupting)
+        )
+        if spent or member.retiring or member.slot.pool != self.pool.name or gates.paused:
             return False
         repair = assignment.repaired_at == member.slot.since
         if not repair and (gates.halt or (member.wanted is None and not member.disrupting)):
             return False
         return member.broken or not gates.window
-
-    def _behind(self, member: Member) -> bool:
-        report, wanted = member.report, member.wanted
-        if not wanted or (report and report.failure and _bars(member, wanted)):
-            return False
-        staged = report and report.phase == Phase.STAGED and report.pending == wanted
-        return bool(staged or member.current != wanted)
 
     def _due_for_repair(self, member: Member) -> bool:
         report, assignment = member.report, member.assignment
@@ -165,12 +160,16 @@ class _Queue:
             self.turns.repairing.add(member.name)
 
 
-def _bars(member: Member, wanted: Target) -> bool:
-    """Whether the node's failure would only happen again."""
-    failure, assignment = member.failure, member.assignment
-    if failure and failure.reason == FailureReason.OLDER_STORE:
-        return bool(assignment and assignment.target == wanted)
-    return bool(failure and failure.target == wanted)
+def _behind(member: Member) -> bool:
+    """Whether a grant would take the node to what is wanted of it."""
+    report, failure, wanted = member.report, member.failure, member.wanted
+    if not wanted or (member.ahead and member.assignment and member.assignment.target == wanted):
+        return False
+    if failure and (failure.target == wanted or failure.reason == FailureReason.OLDER_STORE):
+        return False
+    stuck = failure and failure.reason == FailureReason.ROLLBACK_FAILED
+    staged = report and report.phase == Phase.STAGED and report.pending == wanted
+    return bool(stuck or staged or member.current != wanted)
 
 
 def _own(member: Member, trouble: Trouble | None) -> Trouble:

@@ -14,7 +14,7 @@ from trueup.domain import layering
 from trueup.domain.survey import Member, Pool
 from trueup.domain.turns import Turns, aim
 from trueup.domain.view import View
-from trueup_schemas.assignments import Assignment, FailureReason, HealthCheck
+from trueup_schemas.assignments import Assignment, HealthCheck
 from trueup_schemas.disruption import DisruptionPolicy
 from trueup_schemas.names import REPAIR
 from trueup_schemas.nodes import Node
@@ -61,7 +61,7 @@ def order(
         pull_secrets=terms.pull_secrets,
     )
     seated = kept is None and (wanted.granted or name in turns.leaving)
-    repairing, ahead = name in turns.repairing, _is_ahead(member)
+    repairing, ahead = name in turns.repairing, member.ahead
     if before and not (seated or repairing):
         # After a restore, the store's old target must not drag back a node that has moved on.
         if ahead and member.current != wanted.target == before.target:
@@ -79,11 +79,3 @@ def order(
     if seated or (kept and repairing):
         return wanted, Slot(pool=wanted.pool, serial=serial, since=now)
     return wanted, kept and replace(kept, serial=serial)
-
-
-def _is_ahead(member: Member) -> bool:
-    report, assignment = member.report, member.assignment
-    if not (report and assignment):
-        return False
-    older = report.failure and report.failure.reason == FailureReason.OLDER_STORE
-    return report.serial > assignment.serial or bool(older and report.serial == assignment.serial)

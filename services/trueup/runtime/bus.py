@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
-import nats.errors
 from nats.aio.client import Client
 
 from trueup.runtime.logs import Log
@@ -58,5 +57,6 @@ async def connect(address: BusAddress, name: str) -> AsyncIterator[Client]:
         )
         yield client
     finally:
-        with anyio.move_on_after(2, shield=True), contextlib.suppress(nats.errors.Error, OSError):
+        # A client that is between connections fails in many ways as it closes.
+        with anyio.move_on_after(2, shield=True), contextlib.suppress(Exception):
             await client.close()

@@ -71,3 +71,5 @@ def configure(default_level: str = "info") -> None:
     handler.setFormatter(_Formatter(plain=sys.stderr.isatty()))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("trueup").setLevel(level.upper())
+    # nats-py's way of starting TLS draws this harmless warning each time a connection ends.
+    logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))

@@ -183,6 +183,8 @@ class _Consumer:
     def _parse(self, arrived: Iterable[Msg]) -> Iterable[Message]:
         for each in arrived:
             headers = each.headers or {}
+            if not each.reply and headers.get("Description") == "Batch Completed":
+                continue  # Newer servers say what the count has shown; the next poll may be open.
             if not each.reply:  # A status: the poll is over.
                 if headers.get("Status") != "408" and "MaxBytes" not in str(headers):
                     raise Unavailable(f"the store ended a watch: {headers}")

@@ -1,0 +1,152 @@
+import pytest
+
+from builders import machine_config, node, pool
+from trueup.render.rules import render_pool
+from trueup_schemas.assignments import Assignment, Drift, Phase, Report
+from trueup_schemas.configs import MachineConfig
+from trueup_schemas.core import Event
+from trueup_schemas.names import AUTO_REPAIR, REPAIR
+
+DRIFT = (Drift(path="/etc/motd", difference="content mismatch"),)
+
+
+def counters(status):
+    return (
+        status.machine_count,
+        status.updated_machine_count,
+        status.ready_machine_count,
+        status.unavailable_machine_count,
+        status.degraded_machine_count,
+    )
+
+
+def test_counters_and_configuration_follow_a_rollout(table):
+    table.fleet(3)
+    old = table.status().configuration
+    table.change()
+    assert counters(table.status()) == (3, 0, 0, 1, 0)
+    table.finishes("worker-0")
+    assert counters(table.status()) == (3, 1, 1, 1, 0)
+    assert table.status().configuration == old and table.holding() == {"Updating"}
+    table.waves()
+    assert counters(table.status()) == (3, 3, 3, 0, 0)
+    assert [each.name for each in table.status().configuration.source] == ["50-worker"]
+    assert "RolloutComplete" in {each.reason for each in table.all(Event).values()}
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        machine_config("new", {"/etc/new": ""}),
+        node("worker-9"),
+        node("worker-0", "infra"),
+        node("worker-0", unschedulable=True),
+    ],
+    ids=["a config", "a node", "a label", "a cordon"],
+)
+def test_updated_is_withdrawn_by_a_write_before_any_service_has_run(table, write):
+    table.fleet(2)
+    table.apply(pool("infra"))
+    assert "Updated" in table.holding()
+    table.apply(write, settle=False)
+    assert "Updated" not in table.holding()
+
+
+def test_updated_stays_withdrawn_between_render_and_rollout(table):
+    table.fleet(1)
+    table.apply(machine_config("new", {"/etc/new": ""}), settle=False)
+    table.play(render_pool(table, "worker", table.now))
+    assert "Updated" not in table.holding()
+
+
+def test_a_revert_is_not_updated_while_a_node_may_still_be_applying_the_change(table):
+    table.fleet(1)
+    table.change()
+    table.remove(MachineConfig, "50-worker")
+    assert "Updated" not in table.holding()
+    table.says("worker-0")
+    assert table.holding() == {"Updated"}
+
+
+def test_a_change_made_and_undone_during_a_pause_reaches_nobody(table):
+    table.fleet(2, paused=True)
+    before = dict(table.all(Assignment))
+    table.change()
+    assert table.holding() == set()
+    table.remove(MachineConfig, "50-worker")
+    assert table.holding() == {"Updated"}
+    table.apply(pool())
+    assert table.all(Assignment) == before
+
+
+def test_a_rollback_halts_the_pool_until_the_input_is_mended(table):
+    table.fleet(4, max_unavailable=2)
+    table.change("bad")
+    table.fails("worker-0")
+    assert not table.granted
+    assert table.holding() == {"NodeDegraded", "Degraded"}
+    assert table.condition("Degraded").message == "worker-0 rolled back: it broke"
+    table.change("good")
+    table.waves()
+    assert table.holding() == {"Updated"}
+
+
+def test_a_repair_annotation_retries_a_failed_target_once(table):
+    table.fleet(2)
+    table.change()
+    table.fails("worker-0")
+    table.apply(node("worker-0", annotations={REPAIR: "1"}))
+    assert table.granted == ["worker-0"] and table.get(Assignment, "worker-0").repair
+    table.fails("worker-0")
+    assert not table.granted
+
+
+def test_drift_degrades_the_pool_by_path_and_is_left_alone(table):
+    table.fleet(2)
+    table.says("worker-1", drift=DRIFT)
+    assert counters(table.status()) == (2, 1, 1, 1, 1) and not table.granted
+    assert "/etc/motd (content mismatch)" in table.condition("NodeDegraded").message
+
+
+def test_automatic_repair_keeps_to_the_budget_and_does_not_fight(table):
+    table.fleet(2, annotations={AUTO_REPAIR: "true"})
+    table.says("worker-0", drift=DRIFT)
+    table.says("worker-1", drift=DRIFT)
+    assert table.waves() == [["worker-0"], ["worker-1"]]
+    table.says("worker-0", drift=DRIFT)
+    assert not table.granted
+    table.wait(seconds=(min(table.alarms) - table.now).total_seconds())
+    assert table.granted == ["worker-0"]
+
+
+def test_the_force_file_asks_for_a_grant(table):
+    table.fleet(2)
+    table.says("worker-1", forced=True)
+    assert table.waves() == [["worker-1"]]
+
+
+def test_a_node_in_two_custom_pools_keeps_what_it_has_and_both_say_so(table):
+    table.fleet(1)
+    table.apply(pool("infra"), pool("gpu"), node("worker-0", "worker", "infra", "gpu"))
+    assert table.get(Assignment, "worker-0").target is None
+    assert table.status().machine_count == 0
+    for name in ("infra", "gpu"):
+        assert "gpu and infra each select it" in table.condition("Degraded", name).message
+
+
+def test_a_node_without_a_value_is_degraded_and_not_disturbed(table):
+    table.fleet(2)
+    config = machine_config("rack", {"/etc/rack": "${node.labels.rack}"})
+    config.metadata.annotations["trueup.dev/per-node"] = "true"
+    table.apply(node("worker-1", labels={"rack": "r7"}), config)
+    assert table.waves() == [["worker-1"]]
+    assert table.get(Report, "worker-1").current.values == {"node.labels.rack": "r7"}
+    assert "kubectl label node worker-0 rack=" in table.condition("NodeDegraded").message
+
+
+def test_a_rebooting_node_is_not_called_silent(table):
+    table.fleet(2)
+    table.change()
+    table.says("worker-0", Phase.REBOOTING)
+    table.online("worker-0", False)
+    assert "worker-0 is rebooting" in table.condition("Updating").message
