@@ -1,0 +1,195 @@
+"""Races and timelines, from histories written by hand."""
+
+import random
+from datetime import timedelta
+
+import pytest
+
+from builders import NOW, machine_config, node, report
+from trueup.domain import footprint, races, timeline
+from trueup_schemas.assignments import Phase
+from trueup_schemas.core import Secret
+from trueup_schemas.history import Attempt, Provenance, Version
+from trueup_schemas.resource import ObjectMeta
+
+IMAGE = "spec.providerSpec.value.ami.id"
+TEMPLATE_IMAGE = f"spec.template.{IMAGE}"
+
+
+class History(list):
+    """Each write gives the version that it made, for later ones to read or be caused by."""
+
+    def __init__(self):
+        self.now = NOW
+        self.latest = {}
+
+    def write(self, writer, what, *fields, after=0.01, reads=(), cause=None, trace=0, **given):
+        kind, key = what.split("/", 1)
+        self.now += timedelta(seconds=after)
+        replaced, revision = self.latest.get(what, 0), len(self) + 1
+        provenance = Provenance(
+            writer=writer,
+            time=self.now,
+            traceparent=f"00-{trace or revision:032x}-{revision:016x}-01",
+            cause=cause,
+            reads=tuple(reads),
+            as_of=max((each.revision for each in reads), default=0),
+        )
+        usual = {"outcome": "Updated" if replaced else "Created", "replaced": replaced}
+        attempt = {"revision": revision, **usual, **given}
+        self.append(Attempt(kind=kind, key=key, provenance=provenance, fields=fields, **attempt))
+        if attempt["revision"]:
+            self.latest[what] = 0 if attempt["outcome"] == "Deleted" else revision
+        return Version(kind=kind, key=key, revision=revision)
+
+    def lose(self, writer, what, meant):
+        self.write(writer, what, outcome="Lost", revision=0, replaced=meant.revision)
+
+    def of(self, what):
+        told = timeline.concerning(timeline.in_order(self), *what.split("/", 1))
+        return [f"{each.kind}/{each.key}" for each in told]
+
+
+@pytest.fixture
+def history():
+    return History()
+
+
+@pytest.fixture
+def template(history):
+    return history.write("admin", "MachineSet/ns/a", TEMPLATE_IMAGE, "spec.replicas")
+
+
+def test_a_copy_whose_original_changes_moments_later_is_a_race(history, template):
+    history.write("machines", "Machine/ns/a-1", IMAGE, "spec.providerID", reads=[template])
+    history.write("bootimage", "MachineSet/ns/a", TEMPLATE_IMAGE, after=4)
+
+    [race] = races.find(history, jaeger="http://jaeger/")
+
+    assert (race.type, race.gap_ms, race.over.revision) == ("StaleRead", 4000, 1)
+    assert race.consequence == (
+        "machines created Machine/a-1 from revision 1 of MachineSet/a, which bootimage then "
+        f"replaced. Machine/a-1 keeps the old {IMAGE}."
+    )
+    assert race.rival.link == f"http://jaeger/trace/{3:032x}?uiFind={3:016x}"
+
+
+def test_a_copy_of_what_was_already_replaced_is_a_race_however_late(history, template):
+    history.write("bootimage", "MachineSet/ns/a", TEMPLATE_IMAGE)
+    history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template], after=30)
+
+    [race] = races.find(history)
+
+    assert race.gap_ms == -30_000
+    assert "had already replaced" in race.consequence
+
+
+@pytest.mark.parametrize("why", ["much later", "same writer", "an answer", "read first"])
+def test_writes_in_turn_are_no_race(history, template, why):
+    if why == "read first":
+        template = history.write("bootimage", "MachineSet/ns/a", TEMPLATE_IMAGE)
+    machine = history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template])
+    if why != "read first":
+        history.write(
+            "machines" if why == "same writer" else "bootimage",
+            "MachineSet/ns/a",
+            TEMPLATE_IMAGE,
+            after=11 if why == "much later" else 1,
+            cause=machine if why == "an answer" else None,
+        )
+
+    assert races.find(history, harmless=True) == []
+
+
+def test_a_change_to_what_was_not_copied_is_harmless(history, template):
+    history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template])
+    history.write("admin", "MachineSet/ns/a", "spec.replicas")
+
+    assert races.find(history) == []
+    assert [race.matters for race in races.find(history, harmless=True)] == [False]
+
+
+@pytest.mark.parametrize(
+    ("fields", "how", "matters"),
+    [
+        ([IMAGE], {}, False),
+        ([], {"outcome": "Deleted"}, False),
+        (["metadata.labels.a"], {}, True),
+        ([], {"outcome": "Deleted", "after": 3600}, True),
+    ],
+)
+def test_only_a_prompt_correction_of_the_copy_makes_it_harmless(
+    history, template, fields, how, matters
+):
+    history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template])
+    history.write("bootimage", "MachineSet/ns/a", TEMPLATE_IMAGE)
+    history.write("machines", "Machine/ns/a-1", *fields, **how)
+
+    assert [race.matters for race in races.find(history, harmless=True)] == [matters]
+
+
+@pytest.mark.parametrize(("loser", "matters"), [("bootimage", True), ("admin", False)])
+def test_a_lost_write_matters_unless_it_lost_to_its_own_writer(history, template, loser, matters):
+    history.write("admin", "MachineSet/ns/a", "spec.replicas")
+    history.lose(loser, "MachineSet/ns/a", template)
+
+    [race] = races.find(history, harmless=True)
+
+    assert (race.type, race.matters, race.rival.revision) == ("LostWrite", matters, 2)
+
+
+def test_a_lost_creation_lost_to_the_one_that_it_had_not_seen(history):
+    history.write("admin", "Node/a")
+    gone = history.write("admin", "Node/a", outcome="Deleted")
+    history.write("gateway", "Node/a")
+    history.write("admin", "Node/a", outcome="Lost", revision=0, replaced=0, reads=[gone])
+
+    assert [race.rival.writer for race in races.find(history)] == ["gateway"]
+
+
+def test_the_order_in_which_history_arrives_changes_nothing(history, template):
+    history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template])
+    history.write("bootimage", "MachineSet/ns/a", TEMPLATE_IMAGE)
+    history.lose("admin", "MachineSet/ns/a", template)
+
+    for seed in range(10):
+        shuffled = random.Random(seed).sample(history, len(history))
+        assert len(races.find(shuffled)) == 2
+        assert races.find(shuffled) == races.find(history)
+        assert timeline.in_order(shuffled) == history
+
+
+def test_a_timeline_has_causes_and_effects_and_nothing_else(history):
+    config = history.write("admin", "MachineConfig/a", "spec.fips", trace=99)
+    history.write("admin", "MachineConfig/other", "spec.fips")
+    result = history.write("render", "RenderResult/worker", cause=config, trace=99)
+    for name in ("n1", "n2"):
+        history.write("rollout", f"Assignment/{name}", cause=result, trace=99)
+    history.write("gateway", "Report/n1", trace=99)
+    history.write("rollout", "Event/default/e", cause=result, trace=99)
+    start = ["MachineConfig/a", "RenderResult/worker"]
+
+    assert history.of("MachineConfig/a") == [*start, "Assignment/n1", "Assignment/n2", "Report/n1"]
+    assert history.of("Node/n1") == [*start, "Assignment/n1", "Report/n1"]
+    assert history.of("Node/n3") == []
+
+
+def test_a_timeline_has_the_objects_made_from_this_one_and_the_reverse(history, template):
+    history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template])
+
+    assert history.of("MachineSet/ns/a") == ["MachineSet/ns/a", "Machine/ns/a-1"]
+    assert history.of("Machine/ns/a-1") == ["MachineSet/ns/a", "Machine/ns/a-1"]
+
+
+def test_a_footprint_names_what_changed_and_never_its_value():
+    before = machine_config("a", {"/etc/a": "one"})
+    secret = Secret(metadata=ObjectMeta(name="s"), data={"token": b"MARKER"})
+
+    changed = footprint.fields(before, machine_config("a", {"/etc/a": "two"}))
+
+    assert changed == ("spec.config.storage.files[].contents.source",)
+    assert footprint.fields(None, secret) == ("data.token",)
+    assert footprint.fields(node("a"), node("a", labels={"x": ""})) == ("metadata.labels.x",)
+    assert footprint.states(report("a"), report("a", 1, Phase.DRAINING, drain="MARKER")) == {
+        "phase": "Draining"
+    }
