@@ -92,10 +92,9 @@ class _Queue:
             return False
         if member.disrupting and report.phase != Phase.DRAINING:
             return True
-        # Its attempt is over, or it cannot stage and would keep the others waiting.
-        spent = report.serial >= assignment.serial and (
-            report.phase == Phase.IDLE or (report.failure and not member.disrupting)
-        )
+        # A grant that has failed is no use, and one that cannot stage keeps the others waiting.
+        answered = report.serial >= assignment.serial and not member.disrupting
+        spent = answered and (report.failure or asks_for_repair(member))
         if spent or member.retiring or member.slot.pool != self.pool.name or gates.paused:
             return False
         repair = assignment.repaired_at == member.slot.since
