@@ -62,8 +62,13 @@ class JoinToken(Resource):
 
 
 class Identity(Named):
-    """A credential that was issued, named by its Node's uid. It outlives the Node, to be revoked."""
+    """A credential that was issued. It has the uid of its Node for a name."""
 
     node: str
     public_key: str
-    revoked: datetime | None = None
+
+
+class Revocation(Named):
+    """A credential whose Node was deleted. It has the public key for a name."""
+
+    since: datetime

@@ -53,7 +53,7 @@ class Accounts:
         return self._account(self.nodes, "nodes", claims, issued)
 
     def node_jwt(self, name: str, public: str) -> str:
-        verbs = (Verb.EXCHANGE, Verb.FETCH, Verb.BEAT)
+        verbs = (Verb.CHECK, Verb.EXCHANGE, Verb.FETCH, Verb.BEAT)
         claims = _caller(uid_of(public), verbs, NODE_PAYLOAD_BYTES)
         return _jwt(self.nodes, public, name, claims)
 

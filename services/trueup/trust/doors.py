@@ -5,6 +5,7 @@ from enum import StrEnum
 
 class Verb(StrEnum):
     JOIN = "join"
+    CHECK = "check"
     EXCHANGE = "exchange"
     FETCH = "fetch"
     BEAT = "beat"

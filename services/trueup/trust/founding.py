@@ -32,11 +32,15 @@ def found(path: Path, site: Site, program: nats_server.Program | None) -> State:
     files.write(state.nats / "ca.crt", authority.certificate)
     port = urlsplit(site.nats[0]).port or 4222
     files.write(state.nats / "nats.conf", nats_server.config(state.accounts, port, program))
+    write_kubeconfigs(state, site)
+    files.write(state.site_file, msgspec.json.format(msgspec.json.encode(site)))
+    return state
+
+
+def write_kubeconfigs(state: State, site: Site) -> None:
     for name, file in KUBECONFIGS.items():
         if user := state.users.find(name):
             files.write(state.path / file, users.kubeconfig(site.api, state.authority_pem, user))
-    files.write(state.site_file, msgspec.json.format(msgspec.json.encode(site)))
-    return state
 
 
 def _make_keys(folder: Path) -> None:

@@ -1,0 +1,95 @@
+"""`trueup run`: one service, as its own process."""
+
+import inspect
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+
+from trueup.cli import wiring
+from trueup.cli.wiring import Plane, _process
+from trueup.cli.wiring._process import Address
+from trueup.runtime import bus
+from trueup.runtime.logs import Log
+from trueup.trust.state import State
+
+STATE = click.Option(
+    ["--state"],
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="TRUEUP_STATE",
+    help="The directory that `trueup init` made.",
+)
+NATS = click.Option(
+    ["--nats"],
+    multiple=True,
+    metavar="URL",
+    envvar="TRUEUP_NATS",
+    help="Where this process reaches NATS, if not where the nodes do. May be repeated.",
+)
+LISTEN = click.Option(
+    ["--listen"],
+    type=_process.host_and_port,
+    metavar="HOST:PORT",
+    default=f"0.0.0.0:{_process.API_PORT}",
+    show_default=True,
+    envvar="TRUEUP_LISTEN",
+    help="Where to serve HTTPS.",
+)
+
+
+class _Services(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return wiring.names()
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in wiring.names():
+            return None
+
+        def start(**values: Any) -> None:
+            _process.run_until_signalled(partial(_serve, cmd_name, **values))
+
+        shared = [STATE, NATS, _process.HEALTH, _process.INSECURE_REGISTRY]
+        return click.Command(
+            cmd_name,
+            callback=start,
+            params=[*shared, *([LISTEN] if cmd_name == "api" else []), *wiring.options(cmd_name)],
+            help=inspect.getdoc(wiring.builder(cmd_name)),
+        )
+
+
+@click.group(cls=_Services, subcommand_metavar="SERVICE [OPTIONS]")
+def command() -> None:
+    """Run one service. Each flag is also a variable: --state is TRUEUP_STATE."""
+
+
+async def _serve(
+    name: str,
+    /,
+    state: Path,
+    nats: tuple[str, ...],
+    health_address: Address | None,
+    insecure_registries: tuple[str, ...],
+    listen: Address = ("127.0.0.1", 0),
+    **values: object,
+) -> None:
+    directory = State.open(state)
+    address = directory.bus("store", nats)
+    async with AsyncExitStack() as stack:
+        checks = stack.enter_context(_process.health_checks(health_address))
+        client = await stack.enter_async_context(bus.connect(address, name))
+        plane = Plane(
+            state=directory,
+            client=client,
+            servers=address.servers,
+            listener=lambda: stack.enter_context(_process.listen(*listen)),
+            insecure_registries=insecure_registries,
+            resources=stack,
+        )
+        async with _process.serving([name], plane, values):
+            checks.append(lambda: client.is_connected)
+            Log(name).info("ready")
+            await anyio.sleep_forever()

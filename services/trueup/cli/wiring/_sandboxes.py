@@ -1,0 +1,108 @@
+"""Sandbox nodes inside this process. Each enrols, and has its own credential and connection."""
+
+import itertools
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+import anyio
+from anyio.abc import TaskStatus
+
+from trueup.agent import link, start
+from trueup.cli.wiring import Plane
+from trueup.domain import builtin
+from trueup.domain.steps import Delete, Put
+from trueup.runtime import backoff
+from trueup.runtime.logs import Log
+from trueup.runtime.runtime import Runtime
+from trueup.runtime.service import Service
+from trueup.runtime.store import Store
+from trueup.trust import joining
+from trueup.trust.keys import Key, uid_of
+from trueup.trust.passes import Invitation
+from trueup_schemas import names
+from trueup_schemas.assignments import Presence, Report
+from trueup_schemas.enrolment import JoinToken, JoinTokenSpec
+from trueup_schemas.nodes import Node
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import ObjectMeta
+
+JOIN_SECONDS = 120
+JOINS_AT_ONCE = 16
+
+log = Log("sandbox")
+
+
+async def run_sandbox(plane: Plane, name: str, invitation: str | None = None) -> None:
+    """Run the node in STATE/nodes/NAME until cancelled, joining first if it has yet to."""
+    folder = plane.state.path / "nodes" / name
+    if invitation and joining.credential(folder) is None:
+        await joining.join(folder, Invitation.decode(invitation), name, seconds=JOIN_SECONDS)
+    for failures in itertools.count(1):
+        try:
+            async with link.connect(folder, plane.servers) as control:
+                await start.run_sandbox(name, folder, control, plane.insecure_registries)
+        except* Exception as errors:
+            # As its unit would be on a real host, it is started again.
+            log.failure("an agent has stopped", errors.exceptions[0], node=name)
+        await anyio.sleep(backoff.delay(failures))
+
+
+async def run_local_nodes(
+    plane: Plane, store: Store, roles: Mapping[str, Sequence[str]], *, task_status: TaskStatus[None]
+) -> None:
+    """The nodes of `trueup dev`. It has started once they have all reported."""
+    everyone = [name for members in roles.values() for name in members]
+    usher = Service("dev", (Node, Report, Presence, MachineConfigPool), (JoinToken,), ())
+    async with anyio.create_task_group() as agents:
+        async with anyio.create_task_group() as ushering:
+            runtime: Runtime = await ushering.start(usher.run, store)
+            cache = runtime.cache
+            for role, members in roles.items():
+                if strangers := [name for name in members if not _enrolled(plane, runtime, name)]:
+                    await _enrol(plane, runtime, role, strangers)
+            for name in everyone:
+                agents.start_soon(run_sandbox, plane, name)
+            for name in everyone:
+                while not (cache.get(Report, name) and _online(cache.get(Presence, name))):
+                    await cache.changed.wait()
+            await cache.changed.until(lambda: cache.get(MachineConfigPool, builtin.WORKER))
+            ushering.cancel_scope.cancel()
+        task_status.started()
+
+
+def _online(presence: Presence | None) -> bool:
+    return presence is not None and presence.online
+
+
+def _enrolled(plane: Plane, runtime: Runtime, name: str) -> bool:
+    credential = joining.credential(plane.state.path / "nodes" / name)
+    node = runtime.cache.get(Node, name)
+    return bool(credential and node and node.metadata.uid == uid_of(credential.key.public))
+
+
+async def _enrol(plane: Plane, runtime: Runtime, role: str, members: Sequence[str]) -> None:
+    key, now = Key.new(), runtime.now().replace(microsecond=0)
+    spec = JoinTokenSpec(
+        public_key=key.public,
+        expires=now + timedelta(hours=1),
+        uses=len(members),
+        node_labels={names.NODE_ROLE_PREFIX + role: ""},
+    )
+    metadata = ObjectMeta(name=f"dev-{role}", uid=str(uuid.uuid4()), creation_timestamp=now)
+    token = JoinToken(metadata=metadata, spec=spec)
+    invitation = Invitation(
+        entrance=plane.state.entrance(spec), seed=key.seed, expires=spec.expires
+    )
+    waiting = iter(members)
+
+    async def join() -> None:
+        for name in waiting:
+            folder = plane.state.path / "nodes" / name
+            await joining.join(folder, invitation, name, seconds=JOIN_SECONDS)
+
+    await runtime.update(lambda _: [Put(token)])
+    async with anyio.create_task_group() as tasks:
+        for _ in range(JOINS_AT_ONCE):
+            tasks.start_soon(join)
+    await runtime.update(lambda _: [Delete(JoinToken, token.key)])

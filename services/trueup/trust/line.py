@@ -1,0 +1,142 @@
+"""A caller's connection to the gateway. It does not mend itself: whoever holds it dials again."""
+
+import base64
+import contextlib
+import secrets
+import ssl
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+
+import anyio
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from trueup.runtime.errors import Failure
+from trueup.trust import doors
+from trueup.trust.doors import Verb
+from trueup.trust.passes import Pass
+from trueup_schemas.base import Struct
+from trueup_schemas.messages import Answer, Chunk, Delivered, Joined, Overtaken, Refusal
+
+CONNECT_SECONDS = 15
+PING_SECONDS = 10
+
+_decode = msgspec.json.Decoder(Joined | Delivered | Overtaken | Chunk | Refusal).decode
+
+
+class Unanswered(Failure):
+    """The gateway is out of reach or busy. It is worth asking again."""
+
+
+class Rejected(Failure):
+    """Asking again is of no use."""
+
+
+class ShutOut(Rejected):
+    """NATS itself does not take the pass."""
+
+
+class Line:
+    def __init__(self, client: Client, caller: str) -> None:
+        self._client = client
+        self._caller = caller
+        self._asking: set[anyio.CancelScope] = set()
+        self.closed = anyio.Event()
+
+    async def ask(self, verb: Verb, request: Struct, seconds: float) -> Answer:
+        data = msgspec.json.encode(request)
+        if len(data) > self._client.max_payload - 1024:
+            raise Rejected(f"{len(data)} bytes is more than the gateway takes at once")
+        with anyio.CancelScope() as scope:
+            self._asking.add(scope)
+            try:
+                reply = await self._client.request(doors.door(self._caller, verb), data, seconds)
+            except nats.errors.NoRespondersError:
+                raise Unanswered("NATS is up, but no gateway is running") from None
+            except nats.errors.Error as error:
+                raise Unanswered(f"the gateway did not answer ({error})") from None
+            finally:
+                self._asking.discard(scope)
+            return _answer(reply.data)
+        raise Unanswered("the connection to NATS was lost")
+
+    async def tell(self, verb: Verb, data: bytes) -> None:
+        with contextlib.suppress(nats.errors.Error):
+            await self._client.publish(doors.door(self._caller, verb), data)
+
+    async def on_poke(self, poked: Callable[[], None]) -> None:
+        async def receive(_: Msg) -> None:
+            poked()
+
+        with contextlib.suppress(nats.errors.Error):
+            await self._client.subscribe(doors.poke(self._caller), cb=receive)
+
+    async def _lost(self) -> None:
+        self.closed.set()
+        for scope in self._asking:
+            scope.cancel()
+
+
+def _answer(data: bytes) -> Answer:
+    try:
+        answer: Answer = _decode(data)
+    except msgspec.DecodeError:
+        raise Unanswered("the gateway's answer cannot be read; is it a newer release?") from None
+    if isinstance(answer, Refusal):
+        raise (Rejected if answer.final else Unanswered)(answer.message)
+    return answer
+
+
+@contextlib.asynccontextmanager
+async def dial(holder: Pass, caller: str) -> AsyncIterator[Line]:
+    """Try each server once."""
+    servers = list(holder.entrance.servers)
+    secrets.SystemRandom().shuffle(servers)
+    for server in servers:
+        client = Client()
+        line = Line(client, caller)
+        try:
+            try:
+                await _connect(client, line, server, holder, caller)
+            except Unanswered:
+                if server == servers[-1]:
+                    raise
+                continue
+            yield line
+            return
+        finally:
+            # A client that never connected fails in many ways as it closes.
+            with anyio.move_on_after(1, shield=True), contextlib.suppress(Exception):
+                await client.close()
+
+
+async def _connect(client: Client, line: Line, server: str, holder: Pass, caller: str) -> None:
+    causes: deque[Exception] = deque(maxlen=1)
+
+    async def note(error: Exception) -> None:
+        causes.append(error)
+
+    try:
+        await client.connect(
+            server,
+            tls=holder.tls(),
+            user_jwt_cb=holder.entrance.jwt.encode,
+            signature_cb=lambda nonce: base64.b64encode(holder.key.sign(nonce.encode())),
+            inbox_prefix=doors.inbox(caller),
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            connect_timeout=CONNECT_SECONDS,
+            ping_interval=PING_SECONDS,
+            error_cb=note,
+            closed_cb=line._lost,
+        )
+    except ssl.SSLCertVerificationError as error:
+        raise Unanswered(f"{server} is not this fleet's server: {error.verify_message}") from None
+    except (nats.errors.Error, OSError, EOFError) as error:
+        if "authorization violation" in str(error).lower():
+            raise ShutOut(f"{server} does not accept this credential") from None
+        cause = causes[0] if causes else error
+        raise Unanswered(f"cannot reach {server}: {str(cause) or 'timed out'}") from None

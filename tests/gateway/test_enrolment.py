@@ -1,0 +1,176 @@
+import asyncio
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from builders import NOW, report
+from rigs.waiting import until
+from trueup.domain.steps import Delete, Put
+from trueup.domain.view import Draft
+from trueup.gateway import enrolment
+from trueup.runtime.errors import Failure
+from trueup.trust import certificates, joining, line
+from trueup.trust.keys import Key, uid_of
+from trueup_schemas import names
+from trueup_schemas.assignments import Assignment, Presence, Report
+from trueup_schemas.enrolment import (
+    Identity,
+    JoinToken,
+    JoinTokenSpec,
+    JoinTokenStatus,
+    Revocation,
+)
+from trueup_schemas.messages import Join
+from trueup_schemas.nodes import Node
+from trueup_schemas.resource import ObjectMeta
+
+INFRA = {names.NODE_ROLE_PREFIX + "infra": ""}
+TOKEN_KEY = Key.new().public
+
+
+def token(**spec):
+    spec = {"public_key": TOKEN_KEY, "expires": NOW + timedelta(hours=1)} | spec
+    return JoinToken(metadata=ObjectMeta(name="t", uid="t-1"), spec=JoinTokenSpec(**spec))
+
+
+def request(name, key=None):
+    key = key or Key.new()
+    return Join(name=name, public_key=key.public, proof=key.sign(TOKEN_KEY.encode()))
+
+
+def enrol(view, join, writes=None):
+    for step in list(enrolment.enrol(view, TOKEN_KEY, join, NOW))[:writes]:
+        view.put(step.record)
+
+
+def test_the_token_fixes_labels_and_may_fix_the_name():
+    view = Draft(records=[token(node_labels=INFRA, node_name="db-1", provider_id="p://1")])
+    enrol(view, request("anything"))
+    [node] = view.all(Node).values()
+    assert (node.key, node.spec.provider_id) == ("db-1", "p://1")
+    assert node.metadata.labels == INFRA | {names.OS_LABEL: "linux"}
+
+
+@pytest.mark.parametrize("writes", range(5))
+def test_a_join_cut_off_after_any_write_is_finished_with_the_same_one_use(writes):
+    view, join = Draft(records=[token()]), request("a")
+    enrol(view, join, writes)
+    enrol(view, join)
+    assert enrolment.member(view, uid_of(join.public_key)) == "a"
+    assert view.get(JoinTokenStatus, "t").used == 1
+
+
+@pytest.mark.parametrize(
+    ("join", "cause"),
+    [
+        (request("a"), "already a node named a"),
+        (request("Not_A_Name"), "not a valid name"),
+        (replace(request("b"), public_key=Key.new().public), "did not prove"),
+        (replace(request("b"), public_key="nonsense"), "did not prove"),
+    ],
+)
+def test_a_refused_join_spends_nothing(join, cause):
+    view = Draft(records=[token(uses=5)])
+    enrol(view, request("a"))
+    with pytest.raises(enrolment.Denied, match=cause):
+        next(enrolment.enrol(view, TOKEN_KEY, join, NOW))
+
+
+def test_the_gateway_checks_expiry_itself():
+    with pytest.raises(enrolment.Denied, match="expired"):
+        enrol(Draft(records=[token(expires=NOW)]), request("a"))
+
+
+def test_one_key_cannot_be_two_nodes_nor_come_back_once_deleted():
+    view, key = Draft(records=[token(uses=5)]), Key.new()
+    enrol(view, request("a", key))
+    with pytest.raises(enrolment.Denied):
+        enrol(view, request("b", key))
+    view.delete(Node, "a")
+    with pytest.raises(enrolment.Denied):
+        enrol(view, request("a", key))
+
+
+def test_a_new_node_does_not_inherit_the_grant_of_an_earlier_one():
+    view = Draft(records=[token(), Assignment(name="a", serial=9, granted=True)])
+    with pytest.raises(Failure, match="still being cleared") as caught:
+        enrol(view, request("a"))
+    assert not isinstance(caught.value, enrolment.Denied)
+
+
+def test_expired_tokens_and_the_oldest_revocations_are_cleared(monkeypatch):
+    monkeypatch.setattr(enrolment, "REVOCATIONS_KEPT", 2)
+    revoked = [Revocation(name=f"k{age}", since=NOW - timedelta(days=age)) for age in range(3)]
+    view = Draft(records=[token(), *revoked])
+    assert list(enrolment.forget_revocations(view, "", NOW)) == [Delete(Revocation, "k2")]
+    assert isinstance(next(enrolment.keep_token(lambda _: None, view, "t", NOW)), Put)
+    later = NOW + timedelta(days=2)
+    assert list(enrolment.keep_token(lambda _: None, view, "t", later)) == [Delete(JoinToken, "t")]
+
+
+@pytest.mark.slow
+async def test_machines_racing_through_two_gateways_get_exactly_the_uses_of_the_token(gate):
+    await gate.open()
+    await gate.open()
+    invitation = await gate.invite("three", uses=3)
+    joins = (gate.join(f"n{index}", invitation) for index in range(8))
+    outcomes = await asyncio.gather(*joins, return_exceptions=True)
+    refusals = [str(each) for each in outcomes if isinstance(each, Exception)]
+    assert len(refusals) == 5 and all("three is used up" in each for each in refusals)
+    assert len(gate.all(Node)) == gate.get(JoinTokenStatus, "three").used == 3
+
+
+@pytest.mark.slow
+async def test_expired_deleted_and_foreign_tokens_fail(gate):
+    await gate.open()
+    with pytest.raises(line.Rejected, match="expired"):
+        await gate.join("a", await gate.invite(lasts=timedelta(seconds=-5)))
+    withdrawn = await gate.invite("withdrawn")
+    await gate.delete(JoinToken, "withdrawn")
+    with pytest.raises(line.Rejected, match="was deleted"):
+        await gate.join("a", withdrawn)
+    good = await gate.invite()
+    with pytest.raises(line.Rejected, match="does not accept"):
+        await gate.join("a", replace(good, seed=Key.new().seed))
+    other_ca = certificates.new_authority().certificate.decode()
+    foreign = replace(good, entrance=replace(good.entrance, authority=other_ca))
+    with pytest.raises(Failure, match="not this fleet's server"):
+        await joining.join(gate.state.path / "a", foreign, "a", seconds=0)
+    assert not gate.all(Node)
+
+
+@pytest.mark.slow
+async def test_joining_again_changes_nothing_until_the_node_is_deleted(gate):
+    await gate.open()
+    once = await gate.invite()
+    first = await gate.join("a", once)
+    assert await gate.join("a", once) == first
+    await gate.delete(Node, "a")
+    second = await gate.join("a")
+    assert second.seed != first.seed
+    assert gate.get(Node, "a").metadata.uid == uid_of(second.key.public)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nats_program", ["nats-server", "nats-server-newest"])
+async def test_deleting_a_node_cuts_its_connection_for_good(gate):
+    gateway = await gate.open()
+    gone, stays = await gate.node("gone"), await gate.node("stays")
+    await gone.exchange(report("gone"))
+    await gate.wait(Presence, "gone")
+    credential = joining.credential(gate.state.path / "nodes/gone")
+
+    async with line.dial(credential, uid_of(credential.key.public)) as connection:
+        await gate.delete(Node, "gone")
+        await until(connection.closed.is_set)
+    await until(lambda: not gate.get(Report, "gone") and not gate.get(Presence, "gone"))
+    await until(lambda: [each.node for each in gate.all(Identity).values()] == ["stays"])
+    await stays.exchange(report("stays"))
+
+    await gate.stop(gateway)
+    gate.server.stop()
+    await gate.server.start()
+    await stays.probe()
+    with pytest.raises(line.ShutOut):
+        await gone.probe()

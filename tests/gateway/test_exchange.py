@@ -1,0 +1,124 @@
+import asyncio
+import os
+
+import anyio
+import pytest
+
+from builders import NOW, report
+from trueup.domain.view import Draft
+from trueup.gateway import deliveries
+from trueup.gateway.desk import Desk
+from trueup.trust.line import Unanswered
+from trueup_schemas.assignments import Assignment, Phase, Report
+from trueup_schemas.core import Secret
+from trueup_schemas.drains import DrainResult, DrainSetup
+from trueup_schemas.messages import Exchange, Overtaken
+from trueup_schemas.nodes import Node
+from trueup_schemas.resource import ObjectMeta
+from trueup_schemas.targets import Target
+
+SETUP = DrainSetup(name=DrainSetup.NAME, method="commands")
+
+
+def result(request, state):
+    return DrainResult(name="a", request=request, state=state, since=NOW)
+
+
+def login(name, text):
+    return Secret(
+        metadata=ObjectMeta(name=name, namespace="n"),
+        type="kubernetes.io/dockerconfigjson",
+        data={".dockerconfigjson": text, "other": b"not for nodes"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("records", "drained"),
+    [
+        ([], "r2"),
+        ([SETUP], ""),
+        ([SETUP, result("r2", "Draining")], ""),
+        ([SETUP, result("r1", "Drained")], ""),
+        ([SETUP, result("r2", "Drained")], "r2"),
+    ],
+)
+def test_a_node_goes_on_only_when_its_own_request_is_drained(records, drained):
+    delivery = deliveries.delivery(Draft(records=records), report("a", drain="r2"), "epoch")
+    assert delivery.drained == drained
+
+
+def test_a_node_gets_only_the_logins_that_its_assignment_names():
+    assignment = Assignment(name="a", serial=1, pull_secrets=("n/mine", "n/missing"))
+    view = Draft(records=[assignment, login("mine", b'{"auths":{}}'), login("theirs", b"{}")])
+    assert deliveries.delivery(view, report("a"), "epoch").registry_auth == (b'{"auths":{}}',)
+
+
+@pytest.mark.slow
+async def test_a_node_is_poked_for_each_kind_of_news_and_repeats_write_nothing(gate):
+    await gate.open(beat_seconds=300)
+    link, draining = await gate.node("ip-10.example.com"), report("ip-10.example.com", drain="r")
+    await gate.put(SETUP)
+
+    async def after(record):
+        await link.exchange(draining)
+        await gate.put(record)
+        with anyio.fail_after(30):
+            await link.changed()
+        return await link.exchange(draining)
+
+    assignment = Assignment(name=link.name, serial=1, pull_secrets=("n/mine",))
+    assert (await after(assignment)).assignment == assignment
+    assert (await after(login("mine", b'{"auths":{}}'))).registry_auth
+    done = DrainResult(name=link.name, request="r", state="Drained", since=NOW)
+    assert (await after(done)).drained == "r"
+    assert len(await gate.store.history.recent("Report")) == 1
+
+
+@pytest.mark.slow
+async def test_a_20_mb_config_arrives_whole_at_several_nodes(gate):
+    await gate.open()
+    data = os.urandom(20 * 2**20)
+    target = Target(config="big", blob=await gate.store.blobs.put(data))
+    links = [await gate.node(name) for name in "ab"]
+    await gate.put(*(Assignment(name=name, serial=1, target=target) for name in "ab"))
+    assert await asyncio.gather(*(link.fetch(target.blob) for link in links)) == [data, data]
+
+
+@pytest.mark.slow
+async def test_a_late_request_cannot_undo_a_newer_report(gate):
+    gateway = await gate.open()
+    link = await gate.node("a")
+    await link.exchange(report("a", 1, Phase.STAGED))
+    await gate.hand.sync()
+    late = Exchange(report=report("a", 1), replaces=gate.hand.cache.revision(Report, "a"))
+    await link.exchange(report("a", 1, Phase.APPLYING))
+    answer = await Desk(gateway, 10).exchange(gate.get(Node, "a").metadata.uid, late)
+    assert isinstance(answer, Overtaken)
+    assert gateway.cache.get(Report, "a").phase is Phase.APPLYING
+
+
+@pytest.mark.slow
+async def test_a_heartbeat_makes_good_a_poke_that_nobody_sent(gate):
+    await gate.open(beat_seconds=0.1)
+    link = await gate.node("a")
+    await link.exchange(report("a", 1))
+    await gate.put(report("a", 7))
+    with anyio.fail_after(30):
+        await link.changed()
+    await link.exchange(report("a", 1))
+    await gate.wait(Report, "a", lambda stored: stored.serial == 1)
+
+
+@pytest.mark.slow
+async def test_news_that_came_while_no_gateway_ran_is_delivered(gate):
+    gateway = await gate.open(beat_seconds=300)
+    link = await gate.node("a")
+    await link.exchange(report("a"))
+    await gate.stop(gateway)
+    with pytest.raises(Unanswered):
+        await link.exchange(report("a"))
+    await gate.put(Assignment(name="a", serial=1))
+    await gate.open(beat_seconds=300)
+    with anyio.fail_after(30):
+        await link.changed()
+    assert (await link.exchange(report("a"))).assignment.serial == 1
