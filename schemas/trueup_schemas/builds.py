@@ -53,6 +53,15 @@ class BuildState(StrEnum):
         return self in (BuildState.WAITING, BuildState.RUNNING, BuildState.BLOCKED)
 
 
+class Listing(StrEnum):
+    LISTED = "Listed"
+    """It has a MachineOSBuild."""
+    SHELVED = "Shelved"
+    """Its MachineOSConfig is gone. It is used again if that comes back."""
+    RETIRED = "Retired"
+    """It is never used again, and goes with its image once no node needs that."""
+
+
 class Build(Named):
     """A build and its image. It outlives its MachineOSBuild until the image is pruned."""
 
@@ -61,6 +70,7 @@ class Build(Named):
     logins: Logins
     created: datetime
     state: BuildState
+    listing: Listing
     reason: str = ""
     message: str = ""
     holder: Annotated[str, doc("The builder that runs it.")] = ""

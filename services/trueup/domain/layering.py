@@ -49,11 +49,15 @@ class Request:
     """Secrets that are named and cannot be used."""
     rebuild: bool
 
+    @property
+    def digest(self) -> str:
+        return digests.of_values(self)
+
 
 def requested(view: View, pool_name: str) -> str:
     """A digest of what the pool's image must be made from; "" if the pool needs no builder."""
     asked = request(view, pool_name)
-    return digests.of_values(asked) if asked else ""
+    return asked.digest if asked else ""
 
 
 def request(view: View, pool_name: str) -> Request | None:

@@ -1,0 +1,1 @@
+"""Builds, checks and pushes the OS images of pools in image mode."""

@@ -1,0 +1,193 @@
+"""Builds with buildah. Each build has storage of its own, so a killed one spoils no other."""
+
+import contextlib
+import fcntl
+import hashlib
+import itertools
+import math
+import re
+import shutil
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from trueup.builder.confinement import DROPPED, confined, privileged
+from trueup.builder.tool import CONTEXT_FILE, Rejected, Stage
+from trueup.containers.facts import Auth, Facts, ImageError, OciConfig
+from trueup.containers.programs import (
+    COPY_SECONDS,
+    Output,
+    auth_file,
+    decoded,
+    run,
+)
+from trueup.containers.skopeo import Skopeo
+from trueup_schemas.references import Reference
+
+LAST_LINES = 10
+LINE_LENGTH = 300
+
+_STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: ")
+
+
+@dataclass(frozen=True)
+class Buildah:
+    identity: str
+    registry: Skopeo
+    folder: Path
+    hidden: Path
+    """A folder that builds must not see."""
+
+    @contextlib.asynccontextmanager
+    async def bench(self, output: Output, timestamp: datetime) -> AsyncIterator["_Bench"]:
+        folder = self.folder / uuid.uuid4().hex[:12]
+        try:
+            yield _Bench(folder, self.hidden, self.registry.insecure, output, timestamp)
+        finally:
+            with anyio.CancelScope(shield=True), contextlib.suppress(ImageError):
+                await run(privileged(["rm", "-rf", folder]), seconds=COPY_SECONDS)
+
+
+@contextlib.contextmanager
+def open_buildah(home: Path, hidden: Path, insecure: tuple[str, ...]) -> Iterator[Buildah]:
+    """Take the first place under `home` that no running builder holds, and clear it."""
+    for number in itertools.count():
+        place = home.resolve() / str(number)
+        place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (place / "identity").open("a+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            if not file.tell():
+                file.write(uuid.uuid4().hex)
+            file.seek(0)
+            work = place / "work"
+            shutil.rmtree(work, ignore_errors=True)
+            yield Buildah(file.read(), Skopeo(work / "logins", insecure), work, hidden.resolve())
+            return
+
+
+class _Inspection(msgspec.Struct):
+    config: OciConfig = msgspec.field(name="OCIv1")
+
+
+class _Transcript:
+    """The step that a build has reached, and the last that it has printed."""
+
+    def __init__(self) -> None:
+        self.step = ""
+        self.lines: list[str] = []
+        self.pulling = False
+        self._rest = b""
+
+    def add(self, data: bytes) -> None:
+        *whole, rest = (self._rest + data).split(b"\n")
+        self._rest = rest[:LINE_LENGTH]
+        for line in (each[:LINE_LENGTH].decode(errors="replace").rstrip() for each in whole):
+            if _STEP.match(line):
+                self.step, self.lines, self.pulling = line, [], False
+            elif line.startswith(("Trying to pull ", "Writing manifest ")):
+                self.pulling = line.startswith("Trying")
+            elif line and not line.startswith(("Error: ", "error building at STEP")):
+                self.lines = [*self.lines[1 - LAST_LINES :], line]
+
+
+@dataclass(frozen=True)
+class _Bench:
+    folder: Path
+    hidden: Path
+    insecure: tuple[str, ...]
+    output: Output
+    timestamp: datetime
+
+    async def pull(self, image: str, auth: Auth) -> Facts:
+        with self._logins(auth) as logins:
+            await self._buildah("pull", "--quiet", "--authfile", logins, image)
+        return await self._inspect(image)
+
+    async def build(self, stage: Stage, auth: Auth) -> Facts:
+        transcript = _Transcript()
+
+        def note(data: bytes) -> None:
+            transcript.add(data)
+            self.output(data)
+
+        options = [f"--label={key}={value}" for key, value in stage.labels]
+        options += [
+            f"--tag=localhost/{stage.name}",
+            f"--timestamp={self.timestamp.timestamp():.0f}",
+        ]
+        try:
+            with self._logins(auth) as logins:
+                await self._build(stage, f"--authfile={logins}", *options, output=note)
+        except ImageError as error:
+            if transcript.pulling:
+                raise ImageError(f"{transcript.step}: {error}") from None
+            cause = re.sub(r'^building at STEP ".*?": (while running runtime: )?', "", str(error))
+            if not transcript.step:
+                raise Rejected("ContainerfileInvalid", f"buildah cannot start: {cause}") from None
+            summary = f"{transcript.step}: {cause[:LINE_LENGTH]}"
+            raise Rejected("BuildFailed", summary, "\n".join(transcript.lines)) from None
+        return await self._inspect(f"localhost/{stage.name}")
+
+    async def file_digest(self, stage: str, path: str) -> str:
+        # buildah does the reading, as a link in the image must not lead to the host's files.
+        copy = Stage("extract", f"FROM scratch\nCOPY --from=localhost/{stage} {path} /file")
+        found = self.folder / "extracted" / "file"
+        try:
+            await self._build(copy, f"--output={found.parent}")
+        except ImageError as error:
+            if "no such file" not in str(error):
+                raise
+        if found.is_symlink() or not found.is_file():
+            return ""
+        with found.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    async def push(self, stage: str, tag: str, auth: Auth) -> str:
+        digest = self.folder / "digest"
+        with self._logins(auth) as logins:
+            options = ("--quiet", f"--authfile={logins}", f"--digestfile={digest}")
+            await self._buildah("push", *options, f"localhost/{stage}", f"docker://{tag}")
+        return Reference.of(tag).at(digest.read_text().strip())
+
+    async def _build(self, stage: Stage, *options: str, output: Output | None = None) -> None:
+        context = self.folder / "contexts" / stage.name
+        self._write(context / "Containerfile", stage.containerfile.encode())
+        if stage.archive:
+            self._write(context / CONTEXT_FILE, stage.archive)
+        isolation = ("--isolation=chroot", f"--cap-drop={DROPPED}")
+        await self._buildah("build", *isolation, *options, context, output=output, seconds=math.inf)
+
+    async def _inspect(self, image: str) -> Facts:
+        text = await self._buildah("inspect", "--type=image", image)
+        return decoded(text, _Inspection, f"the configuration of {image}").config.facts()
+
+    async def _buildah(
+        self, *arguments: str | Path, output: Output | None = None, seconds: float = COPY_SECONDS
+    ) -> bytes:
+        options = [f"--root={self.folder}/storage", f"--runroot={self.folder}/run"]
+        entries = (
+            f'[[registry]]\nlocation = "{each}"\ninsecure = true\n' for each in self.insecure
+        )
+        self._write(self.folder / "tmp" / "insecure.conf", "".join(entries).encode())
+        if self.insecure:
+            options.append(f"--registries-conf-dir={self.folder}/tmp")
+        command = confined(["buildah", *options, *arguments], self.folder, self.hidden)
+        return await run(command, seconds=seconds, output=output, name="buildah")
+
+    def _logins(self, auth: Auth) -> contextlib.AbstractContextManager[str]:
+        return auth_file(self.folder / "logins", auth)
+
+    def _write(self, path: Path, data: bytes) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        except OSError as error:
+            raise ImageError(f"cannot write {path}: {error.strerror}") from None

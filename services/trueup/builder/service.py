@@ -1,0 +1,47 @@
+"""The builder: `planning` says which builds should exist, and `building` carries them out."""
+
+from functools import partial
+
+from trueup.builder import building, planning, pruning, resolving
+from trueup.builder.tool import BuildTool
+from trueup.builder.upkeep import Upkeep
+from trueup.domain import layering
+from trueup.runtime.controller import Controller
+from trueup.runtime.service import Service
+from trueup.runtime.worker import Worker
+from trueup_schemas.builds import Build, Resolution
+from trueup_schemas.core import Event
+from trueup_schemas.os_images import (
+    MachineOSBuild,
+    MachineOSBuildStatus,
+    MachineOSConfig,
+    MachineOSConfigStatus,
+)
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.targets import ImageResult
+
+BUILD_SECONDS = 3600
+
+
+def service(tool: BuildTool, build_seconds: float = BUILD_SECONDS) -> Service:
+    return Service(
+        "builder",
+        reads=(*layering.READS, *pruning.READS),
+        writes=(
+            Build,
+            Event,
+            ImageResult,
+            MachineOSBuild,
+            MachineOSBuildStatus,
+            MachineOSConfig,  # only to take off the rebuild annotation
+            MachineOSConfigStatus,
+            Resolution,
+        ),
+        tasks=(
+            Controller("plan", planning.plan, (MachineConfigPool, ImageResult, Resolution)),
+            Controller("plan", planning.plan_orphans, keys=("orphans",)),
+            Worker("resolve", resolving.wanted, partial(resolving.run, tool.registry), Resolution),
+            Worker("build", building.wanted, partial(building.run, tool, build_seconds), Build),
+            Upkeep(tool.registry),
+        ),
+    )

@@ -1,0 +1,94 @@
+"""The two stages of an image: `configs`, made from the rendered config, and the user's."""
+
+import io
+import stat
+import tarfile
+from collections.abc import Iterator
+
+from trueup.builder.tool import CONTEXT_FILE, Stage
+from trueup.containers.facts import CONFIG_LABEL
+from trueup.domain import containerfiles, contents, variables
+from trueup.domain.machineconfigs import EXTENSIONS
+from trueup_schemas.builds import Build
+from trueup_schemas.ignition import DEFAULT_FILE_MODE, RenderedSpec
+
+SPEC_PATH = "/usr/share/trueup/rendered.json"
+"""Where an image holds the rendered spec, byte for byte."""
+FINAL = "trueup-final"
+
+_UNITS = "/etc/systemd/system"
+_MOUNT = "/run/extensions"
+_REPOSITORY = "/etc/yum.repos.d/trueup-extensions.repo"
+_KERNEL_PARTS = ("", "-core", "-modules", "-modules-core", "-modules-extra")
+_KERNELS = {"realtime": "kernel-rt", "64k-pages": "kernel-64k"}
+
+
+def extensions_image(build: Build, spec: RenderedSpec) -> str:
+    """The image to take packages from, if there is one and anything is to be installed."""
+    image = build.recipe.extensions_image or spec.base_os_extensions_container_image
+    return image if any(_package_commands(spec)) else ""
+
+
+def configs(build: Build, spec: RenderedSpec, blob: bytes, extensions: str) -> Stage:
+    lines = [f"FROM {build.recipe.base}", f"ADD {CONTEXT_FILE} /"]
+    if commands := " && ".join(_package_commands(spec)):
+        lines.append(_with_extensions(commands, extensions) if extensions else f"RUN {commands}")
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for path, mode, data in [(SPEC_PATH, 0o600, blob), *_etc_files(spec)]:
+            entry = tarfile.TarInfo(path.lstrip("/"))
+            entry.mode, entry.size = mode, len(data)
+            tar.addfile(entry, io.BytesIO(data))
+    return Stage(containerfiles.CONFIGS, "\n".join(lines), archive=archive.getvalue())
+
+
+def final(build: Build, text: str) -> Stage:
+    recipe = build.recipe
+    labels = {
+        "machineconfig": recipe.config,
+        "machineconfigpool": recipe.pool,
+        "baseOSContainerImage": recipe.base,
+        "releaseversion": recipe.release,
+        CONFIG_LABEL: recipe.blob,
+        # No two builds share a digest, so pruning one never takes another's image.
+        "dev.trueup.build": build.name,
+    }
+    return Stage(FINAL, containerfiles.completed(text), tuple(i for i in labels.items() if i[1]))
+
+
+def _etc_files(spec: RenderedSpec) -> Iterator[tuple[str, int, bytes]]:
+    """Copies for the build's steps to use, such as package repositories and units.
+
+    A host that changes image drops each file in /etc that equals the old image's. The sticky bit,
+    which means nothing on a file, keeps the agent's own from ever equalling these.
+    """
+    config = variables.without_templates(spec).config
+    for file in config.storage.files:
+        if file.path.startswith("/etc/") and file.contents.source is not None:
+            mode = DEFAULT_FILE_MODE if file.mode is None else file.mode & 0o777
+            yield file.path, mode | stat.S_ISVTX, contents.file_bytes(file)
+    for unit in config.systemd.units:
+        texts = {f"{unit.name}.d/{each.name}": each.contents for each in unit.dropins}
+        for name, text in ({unit.name: None if unit.mask else unit.contents} | texts).items():
+            if text:
+                yield f"{_UNITS}/{name}", DEFAULT_FILE_MODE | stat.S_ISVTX, text.encode()
+
+
+def _package_commands(spec: RenderedSpec) -> Iterator[str]:
+    if packages := sorted({each for name in spec.extensions for each in EXTENSIONS[name]}):
+        yield f"rpm-ostree install {' '.join(packages)}"
+    if kernel := _KERNELS.get(spec.kernel_type):
+        stock = " ".join(f"kernel{part}" for part in _KERNEL_PARTS)
+        wanted = " ".join(f"--install {kernel}{part}" for part in _KERNEL_PARTS[1:])
+        yield f"rpm-ostree override remove {stock} {wanted}"
+
+
+def _with_extensions(commands: str, image: str) -> str:
+    settings = (
+        f"[trueup-extensions] gpgcheck=0 baseurl=file://{_MOUNT}/usr/share/rpm-ostree/extensions"
+    )
+    quoted = " ".join(f"'{each}'" for each in settings.split())
+    return (
+        f"RUN --mount=type=bind,from={image},target={_MOUNT} mkdir -p /etc/yum.repos.d && "
+        f"printf '%s\\n' {quoted} > {_REPOSITORY} && {commands} && rm {_REPOSITORY}"
+    )

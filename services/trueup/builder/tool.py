@@ -1,0 +1,87 @@
+"""What the builder needs from the outside. `buildah.py` is the real thing.
+
+Whatever may mend itself, such as a registry that is down, raises an `ImageError`.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from trueup.containers.facts import Auth, Facts
+from trueup.domain import layering
+from trueup.domain.view import View
+from trueup.runtime.errors import Failure
+from trueup_schemas.core import Secret
+
+CONTEXT_FILE = "config.tar"
+
+
+class Rejected(Failure):
+    """The recipe itself cannot give an image, so trying again would not help."""
+
+    def __init__(self, reason: str, summary: str, output: str = "") -> None:
+        super().__init__(summary)
+        self.reason = reason
+        self.output = output
+        """Kept apart, as it may show a file's contents and so must stay out of logs and spans."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    """Later stages of the same build can say FROM this."""
+    containerfile: str
+    labels: tuple[tuple[str, str], ...] = ()
+    archive: bytes = b""
+    """A tar that the Containerfile sees as CONTEXT_FILE."""
+
+
+class Registry(Protocol):
+    async def resolve(self, image: str, auth: Auth) -> str:
+        """The same image by digest, or `ImageMissing`."""
+        ...
+
+    async def inspect(self, image: str, auth: Auth) -> Facts: ...
+
+    async def delete(self, image: str, auth: Auth) -> None: ...
+
+
+class Bench(Protocol):
+    """One build's own image storage. A cancelled call leaves nothing running."""
+
+    async def pull(self, image: str, auth: Auth) -> Facts: ...
+
+    async def build(self, stage: Stage, auth: Auth) -> Facts:
+        """Raises `Rejected` if a step fails."""
+        ...
+
+    async def file_digest(self, stage: str, path: str) -> str:
+        """The SHA-256 of a regular file in a built stage, or "" if there is none."""
+        ...
+
+    async def push(self, stage: str, tag: str, auth: Auth) -> str:
+        """Give the image by digest."""
+        ...
+
+
+class BuildTool(Protocol):
+    @property
+    def identity(self) -> str:
+        """Differs between builders that run at once, and is kept by one that starts again."""
+        ...
+
+    @property
+    def registry(self) -> Registry: ...
+
+    def bench(
+        self, output: Callable[[bytes], None], timestamp: datetime
+    ) -> AbstractAsyncContextManager[Bench]:
+        """Images get `timestamp` as their time, so that building again can give the same one."""
+        ...
+
+
+def logins(view: View, keys: tuple[str, ...]) -> Auth:
+    """Read for each try, so that a corrected Secret counts at once."""
+    return tuple(filter(None, (layering.docker_config(view.get(Secret, key)) for key in keys)))

@@ -1,0 +1,1 @@
+"""What the builder and the agent share for calling container tools."""

@@ -1,0 +1,94 @@
+"""Registries, through skopeo, so that mirrors, certificates and signature policy are the host's."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from trueup.containers.facts import Auth, Facts, ImageError, OciConfig
+from trueup.containers.programs import ASK_SECONDS, COPY_SECONDS, auth_file, decoded, run
+from trueup_schemas.references import Reference
+
+
+class _Platform(msgspec.Struct, frozen=True):
+    architecture: str = ""
+
+
+class _Descriptor(msgspec.Struct):
+    digest: str
+    size: int = 0
+    platform: _Platform = _Platform()
+
+
+class _Manifest(msgspec.Struct):
+    layers: tuple[_Descriptor, ...] = ()
+    manifests: tuple[_Descriptor, ...] = ()
+
+
+@dataclass(frozen=True)
+class Skopeo:
+    scratch: Path
+    """A private folder, for logins while they are in use."""
+    insecure: tuple[str, ...] = ()
+    """Registries, as HOST:PORT, that are reached without TLS or without checking it."""
+    registries_conf: Path | None = None
+    """Read instead of the host's, when it exists."""
+
+    async def resolve(self, image: str, auth: Auth) -> str:
+        """The same image by digest. It fails unless the registry has it."""
+        manifest = await self._ask(image, auth, "inspect", "--raw")
+        return Reference.of(image).at(f"sha256:{hashlib.sha256(manifest).hexdigest()}")
+
+    async def inspect(self, image: str, auth: Auth) -> Facts:
+        config = await self._ask(image, auth, "inspect", "--config")
+        return decoded(config, OciConfig, f"the configuration of {image}").facts()
+
+    async def sizes(self, image: str, auth: Auth, architecture: str) -> Mapping[str, int]:
+        """The compressed size of each layer, by digest."""
+        manifest = await self._manifest(image, auth)
+        if manifest.manifests:
+            own = [m for m in manifest.manifests if m.platform.architecture == architecture]
+            if not own:
+                raise ImageError(f"{image} has no variant for {architecture}")
+            manifest = await self._manifest(Reference.of(image).at(own[0].digest), auth)
+        return {each.digest: each.size for each in manifest.layers}
+
+    async def delete(self, image: str, auth: Auth) -> None:
+        await self._ask(image, auth, "delete")
+
+    async def pull(self, image: str, auth: Auth, destination: str, *options: str) -> None:
+        """Copy an image to a place in skopeo's notation. Every byte is checked on the way."""
+        with auth_file(self.scratch, auth) as logins:
+            source = ("--src-authfile", logins, *self._tls(image, "--src-tls-verify"))
+            places = (f"docker://{Reference.of(image)}", destination)
+            await self._run("copy", "--quiet", *options, *source, *places, seconds=COPY_SECONDS)
+
+    async def holds(self, place: str) -> bool:
+        """Whether there is an image at a local place."""
+        try:
+            await self._run("inspect", "--raw", place)
+        except ImageError as error:
+            if "does not resolve to an image" in str(error):
+                return False
+            raise
+        return True
+
+    async def _manifest(self, image: str, auth: Auth) -> _Manifest:
+        text = await self._ask(image, auth, "inspect", "--raw")
+        return decoded(text, _Manifest, f"the manifest of {image}")
+
+    async def _ask(self, image: str, auth: Auth, *command: str) -> bytes:
+        with auth_file(self.scratch, auth) as logins:
+            access = ("--authfile", logins, *self._tls(image, "--tls-verify"))
+            return await self._run(*command, *access, f"docker://{Reference.of(image)}")
+
+    def _tls(self, image: str, flag: str) -> tuple[str, ...]:
+        # Saying "true" would overrule a registries.conf that calls the registry insecure.
+        return (f"{flag}=false",) if Reference.of(image).registry in self.insecure else ()
+
+    async def _run(self, *arguments: str, seconds: float = ASK_SECONDS) -> bytes:
+        conf = self.registries_conf
+        own = ("--registries-conf", str(conf)) if conf and conf.is_file() else ()
+        return await run(["skopeo", *own, *arguments], seconds=seconds)

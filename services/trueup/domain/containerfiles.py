@@ -1,0 +1,102 @@
+"""What can be known of a Containerfile without building it. buildah has the last word."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from trueup.domain.refusal import Caution
+from trueup_schemas.names import MCO_GROUP
+from trueup_schemas.os_images import Containerfile, MachineOSConfig
+
+CONFIGS = "configs"
+"""The stage that holds the rendered config."""
+NOT_DERIVED = "NotDerivedFromConfigs"
+
+_PRE_BUILT = f"{MCO_GROUP}/pre-built-image"
+_KEYWORD = re.compile(
+    "ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|HEALTHCHECK|LABEL|MAINTAINER|ONBUILD|RUN|SHELL"
+    "|STOPSIGNAL|USER|VOLUME|WORKDIR"
+)
+_FROM = re.compile(r"(?:--\S+\s+)*(?P<base>\S+)(?:\s+AS\s+(?P<name>\S+))?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Instruction:
+    line: int
+    keyword: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    reason: str
+    message: str
+
+
+def choose(containerfiles: Iterable[Containerfile], architecture: str) -> str:
+    """The text for one architecture, as Kubernetes spells it."""
+    texts = {(each.containerfile_arch or "NoArch").lower(): each.content for each in containerfiles}
+    return texts.get(architecture, texts.get("noarch", ""))
+
+
+def completed(text: str) -> str:
+    """A text that has no FROM, or work before its first, carries on from `configs`."""
+    first = next((each for each in _instructions(text) if each.keyword != "ARG"), None)
+    return text if first and first.keyword == "FROM" else f"FROM {CONFIGS}\n{text}"
+
+
+def fault(text: str) -> Fault | None:
+    """The first reason why this text cannot give a pool's image."""
+    derived = {CONFIGS}
+    stray: Instruction | None = None
+    for each in _instructions(text):
+        if not _KEYWORD.fullmatch(each.keyword):
+            return _unparsable(each, "is not an instruction; check its spelling and the line above")
+        if not each.arguments:
+            return _unparsable(each, "has no arguments")
+        if each.keyword != "FROM":
+            continue
+        if not (stage := _FROM.fullmatch(each.arguments)):
+            return _unparsable(each, "must read FROM IMAGE or FROM IMAGE AS NAME")
+        # Where a variable leads shows only in the layers, which are checked after the build.
+        stray = None if stage["base"] in derived or "$" in stage["base"] else each
+        if stage["name"]:
+            (derived.discard if stray else derived.add)(stage["name"])
+    if stray is None:
+        return None
+    return Fault(
+        NOT_DERIVED,
+        f"line {stray.line} (FROM {stray.arguments[:200]}): the last stage does not derive from "
+        f"the stage {CONFIGS}, so it would not hold the pool's OS; write FROM {CONFIGS} AS final",
+    )
+
+
+def review(config: MachineOSConfig) -> Iterator[Caution]:
+    """Warnings, not refusals: as in MCO, a bad Containerfile is a failed build."""
+    for index, each in enumerate(config.spec.container_file):
+        if found := fault(each.content):
+            yield Caution(f"spec.containerFile[{index}].content", f"cannot build: {found.message}")
+    if _PRE_BUILT in config.metadata.annotations:
+        path = f"metadata.annotations[{_PRE_BUILT}]"
+        yield Caution(path, "has no effect, as trueup offers only what it built", "remove it")
+
+
+def _unparsable(instruction: Instruction, why: str) -> Fault:
+    where = f"line {instruction.line} ({instruction.keyword[:40]})"
+    return Fault("ContainerfileInvalid", f"the Containerfile does not parse: {where} {why}")
+
+
+def _instructions(text: str) -> Iterator[Instruction]:
+    directive = re.match(r"(?:#\s*syntax\s*=.*\n)?#\s*escape\s*=\s*(`)", text, re.IGNORECASE)
+    escape = directive[1] if directive else "\\"
+    numbered = enumerate(map(str.strip, text.removeprefix("\ufeff").split("\n")), 1)
+    lines = ((number, line) for number, line in numbered if line and not line.startswith("#"))
+    for number, line in lines:
+        parts = [line]
+        while parts[-1].endswith(escape):
+            parts[-1:] = parts[-1][:-1], next(lines, (0, ""))[1]
+        keyword, *arguments = " ".join(parts).split(maxsplit=1) or [escape]
+        yield Instruction(number, keyword.upper(), "".join(arguments).strip())
+        for word in re.findall(r"(?:^|\s)\d*<<-?[\"']?([A-Za-z_]\w*)", " ".join(parts)):
+            # The body of a here-document is not instructions.
+            next((each for _, each in lines if each == word), None)
