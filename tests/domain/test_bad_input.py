@@ -140,6 +140,7 @@ def test_every_fault_is_named_at_once():
     ("manifest", "path"),
     [
         (with_file(filesystem="root"), f"{FILE}.filesystem"),
+        (with_file(path="/etc/cafe\u0301"), f"{FILE}.path"),
         (with_config(networkd={}), "spec.config.networkd"),
         (with_unit(enabled=True, contents="[Service]\nExecStart=/bin/true"), f"{UNIT}.enabled"),
         (with_file() | {"metadata": {"name": "a"}}, "metadata.labels"),

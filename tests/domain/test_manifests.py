@@ -108,7 +108,10 @@ def test_an_alias_is_a_copy():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (b"kind: A\nspec:\n\tsecret: 1\n", "a.yaml:3: is not valid YAML"),
+        (b"kind: A\nspec:\n\tsecret: 1\n", "a.yaml:3: is indented with a tab"),
+        (b"```yaml\nkind: A\n```\n", "a.yaml:1: is a Markdown fence"),
+        (b'// secret\n{\n"kind": "A"}', "a.yaml:1: has a // comment"),
+        ("x:\xa0secret\nkind: A\n".encode(), "a.yaml:1: has a no-break space"),
         (b"kind: A\nx: secret: 1\n", "a.yaml:2: is not valid YAML"),
         (b'kind: A\nx: "secret\n\ny: 1\n', "from line 2"),
         (b"kind: A\n\nx: *secret\n", "a.yaml:3: has an *alias with no anchor"),

@@ -25,9 +25,15 @@ MAX_CHARACTERS = 32 * 2**20
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]|[^][{}\s,:"]++')
 _BLANK = re.compile(r"[ \t\r\n]*")
 _MERGE = object()
+_SLIPS = {
+    r"```": ("is a Markdown fence", "remove it"),
+    r"//": ("has a // comment", "remove it, as JSON has none"),
+    r" *\t": ("is indented with a tab", "use spaces"),
+    r"(\s*|[^:]*:)\xa0": ("has a no-break space, as web pages do", "type a plain space"),
+}
+"""How a line starts that makes libyaml stumble, there or just after."""
 _SYNTAX_REMEDIES = {
-    "tab character": "indent with spaces",
-    "cannot start any token": "indent with spaces, and quote a value that starts with @, % or `",
+    "cannot start any token": "quote a value that starts with @, % or `",
     "mapping values are not allowed": "check the indentation, and quote a value that has ': '",
     "end of stream": "close the quote or bracket, or check that the file is whole",
     "escape": "write \\\\ for a backslash, or use single quotes",
@@ -217,7 +223,7 @@ def _from_yaml(text: str) -> list[Document]:
                 case yaml.AliasEvent():
                     builder.alias(line, event.anchor or "")
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error) from None
+        raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Malformed(line, "has a control character", "remove it") from None
@@ -235,13 +241,18 @@ def _scalar(event: yaml.ScalarEvent, line: int, is_key: bool) -> object:
         raise Malformed(line, str(error), "write it as a quoted string") from None
 
 
-def _syntax_error(error: yaml.MarkedYAMLError) -> Malformed:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Malformed:
     """libyaml's own words are fixed phrases, and quote nothing."""
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     cause = error.problem or ""
     if "nesting depth" in cause:
         return _too_deep(line)
-    remedy = next((text for sign, text in _SYNTAX_REMEDIES.items() if sign in cause), None)
+    nearby = text.split("\n", line)[max(0, line - 3) : line]
+    for sign, (message, mend) in _SLIPS.items():
+        for back, each in enumerate(reversed(nearby)):
+            if re.match(sign, each):
+                return Malformed(line - back, message, mend)
+    remedy = next((each for sign, each in _SYNTAX_REMEDIES.items() if sign in cause), None)
     if error.context_mark and error.context_mark.line + 1 != line:
         cause += f" {error.context} from line {error.context_mark.line + 1}"
     return Malformed(line, f"is not valid YAML ({cause})", remedy or "check the indentation")

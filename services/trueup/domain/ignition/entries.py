@@ -1,6 +1,7 @@
 """The rules for files, directories and links."""
 
 import posixpath
+import unicodedata
 from collections.abc import Iterator
 
 from trueup.domain.contents import Undecodable, decode
@@ -49,6 +50,9 @@ def path_problems(field: str, path: str) -> Iterator[Problem]:
         yield Problem(field, f"{path!r} is relative", "give an absolute path, starting with /")
     elif path != (clean := posixpath.normpath("/" + path.lstrip("/"))):
         yield Problem(field, f"{path!r} is not normalised", f"write {clean}")
+    elif not unicodedata.is_normalized("NFC", path):
+        message = "has an accent as a character of its own, so it is not the path that one types"
+        yield Caution(field, message, "retype it, unless the host's file is named so too")
 
 
 def contents_problems(sources: Iterator[tuple[str, Contents]]) -> Iterator[Problem]:
