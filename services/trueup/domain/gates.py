@@ -1,6 +1,6 @@
 """What holds back a whole pool, apart from its budget."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from trueup.domain import budget, windows
@@ -40,7 +40,7 @@ def gates(pool: Pool, now: datetime) -> Gates:
 def halt(pool: Pool) -> Trouble | None:
     for member in pool.members:
         if member.rolled_back and (fault := member.fault()):
-            return Trouble("Halted", f"{member.name} {fault.message}", fault.since)
+            return replace(fault.of(member.name), reason="Halted")
     return None
 
 

@@ -24,6 +24,10 @@ class Trouble:
     about: str = ""
     """The node that is the cause, where the message is about a pool or a queue."""
 
+    def of(self, node: str) -> "Trouble":
+        """A node's own trouble as a whole clause."""
+        return Trouble(self.reason, f"{node} {self.message}", self.since, node)
+
 
 @dataclass(slots=True)
 class Standing:
@@ -102,6 +106,8 @@ class Standing:
         if drain and drain.blocker:
             verb = "put back in service" if drain.state == "Restoring" else "drained"
             return Trouble("DrainBlocked", f"cannot be {verb}: {drain.blocker}", drain.since)
+        if drain and drain.waiting:
+            return Trouble("Draining", f"is {drain.state.lower()}: {drain.waiting}", drain.since)
         if self.disrupting:
             phase = "rolling back" if report.phase == Phase.ROLLING_BACK else report.phase.lower()
             return Trouble("Updating", f"is {phase}", report.since)

@@ -80,7 +80,7 @@ def holdup(pool: Pool, turns: Turns) -> Trouble | None:
     if shared := next((each for each in waits if each.reason in _SHARED), None):
         return shared
     troubles = [
-        Trouble(trouble.reason, f"{each.name} {trouble.message}", trouble.since, each.name)
+        trouble.of(each.name)
         for each in pool.members
         if (trouble := each.degradation() or each.outage() or _unfinished(each))
     ]
@@ -148,11 +148,7 @@ def _degradation(
     causes = [(each.reason, each.message) for each in parts if each.status == "True"]
     if pool.reverted:
         causes.insert(0, ("Reverted", f"the change was reverted because {pool.reverted}"))
-    rivals = [
-        f"{each.name} is in no pool, as {' and '.join(each.membership.contested)} each select it"
-        for each in pool.contested
-    ]
-    if rivals:
+    if rivals := [each.contest for each in pool.contested]:
         causes.append(("NodeContested", _some(rivals)))
     message = "; ".join(message for _, message in causes)
     return [*parts, make.make("Degraded", bool(causes), causes[0][0] if causes else "", message)]

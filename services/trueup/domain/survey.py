@@ -61,6 +61,11 @@ class Member(Standing):
         have = {(each.uid, each.current_generation) for each in reports}
         return have == {(each.uid, each.generation) for each in self.pins}
 
+    @property
+    def contest(self) -> str:
+        rivals = " and ".join(self.membership.contested)
+        return f"{self.name} is in no pool, as {rivals} each select it"
+
     def pin_failures(self) -> Iterator[str]:
         wanted = {(each.uid, each.generation) for each in self.pins}
         for each in self.report.pins if self.report else ():

@@ -172,8 +172,7 @@ def _behind(member: Member) -> bool:
 
 
 def _own(member: Member, trouble: Trouble | None) -> Trouble:
-    trouble = trouble or Trouble("Joining", "has just joined")
-    return Trouble(trouble.reason, f"{member.name} {trouble.message}", trouble.since, member.name)
+    return (trouble or Trouble("Joining", "has just joined")).of(member.name)
 
 
 def _place(member: Member) -> tuple[bool, bool, bool, str, datetime, str]:

@@ -1,6 +1,7 @@
 """The rollout service. Its assignments go on to the gateway."""
 
 from trueup.domain import status
+from trueup.rollout.metrics import GAUGES
 from trueup.rollout.rules import roll_out
 from trueup.runtime.controller import Controller
 from trueup.runtime.service import Service
@@ -13,5 +14,5 @@ SERVICE = Service(
     "rollout",
     reads=(*status.READS, MachineConfiguration),
     writes=(Ledger, Assignment, PoolStatus, Event),
-    tasks=(Controller("roll out", roll_out, keys=(Ledger.NAME,)),),
+    tasks=(Controller("roll out", roll_out, keys=(Ledger.NAME,)), GAUGES),
 )

@@ -1,0 +1,22 @@
+"""What an object is waiting for, as the API serves it at /trueup/v1/explain."""
+
+from datetime import datetime
+from typing import Annotated
+
+from trueup_schemas.base import Struct, doc
+
+
+class Cause(Struct):
+    reason: Annotated[str, doc("One word for programs, such as Paused or Silent.")]
+    message: Annotated[str, doc("The same for people.")]
+    since: datetime | None = None
+    advice: Annotated[str, doc("What would unblock it, in words.")] = ""
+    command: Annotated[str, doc("The command that does so, if there is one.")] = ""
+
+
+class Explanation(Struct, omit_defaults=False):
+    kind: str
+    name: str
+    summary: str
+    causes: Annotated[tuple[Cause, ...], doc("The main one first. None if all is well.")] = ()
+    omitted: Annotated[int, doc("How many further causes there are.")] = 0

@@ -1,0 +1,47 @@
+"""Why an object is as it is, worked out when it is asked for."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from trueup.api.exchange import Access, Request, Response, Route, as_json
+from trueup.api.rejections import Rejection
+from trueup.domain import status
+from trueup.domain.explaining.builds import explain_build
+from trueup.domain.explaining.rollouts import explain_node, explain_pool
+from trueup.domain.view import View
+from trueup_schemas.builds import Build
+from trueup_schemas.explanations import Explanation
+from trueup_schemas.nodes import Node
+from trueup_schemas.os_images import MachineOSBuild
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import Resource
+
+_Explainer = Callable[[View, str, datetime], Explanation]
+
+_EXPLAINERS: dict[str, tuple[type[Resource], _Explainer]] = {
+    "MachineConfigPool": (MachineConfigPool, explain_pool),
+    "Node": (Node, explain_node),
+    "MachineConfigNode": (Node, explain_node),
+    "MachineOSBuild": (MachineOSBuild, explain_build),
+}
+
+
+async def _explain(request: Request) -> Response:
+    kind, key = request.query.get("kind", ""), request.query.get("key", "")
+    if kind not in _EXPLAINERS:
+        raise Rejection(400, f"cannot explain a {kind}; ask about a {', '.join(_EXPLAINERS)}")
+    stored, explain = _EXPLAINERS[kind]
+    await request.sync()
+    view = request.runtime.cache
+    if view.get(stored, key) is None:
+        raise Rejection(404, f"there is no {kind} {key}")
+    return as_json(explain(view, key, request.runtime.now()))
+
+
+ROUTE = Route(
+    "GET",
+    "/trueup/v1/explain",
+    _explain,
+    Access.READER,
+    reads=(*status.READS, MachineOSBuild, Build),
+)

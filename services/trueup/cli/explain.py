@@ -1,0 +1,69 @@
+"""`trueup explain`: what an object waits for, since when, and what would unblock it."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+import msgspec
+
+from trueup.cli import _options
+from trueup.cli._printing import one_line, print_data
+from trueup.cli.client import completing
+from trueup.cli.client.addresses import addresses
+from trueup.cli.client.connection import connect
+from trueup_schemas.explanations import Cause, Explanation
+from trueup_schemas.names import MACHINE_NAMESPACE
+from trueup_schemas.resource import resource_key
+
+
+@click.command()
+@click.argument(
+    "words", nargs=-1, required=True, metavar="KIND/NAME", shell_complete=completing.objects
+)
+@click.option("-n", "--namespace", default=MACHINE_NAMESPACE, help="A MachineSet's namespace.")
+@_options.output()
+@_options.kubeconfig()
+@_options.context()
+def command(
+    words: tuple[str, ...],
+    namespace: str,
+    output: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
+) -> None:
+    """Say why a pool, node, build or MachineSet waits, and how to unblock it."""
+    wanted, *others = addresses(words, namespace)
+    if others or not wanted.name:
+        raise click.UsageError("name one object, such as mcp/worker")
+    key = resource_key(namespace if wanted.kind.api.namespaced else "", wanted.name)
+    with connect(kubeconfig, context) as client:
+        query = {"kind": wanted.kind.__name__, "key": key}
+        answer = client.request("GET", "/trueup/v1/explain", query=query)
+    if output:
+        print_data(answer, output)
+        return
+    explanation = msgspec.convert(answer, Explanation)
+    click.echo(one_line(explanation.summary))
+    for cause in explanation.causes:
+        click.echo("\n".join(map(one_line, ["", *_lines(cause)])))
+    if explanation.omitted:
+        click.echo(f"\n{explanation.omitted} more; `trueup get nodes` lists every node.")
+
+
+def _lines(cause: Cause) -> list[str]:
+    first, *rest = cause.message.splitlines() or [""]
+    lines = [f"{cause.reason}: {first}", *(f"  | {each}" for each in rest)]
+    if cause.since:
+        lines.append(
+            f"  Since {cause.since.astimezone():%Y-%m-%d %H:%M:%S %Z} ({_age(cause.since)})."
+        )
+    if cause.advice:
+        lines.append(f"  {cause.advice}")
+    return [*lines, f"  $ {cause.command}"] if cause.command else lines
+
+
+def _age(since: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - since).total_seconds()))
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    unit, size = next((each for each in units if seconds >= 2 * each[1]), ("s", 1))
+    return f"{seconds // size}{unit} ago"

@@ -1,0 +1,1 @@
+"""What an object waits for, since when, and what would unblock it."""

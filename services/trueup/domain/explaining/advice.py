@@ -1,0 +1,77 @@
+"""What an operator can do about each kind of trouble."""
+
+from trueup.domain import layering
+from trueup.domain.standing import Trouble
+from trueup.domain.survey import Member, Pool
+from trueup.domain.view import View
+from trueup_schemas.names import REPAIR
+
+Advice = tuple[str, str]
+"""Words, and the command that they lead up to."""
+
+NOTHING_TO_DO: Advice = ("", "")
+
+
+def for_pool(view: View, pool: Pool, trouble: Trouble) -> Advice:
+    name, image = pool.name, pool.goal.image
+    match trouble.reason:
+        case "Paused":
+            patch = '{"spec":{"paused":false}}'
+            return "Resume it.", f"kubectl patch mcp/{name} --type merge -p '{patch}'"
+        case "RenderFailed":
+            return "Mend or delete the configs that are named.", "kubectl get mc"
+        case "BuildFailed" if image and image.build:
+            words = "Read the output, then mend the MachineOSConfig or restore its old text."
+            return words, f"trueup logs machineosbuild/{image.build}"
+        case "BuildFailed" if config := layering.os_config(view, name):
+            return "It clears once the cause is gone.", f"kubectl edit machineosconfig/{config.key}"
+        case "Building" if image and image.build:
+            return "Follow the build.", f"trueup logs machineosbuild/{image.build} -f"
+        case "OutsideWindow" | "Soaking":
+            field = "windows" if trouble.reason == "OutsideWindow" else "steps"
+            names = " ".join(each.key for each in pool.policies if getattr(each.spec, field))
+            return f"Wait, or change the policy's {field}.", f"kubectl edit rolloutpolicy {names}"
+        case "Reverted":
+            words = "Mend or undo the change. To try it again as it is, set onFailure to Halt."
+            names = " ".join(each.key for each in pool.policies if each.spec.on_failure == "Revert")
+            return words, f"kubectl edit rolloutpolicy {names}"
+    return NOTHING_TO_DO
+
+
+def for_node(member: Member, trouble: Trouble) -> Advice:
+    name = member.name
+    repair = f'kubectl annotate node {name} {REPAIR}="$(date +%s)" --overwrite'
+    match trouble.reason:
+        case "Silent":
+            words = "Start the machine or its agent. If it is gone for good, delete its Node."
+            return words, f"kubectl delete node {name}"
+        case "Cordoned":
+            own = member.node.spec.unschedulable
+            where = "" if own else " in its Kubernetes cluster"
+            return f"trueup did not cordon it. Uncordon it{where}.", f"kubectl uncordon {name}"
+        case "NotReady":
+            return "Mend it in its cluster, or undo the change; that costs no budget.", ""
+        case "DrainBlocked":
+            pods = "kubectl get poddisruptionbudgets -A"
+            words = "trueup keeps trying. Relax the budget or move the pod, in the cluster."
+            return (words, pods) if member.cluster else ("Mend the drain command.", "")
+        case "Drift":
+            return "Put it back by hand, or have the node repaired.", repair
+        case "RolledBack" | "RollbackFailed" | "Halted":
+            return "Mend or undo the change. To try it again as it is, ask for a repair.", repair
+        case "OlderStore":
+            return "Apply the configs that it has, or make it follow this store.", repair
+        case "StagingFailed":
+            return "The host is untouched. It goes on by itself once the cause is gone.", ""
+        case "Unsupported":
+            return "The host is untouched. Undo the change, or move the node to another pool.", ""
+        case "PinFailed":
+            return "Mend the set or the registry.", "kubectl get pinnedimagesets"
+    return NOTHING_TO_DO
+
+
+def for_contest(member: Member) -> Advice:
+    return (
+        "Remove a label, so that one custom pool selects it.",
+        f"kubectl edit node {member.name}",
+    )

@@ -1,0 +1,136 @@
+from msgspec.structs import replace
+
+from builders import NOW, machine_config, node, pool
+from trueup.domain import layering
+from trueup.domain.explaining.rollouts import explain_node, explain_pool
+from trueup_schemas.assignments import Drift, FailureReason, Phase
+from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.os_images import MachineOSConfig, MachineOSConfigSpec
+from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec, Window
+from trueup_schemas.pools import MachineConfigPool, NameReference
+from trueup_schemas.resource import LabelSelector, ObjectMeta
+from trueup_schemas.targets import ImageResult
+
+
+def causes(table, name="worker"):
+    explain = explain_pool if table.get(MachineConfigPool, name) else explain_node
+    return explain(table, name, table.now).causes
+
+
+def test_nothing_holds_up_an_updated_pool(table):
+    table.fleet(2)
+    assert causes(table) == causes(table, "worker-0") == ()
+    assert "is updated: 2 of 2" in explain_pool(table, "worker", NOW).summary
+
+
+def test_paused(table):
+    table.fleet(2, paused=True)
+    table.change()
+    table.wait(hours=1)
+    [cause] = causes(table)
+    assert (cause.reason, cause.since) == ("Paused", NOW) and '"paused":false' in cause.command
+    assert causes(table, "worker-1") == (cause,)
+
+
+def test_outside_a_window(table):
+    table.fleet(2)
+    worker = pool()
+    spec = RolloutPolicySpec(
+        machine_config_pool_selector=LabelSelector(match_labels={"tier": "prod"}),
+        windows=(Window(start="22:00", end="04:00", days=("Sat",), time_zone="Europe/Paris"),),
+    )
+    table.apply(
+        replace(worker, metadata=replace(worker.metadata, labels={"tier": "prod"})),
+        RolloutPolicy(metadata=ObjectMeta(name="nights"), spec=spec),
+    )
+    table.change()
+    [cause] = causes(table)
+    assert cause.reason == "OutsideWindow" and "opens at 2026-01-03 21:00:00 UTC" in cause.message
+    assert cause.command == "kubectl edit rolloutpolicy nights"
+
+
+def test_a_budget_held_by_a_silent_node(table):
+    table.fleet(3)
+    table.change()
+    table.wait(minutes=5)
+    table.online("worker-0", False)
+    silent_since = table.now
+    table.wait(hours=1)
+    [cause] = causes(table)
+    assert cause.message == "the budget of pool worker (1) is in use: worker-0 is silent"
+    assert (cause.since, cause.command) == (silent_since, "kubectl delete node worker-0")
+    assert causes(table, "worker-2") == (cause,)
+
+
+def test_a_blocked_drain(table):
+    table.fleet(2)
+    table.change()
+    table.says("worker-0", Phase.DRAINING)
+    blocker = "pod shop/db-0 is held by PodDisruptionBudget db"
+    table.apply(
+        ClusterNode(name="worker-0", ready=True),
+        DrainResult(name="worker-0", request="1", state="Draining", since=NOW, blocker=blocker),
+    )
+    for name in ("worker", "worker-0", "worker-1"):
+        [cause] = causes(table, name)
+        assert blocker in cause.message and "poddisruptionbudgets" in cause.command
+
+
+def test_a_failed_build(table):
+    table.fleet(1)
+    spec = MachineOSConfigSpec(
+        machine_config_pool=NameReference(name="worker"),
+        rendered_image_push_spec="registry.example/os:latest",
+        rendered_image_push_secret=NameReference(name="push"),
+    )
+    table.apply(MachineOSConfig(metadata=ObjectMeta(name="worker"), spec=spec))
+    assert causes(table)[0].reason == "Building"
+    table.apply(
+        ImageResult(
+            name="worker",
+            uid=table.get(MachineConfigPool, "worker").metadata.uid,
+            inputs=layering.requested(table, "worker"),
+            state="Failed",
+            build="worker-1a",
+            message="RUN false exited with 1",
+        )
+    )
+    [cause] = causes(table)
+    assert cause.message == "MachineOSBuild worker-1a failed: RUN false exited with 1"
+    assert cause.command == "trueup logs machineosbuild/worker-1a"
+    assert causes(table, "worker-0") == (cause,)
+
+
+def test_a_failed_pull(table):
+    table.fleet(1)
+    table.apply(machine_config("os", os_image_url=f"registry.example/os@sha256:{'a' * 64}"))
+    table.fails("worker-0", FailureReason.STAGING_FAILED, Phase.STAGING)
+    table.says("worker-0", Phase.STAGING)
+    [cause] = causes(table)
+    assert cause.message == "worker-0 cannot stage its target: it broke"
+    assert "untouched" in cause.advice
+
+
+def test_drift(table):
+    table.fleet(2)
+    table.says("worker-1", drift=(Drift(path="/etc/motd", difference="mode mismatch"),))
+    [cause] = causes(table)
+    assert cause.message == "worker-1 has drifted: /etc/motd (mode mismatch)"
+    assert cause.command.startswith("kubectl annotate node worker-1 trueup.dev/repair=")
+
+
+def test_a_node_in_two_custom_pools(table):
+    table.fleet(1)
+    table.apply(pool("infra"), pool("gpu"), node("worker-0", "worker", "infra", "gpu"))
+    [cause] = causes(table, "worker-0")
+    assert cause.message == "worker-0 is in no pool, as gpu and infra each select it"
+    assert causes(table, "gpu") == (cause,)
+
+
+def test_a_halt_names_the_node_that_rolled_back(table):
+    table.fleet(2)
+    table.change()
+    table.fails("worker-0")
+    [cause] = causes(table)
+    assert (cause.reason, cause.message) == ("Halted", "worker-0 rolled back: it broke")
+    assert "annotate node worker-0" in cause.command
