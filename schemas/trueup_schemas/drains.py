@@ -20,7 +20,8 @@ class DrainResult(Named):
     request: Annotated[str, doc("The request in the node's report that this answers.")]
     state: Literal["Draining", "Drained", "Restoring"]
     since: datetime
-    blocker: Annotated[str, doc("What holds it up, in words.")] = ""
+    blocker: Annotated[str, doc("What refuses to let it go on, in words.")] = ""
+    waiting: Annotated[str, doc("What it waits for if nothing refuses, in words.")] = ""
     retiring: Annotated[bool, doc("Whether the request is a Retirement's instead.")] = False
 
 

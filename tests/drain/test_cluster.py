@@ -69,6 +69,10 @@ async def blocker(world, name):
     return (await world.wait(DrainResult, name, lambda result: result.blocker)).blocker
 
 
+async def waiting(world, name):
+    return (await world.wait(DrainResult, name, lambda result: result.waiting)).waiting
+
+
 def set_cordon(kubernetes, name, value):
     kubernetes.request("PATCH", f"{NODES}/{name}", {"spec": {"unschedulable": value or None}})
 
@@ -114,11 +118,20 @@ async def test_a_node_is_not_drained_until_its_pods_have_stopped(world, kubernet
 
     await world.put(report(name, drain="first"))
 
-    assert await blocker(world, name) == "pod default/slow has not stopped yet"
+    assert await waiting(world, name) == "pod default/slow has not stopped yet"
     pod = kubernetes.request("GET", f"{PODS}/slow")
     assert pod["metadata"]["deletionGracePeriodSeconds"] == 300
     kubernetes.stop_pod("slow")
     await world.wait(DrainResult, name, lambda result: result.state == "Drained")
+
+
+async def test_a_dead_kubelet_does_not_hold_up_the_update_that_may_mend_it(world, kubernetes, name):
+    kubernetes.add_pod("stranded", name, grace_seconds=1)
+    kubernetes.report(name, ready="Unknown")
+
+    await drained(world, name)
+
+    assert kubernetes.request("GET", f"{PODS}/stranded")["metadata"]["deletionTimestamp"]
 
 
 async def test_a_cordon_made_by_hand_is_reported_and_outlives_a_drain(world, kubernetes, name):
@@ -126,6 +139,21 @@ async def test_a_cordon_made_by_hand_is_reported_and_outlives_a_drain(world, kub
     await world.wait(ClusterNode, name, lambda seen: seen.cordoned)
 
     await drained(world, name)
+    await restored(world, name)
+
+    assert kubernetes.cordoned(name)
+
+
+async def test_a_cordon_that_someone_took_a_share_of_outlives_the_drain(
+    world, kubernetes, name, tmp_path
+):
+    await drained(world, name)
+    share = tmp_path / "share.yaml"
+    share.write_text(
+        f"{{apiVersion: v1, kind: Node, metadata: {{name: {name}}}, spec: {{unschedulable: true}}}}"
+    )
+    kubernetes.kubectl("apply", "--server-side", "--field-manager=me", "-f", share)
+
     await restored(world, name)
 
     assert kubernetes.cordoned(name)
@@ -188,7 +216,7 @@ async def test_a_rebooted_host_stays_cordoned_until_its_kubelet_is_back(world, k
     rebooted = HostFacts(host="systemd", boot_id="new", architecture="amd64")
     await world.put(report(name, facts=rebooted))
 
-    assert "kubelet has not reported" in await blocker(world, name)
+    assert "kubelet has not reported" in await waiting(world, name)
     assert kubernetes.cordoned(name)
     kubernetes.report(name, boot_id="new")
     await until(lambda: not kubernetes.cordoned(name))

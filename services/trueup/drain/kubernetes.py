@@ -5,13 +5,15 @@ write. Applying nothing then lifts trueup's cordon and nobody else's, whatever h
 """
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import anyio
 import httpx2
 import yaml
 from lightkube import ApiError, AsyncClient, ConfigError, KubeConfig
+from lightkube.models.core_v1 import NodeCondition
 from lightkube.models.meta_v1 import DeleteOptions, ObjectMeta, Preconditions
 from lightkube.resources.core_v1 import Node, Pod
 from lightkube.types import PatchType
@@ -56,7 +58,8 @@ class KubernetesCluster:
             if not _unschedulable(found):
                 await self._apply(found, {"spec": {"unschedulable": True}})
         with _doing(f"list the pods on {node}"):
-            pods = [pod async for pod in self._pods(node) if _must_leave(pod)]
+            listing = self._client.list(Pod, namespace="*", fields={"spec.nodeName": node})
+            pods = [pod async for pod in listing if _must_leave(pod, found)]
         refusals = [refusal for pod in pods if (refusal := await self._evict(pod))]
         if refusals:
             raise Failure(_first_of(refusals))
@@ -100,10 +103,6 @@ class KubernetesCluster:
         metadata = {"name": _name(node), "uid": _metadata(node).uid}
         body = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, **fields}
         await self._client.patch(Node, _name(node), body, patch_type=PatchType.APPLY, force=True)
-
-    def _pods(self, node: str) -> AsyncIterator[Pod]:
-        pods = self._client.list(Pod, namespace="*", fields={"spec.nodeName": node})
-        return aiter(pods)
 
     async def _evict(self, pod: Pod) -> str:
         """Ask for a pod to leave. If the cluster refuses, say why."""
@@ -152,21 +151,33 @@ def _first_of(blockers: list[str]) -> str:
     return "".join(blockers)
 
 
-def _must_leave(pod: Pod) -> bool:
+def _must_leave(pod: Pod, node: Node) -> bool:
     """Pods of DaemonSets and static pods would come straight back, and finished ones are over."""
     metadata = _metadata(pod)
     return not (
         any(each.controller and each.kind == "DaemonSet" for each in metadata.ownerReferences or ())
         or _STATIC_POD in (metadata.annotations or {})
         or (pod.status and pod.status.phase in ("Succeeded", "Failed"))
+        or _abandoned(pod, node)
     )
 
 
+def _abandoned(pod: Pod, node: Node) -> bool:
+    """A dead kubelet never says that a pod has stopped, and the update may be what mends it."""
+    deadline = _metadata(pod).deletionTimestamp
+    if deadline is None or deadline > datetime.now(UTC):
+        return False
+    return any(each.type == "Ready" and each.status != "True" for each in _conditions(node))
+
+
+def _conditions(node: Node) -> Sequence[NodeCondition]:
+    return (node.status.conditions if node.status else None) or ()
+
+
 def _mirrored(node: Node) -> ClusterNode:
-    conditions = (node.status.conditions if node.status else None) or ()
     faults = [
         f"{each.type} is {each.status}" + (f" ({each.reason})" if each.reason else "")
-        for each in conditions
+        for each in _conditions(node)
         if _HEALTHY.get(each.type, each.status) != each.status
     ]
     owners = _cordoned_by(node)

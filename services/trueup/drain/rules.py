@@ -35,13 +35,12 @@ def direct(view: View, name: str, now: datetime) -> Iterator[Step]:
     elif node is None and _stays_drained(view, result):
         yield Delete(DrainResult, name)
     elif result.state != "Restoring":
-        yield Put(replace(result, state="Restoring", since=now, blocker=""))
+        yield Put(replace(_job(result), state="Restoring", since=now))
 
 
 def jobs(view: View) -> Mapping[str, DrainResult]:
-    """The results that call for work, less the blocker, which the work itself changes."""
     results = view.all(DrainResult).values()
-    return {each.key: replace(each, blocker="") for each in results if each.state != "Drained"}
+    return {each.key: _job(each) for each in results if each.state != "Drained"}
 
 
 def confirmed(view: View, result: DrainResult) -> bool:
@@ -52,14 +51,12 @@ def confirmed(view: View, result: DrainResult) -> bool:
     return not seen.held if result.state == "Restoring" else seen.held or seen.cordoned
 
 
-def wait(
-    view: View, job: DrainResult, blocker: str, now: datetime, *, refused: bool
-) -> Iterator[Step]:
-    if (result := current(view, job)) and result.blocker != blocker:
-        yield Put(replace(result, blocker=blocker))
-        if refused:
-            reason = "DrainBlocked" if job.state == "Draining" else "UndrainBlocked"
-            yield from _warn(view, job.key, reason, blocker, now)
+def note(view: View, progress: DrainResult, now: datetime) -> Iterator[Step]:
+    if result := current(view, _job(progress)):
+        yield Put(progress)
+        if progress.blocker and not result.blocker:
+            reason = "DrainBlocked" if progress.state == "Draining" else "UndrainBlocked"
+            yield from _warn(view, progress.key, reason, progress.blocker, now)
 
 
 def finish(view: View, job: DrainResult, now: datetime) -> Iterator[Step]:
@@ -77,7 +74,7 @@ def finish(view: View, job: DrainResult, now: datetime) -> Iterator[Step]:
 def current(view: View, job: DrainResult) -> DrainResult | None:
     """The stored result, if it still calls for this job."""
     result = view.get(DrainResult, job.key)
-    return result if result and replace(result, blocker="") == job else None
+    return result if result and _job(result) == job else None
 
 
 def boot_id(view: View, name: str) -> str:
@@ -93,6 +90,11 @@ def configure(view: View, setup: DrainSetup | None) -> Iterator[Step]:
         yield from (Delete(ClusterNode, name) for name in view.all(ClusterNode))
     if setup is None:
         yield from (Delete(DrainResult, name) for name in view.all(DrainResult))
+
+
+def _job(result: DrainResult) -> DrainResult:
+    """A result less its progress, which the work itself changes."""
+    return replace(result, blocker="", waiting="")
 
 
 def _asker(view: View, name: str) -> Retirement | Report | None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Protocol
 
 import anyio
+from msgspec.structs import replace
 
 from trueup.drain import mirror, rules
 from trueup.runtime import backoff
@@ -86,12 +87,8 @@ async def _work(drainer: Drainer, runtime: Runtime, node: str, job: DrainResult)
         await runtime.sync()
         if rules.current(runtime.cache, job) is None:
             return
-        blocker, refused = await _attempt(drainer, runtime, job)
-        if blocker:
-            now = runtime.now()
-            await runtime.update(
-                partial(rules.wait, job=job, blocker=blocker, now=now, refused=refused)
-            )
+        if (progress := await _attempt(drainer, runtime, job)) != job:
+            await runtime.update(partial(rules.note, progress=progress, now=runtime.now()))
             await anyio.sleep(min(backoff.delay(attempts), RETRY_SECONDS))
             continue
         with anyio.move_on_after(RETRY_SECONDS):
@@ -103,13 +100,15 @@ async def _work(drainer: Drainer, runtime: Runtime, node: str, job: DrainResult)
             return
 
 
-async def _attempt(drainer: Drainer, runtime: Runtime, job: DrainResult) -> tuple[str, bool]:
+async def _attempt(drainer: Drainer, runtime: Runtime, job: DrainResult) -> DrainResult:
+    """The job with what holds it up, if anything does."""
     try:
         if job.state == "Draining":
-            return await drainer.drain(job.key), False
-        return await drainer.restore(job.key, rules.boot_id(runtime.cache, job.key)), False
+            return replace(job, waiting=await drainer.drain(job.key))
+        boot_id = rules.boot_id(runtime.cache, job.key)
+        return replace(job, waiting=await drainer.restore(job.key, boot_id))
     except Failure as refusal:
-        return str(refusal), True
+        return replace(job, blocker=str(refusal))
 
 
 async def _follow(cluster: Cluster, runtime: Runtime) -> None:

@@ -198,5 +198,6 @@ def _undrained(view: View, node: Node, request: str) -> Trouble | None:
     result = view.get(DrainResult, node.key)
     if result and (result.request, result.state) == (request, "Drained"):
         return None
-    cause = f": {result.blocker}" if result and result.blocker else ""
+    holdup = result and (result.blocker or result.waiting)
+    cause = f": {holdup}" if holdup else ""
     return Trouble("Draining", f"node {node.key} is not yet drained{cause}")
