@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -57,7 +58,7 @@ def first_boot(spec: RenderedSpec, version: str) -> Json:
     written = contents.encode(msgspec.json.encode(RenderedSpec(config=config)))
     note = File(path=FIRST_BOOT_FILE, mode=0o600, contents=written)
     config = _never_failing(config, note, plain=version < _PLAIN_BEFORE)
-    data: Json = msgspec.json.decode(msgspec.json.encode(config))
+    data: Json = _without_blanks(msgspec.json.decode(msgspec.json.encode(config)))
     data["ignition"]["version"] = version
     remedy = "boot the machine from a newer image"
     lacking = [each.path for each in too_new(data, version, "config")]
@@ -95,6 +96,16 @@ def _never_failing(config: Config, note: File, *, plain: bool) -> Config:
     authorities = tuple(map(source, security.tls.certificate_authorities))
     security = replace(security, tls=replace(security.tls, certificate_authorities=authorities))
     return replace(config, storage=storage, ignition=replace(config.ignition, security=security))
+
+
+def _without_blanks(value: Any) -> Any:
+    """Ignition warns of a field that its version lacks, even an empty one."""
+    if isinstance(value, list):
+        return [_without_blanks(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: _without_blanks(each) for key, each in value.items()}
+    return {key: each for key, each in kept.items() if each not in ({}, [])}
 
 
 def _legacy(data: Json) -> Json:

@@ -75,7 +75,7 @@ def launched(
 
 
 def terminated(key: str, uid: str, error: Failure | None, view: View) -> Iterator[Step]:
-    """The status goes last, so that a crash on the way here brings the whole removal round again."""
+    """The status goes last, so that after a crash the whole removal comes round again."""
     status = view.get(MachineStatus, key)
     if not (status and status.uid == uid and (leave := condition(status, TERMINABLE))):
         return

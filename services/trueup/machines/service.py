@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from trueup.machines import instances, lifecycle, sets
+from trueup.machines import instances, lifecycle, metrics, sets
 from trueup.machines.instances import Removal
 from trueup.machines.provider import Impossible, Keys, Order, Provider
 from trueup.machines.records import NAME
@@ -71,6 +71,7 @@ def service(provider: Provider, keys: Keys, *tasks: Task) -> Service:
             Controller("clear retirement", instances.clear_retirement, keyed_by=(Retirement,)),
             Controller("clear token", instances.clear_token, keyed_by=(JoinToken,)),
             Worker("call provider", instances.due, call, traced_from=MachineStatus),
+            metrics.GAUGES,
             *tasks,
         ),
     )

@@ -1,0 +1,31 @@
+"""Fetching a first config, as Ignition does."""
+
+import ssl
+
+import httpx2
+import msgspec
+
+from trueup.runtime.errors import Failure
+from trueup_schemas.ignition import VERSION, Config
+
+ANSWER_SECONDS = 60
+
+
+async def fetch(api: str, authority: str, pool: str, invitation: str) -> Config:
+    url = f"{api.rstrip('/')}/config/{pool}"
+    headers = {
+        "Accept": f"application/vnd.coreos.ignition+json;version={VERSION}, */*;q=0.1",
+        "Authorization": f"Bearer {invitation}",
+    }
+    tls = ssl.create_default_context(cadata=authority)
+    try:
+        async with httpx2.AsyncClient(verify=tls, trust_env=False, timeout=ANSWER_SECONDS) as http:
+            answer = await http.get(url, headers=headers)
+        if answer.status_code != 200:
+            raise Failure(f"{url} answered {answer.status_code}: {answer.json()['message']}")
+        return msgspec.json.decode(answer.content, type=Config)
+    except httpx2.HTTPError as error:
+        cause = str(error) or type(error).__name__
+        raise Failure(f"cannot fetch {url} ({cause}); check the api and --ignition-url") from None
+    except (ValueError, KeyError):
+        raise Failure(f"{url} is not trueup's Ignition endpoint; check --ignition-url") from None

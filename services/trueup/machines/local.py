@@ -1,0 +1,151 @@
+"""The local provider. It stands in for any cloud: an instance is a sandbox node in this process.
+
+Its whole state is a folder, which copies of the service share. UID.instance exists from first boot
+to termination, gone/UID for ever after, and whoever holds UID.lock may run or change the instance.
+"""
+
+import fcntl
+import itertools
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import anyio
+import msgspec
+
+from trueup.machines.provider import Impossible, Order
+from trueup.runtime import backoff
+from trueup.runtime.errors import Failure
+from trueup.runtime.runtime import Runtime
+from trueup.runtime.wakeup import Wakeup
+from trueup.trust import files
+from trueup_schemas.base import Struct
+
+LOOK_SECONDS = 1
+"""How soon this copy sees what another has done in the folder. Its own changes wake it at once."""
+LOCK_SECONDS = 0.1
+
+
+class Sandboxes(Protocol):
+    async def boot(self, name: str, pool: str, invitation: str) -> None:
+        """Make a fresh root, and do to it what Ignition would with the pool's config."""
+        ...
+
+    async def run(self, name: str, invitation: str) -> None:
+        """Join if need be, and run the agent until cancelled."""
+        ...
+
+    async def erase(self, name: str) -> None: ...
+
+
+class _Instance(Struct):
+    name: str
+    invitation: str
+
+
+class LocalProvider:
+    def __init__(self, folder: Path, sandboxes: Sandboxes, capacity: int) -> None:
+        self._folder, self._sandboxes, self._capacity = folder, sandboxes, capacity
+        self._booting: set[str] = set()
+        self._changed = Wakeup()
+
+    async def launch(self, order: Order, invitation: str) -> None:
+        paths = _Paths(self._folder, order.uid)
+        async with paths.locked(unless=paths.was_made) as held:
+            if held:
+                await self._boot(order, invitation, paths)
+        if paths.gone.exists():
+            raise Impossible("its sandbox has been removed, and is never made a second time")
+        self._changed.notify()
+
+    async def terminate(self, uid: str, name: str) -> None:
+        paths = _Paths(self._folder, uid)
+        files.write(paths.gone, name)
+        self._changed.notify()
+        async with paths.locked(unless=lambda: False):
+            await self._sandboxes.erase(name)
+            paths.instance.unlink(missing_ok=True)
+            paths.lock.unlink(missing_ok=True)
+
+    async def keep_running(self, runtime: Runtime) -> None:
+        """Run every instance, including those of an earlier process, or of a copy that dies."""
+        running: dict[str, anyio.CancelScope] = {}
+        async with anyio.create_task_group() as tasks:
+            while True:
+                live = self._live()
+                for uid in running.keys() - live:
+                    running.pop(uid).cancel()
+                for uid in live - running.keys():
+                    running[uid] = anyio.CancelScope()
+                    tasks.start_soon(self._run, runtime, _Paths(self._folder, uid), running[uid])
+                with anyio.move_on_after(LOOK_SECONDS):
+                    await self._changed.wait()
+
+    def _live(self) -> set[str]:
+        made = (each.stem for each in self._folder.glob("*.instance"))
+        return {uid for uid in made if not _Paths(self._folder, uid).gone.exists()}
+
+    async def _boot(self, order: Order, invitation: str, paths: "_Paths") -> None:
+        if len(self._live() | self._booting) >= self._capacity:
+            raise Failure(
+                f"the local provider already runs {self._capacity} sandboxes; "
+                "scale a set down, or raise --max-sandboxes"
+            )
+        self._booting.add(order.uid)
+        try:
+            await self._sandboxes.boot(order.name, order.pool, invitation)
+            instance = _Instance(name=order.name, invitation=invitation)
+            files.write(paths.instance, msgspec.json.encode(instance))
+        finally:
+            self._booting.discard(order.uid)
+
+    async def _run(self, runtime: Runtime, paths: "_Paths", scope: anyio.CancelScope) -> None:
+        with scope:
+            for failures in itertools.count(1):
+                try:
+                    async with paths.locked(unless=paths.gone.exists) as held:
+                        if held:
+                            made = msgspec.json.decode(paths.instance.read_bytes(), type=_Instance)
+                            await self._sandboxes.run(made.name, made.invitation)
+                except Exception as error:
+                    runtime.log.failure("a sandbox will be started again", error, uid=paths.uid)
+                await anyio.sleep(backoff.delay(failures))
+
+
+@dataclass(frozen=True)
+class _Paths:
+    folder: Path
+    uid: str
+
+    @property
+    def instance(self) -> Path:
+        return self.folder / f"{self.uid}.instance"
+
+    @property
+    def gone(self) -> Path:
+        return self.folder / "gone" / self.uid
+
+    @property
+    def lock(self) -> Path:
+        return self.folder / f"{self.uid}.lock"
+
+    def was_made(self) -> bool:
+        return self.instance.exists() or self.gone.exists()
+
+    @asynccontextmanager
+    async def locked(self, unless: Callable[[], bool]) -> AsyncIterator[bool]:
+        """Wait for the lock, and give True; or False once there is no longer a need for it."""
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        while not unless():
+            with self.lock.open("a") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    pass
+                else:
+                    yield not unless()
+                    return
+            await anyio.sleep(LOCK_SECONDS)
+        yield False

@@ -1,0 +1,100 @@
+import asyncio
+import contextlib
+from types import SimpleNamespace
+
+import pytest
+
+from rigs.waiting import until
+from trueup.machines import local
+from trueup.machines.local import LocalProvider
+from trueup.machines.provider import Impossible, Order
+from trueup.runtime.errors import Failure
+from trueup.runtime.logs import Log
+
+
+class Sandboxes:
+    def __init__(self):
+        self.boots, self.roots, self.running = [], set(), []
+        self.may_boot = asyncio.Event()
+        self.may_boot.set()
+
+    async def boot(self, name, pool, invitation):
+        self.boots.append(name)
+        await self.may_boot.wait()
+        self.roots.add(name)
+
+    async def run(self, name, invitation):
+        self.running.append(name)
+        try:
+            await asyncio.Future()
+        finally:
+            self.running.remove(name)
+
+    async def erase(self, name):
+        assert name not in self.running
+        self.roots.discard(name)
+
+
+def order(name):
+    return Order(f"uid-{name}", name, "worker", {}, None)
+
+
+@pytest.fixture
+def sandboxes(monkeypatch):
+    monkeypatch.setattr(local, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(local, "LOCK_SECONDS", 0.01)
+    return Sandboxes()
+
+
+@pytest.fixture
+def copies(tmp_path, sandboxes):
+    return [LocalProvider(tmp_path, sandboxes, capacity=2) for _ in range(2)]
+
+
+@contextlib.asynccontextmanager
+async def running(provider):
+    task = asyncio.create_task(provider.keep_running(SimpleNamespace(log=Log("test"))))
+    yield
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+async def test_two_copies_boot_and_run_an_instance_once_and_take_over(copies, sandboxes):
+    await asyncio.gather(*(each.launch(order("a"), "word") for each in copies))
+    async with contextlib.AsyncExitStack() as first:
+        await first.enter_async_context(running(copies[0]))
+        await until(lambda: sandboxes.running)
+        async with running(copies[1]):
+            await copies[1].launch(order("b"), "word")
+            await until(lambda: "b" in sandboxes.running)
+            assert sorted(sandboxes.running) == sandboxes.boots == ["a", "b"]
+            await first.aclose()
+            await until(lambda: sorted(sandboxes.running) == ["a", "b"])
+            await copies[0].terminate("uid-a", "a")
+            assert (sandboxes.running, sandboxes.roots) == (["b"], {"b"})
+
+
+async def test_a_launch_that_a_termination_overtakes_leaves_nothing(copies, sandboxes):
+    sandboxes.may_boot.clear()
+    launch = asyncio.create_task(copies[0].launch(order("a"), "word"))
+    await until(lambda: sandboxes.boots)
+    terminate = asyncio.create_task(copies[1].terminate("uid-a", "a"))
+    await asyncio.sleep(0)
+    sandboxes.may_boot.set()
+    await terminate
+    for late in (launch, copies[0].launch(order("a"), "word")):
+        with pytest.raises(Impossible):
+            await late
+    assert (sandboxes.boots, sandboxes.roots) == (["a"], set())
+
+
+async def test_a_full_provider_says_so_and_takes_more_once_there_is_room(copies, sandboxes):
+    provider = copies[0]
+    for name in "ab":
+        await provider.launch(order(name), "word")
+    with pytest.raises(Failure, match="--max-sandboxes"):
+        await provider.launch(order("c"), "word")
+    await provider.terminate("uid-a", "a")
+    await provider.launch(order("c"), "word")
+    assert sandboxes.roots == {"b", "c"}

@@ -1,0 +1,160 @@
+"""The real services over a real store, with copies, crashes and writes that are held up."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from rigs.machinesets import NAMESPACE, NEW, OLD, aws, machine_set, published, stream
+from rigs.waiting import until
+from trueup.bootimage.service import SERVICE as BOOTIMAGE
+from trueup.domain import races
+from trueup.machines.provider import Impossible
+from trueup.machines.service import service
+from trueup_schemas.bootimages import BootImageResult, SeenStream
+from trueup_schemas.enrolment import JoinToken
+from trueup_schemas.machines import BOOT_IMAGE, SET_REVISION, Machine, MachineSet, MachineStatus
+
+KEY = f"{NAMESPACE}/web"
+OLD_AMI, NEW_AMI = f"ami-{OLD}-x86_64", f"ami-{NEW}-x86_64"
+
+
+class Cloud:
+    """A provider and its keys."""
+
+    def __init__(self):
+        self.made, self.gone = set(), set()
+
+    async def launch(self, order, invitation):
+        if order.uid in self.gone:
+            raise Impossible("gone")
+        self.made.add(order.uid)
+
+    async def terminate(self, uid, name):
+        self.gone.add(uid)
+
+    def public_key(self, uid):
+        return uid
+
+    def invitation(self, uid, token):
+        return uid
+
+
+@pytest.fixture
+def cloud():
+    return Cloud()
+
+
+def intercept(monkeypatch, store, before):
+    write = store.write
+
+    async def intercepted(kind, key, data, *, replaces, provenance):
+        await before(provenance.writer, kind)
+        return await write(kind, key, data, replaces=replaces, provenance=provenance)
+
+    monkeypatch.setattr(store, "write", intercepted)
+
+
+def hold(monkeypatch, store, writer, kind):
+    """Such writes wait, already decided, until the second event is set."""
+    reached, released = asyncio.Event(), asyncio.Event()
+
+    async def before(*write):
+        if write == (writer, kind):
+            reached.set()
+            await released.wait()
+
+    intercept(monkeypatch, store, before)
+    return reached, released
+
+
+def provisioned(world):
+    return Counter(each.phase for each in world.all(MachineStatus).values())["Provisioned"]
+
+
+def nothing_left(world):
+    return not any(world.all(kind) for kind in (Machine, MachineStatus, JoinToken))
+
+
+async def test_two_copies_make_each_instance_once(world, cloud):
+    for _ in range(2):
+        await world.start(service(cloud, cloud))
+    await world.put(machine_set("web", aws("ami-1"), 5))
+    await until(lambda: provisioned(world) == 5)
+    await world.put(machine_set("web", aws("ami-1"), 0))
+    await until(lambda: nothing_left(world))
+    assert len(cloud.made) == 5 and cloud.gone == cloud.made
+
+
+async def test_a_crash_after_every_write_neither_repeats_nor_leaks_an_instance(
+    world, cloud, monkeypatch
+):
+    allowed, crashed = 1, asyncio.Event()
+
+    async def before(writer, kind):
+        nonlocal allowed
+        if writer == "machines" and (allowed := allowed - 1) < 0:
+            crashed.set()
+            await asyncio.Future()
+
+    intercept(monkeypatch, world.store, before)
+    crashes = 0
+    for replicas, done in ((2, lambda: provisioned(world) == 2), (0, lambda: nothing_left(world))):
+        await world.put(machine_set("web", aws("ami-1"), replicas))
+        while not done():
+            allowed, crashes = 1, crashes + 1
+            crashed.clear()
+            runtime = await world.start(service(cloud, cloud))
+            await until(lambda done=done: crashed.is_set() or done())
+            await world.stop(runtime)
+    assert crashes > 10
+    assert len(cloud.made) == 2 and cloud.gone == cloud.made
+
+
+async def start_on_the_old_stream(world, cloud):
+    await world.start(BOOTIMAGE)
+    await world.start(service(cloud, cloud))
+    await world.put(published(stream(OLD)))
+    await until(lambda: world.all(SeenStream))
+
+
+def image(world):
+    return world.get(MachineSet, KEY).spec.template.spec.provider_spec.value["ami"]["id"]
+
+
+@pytest.mark.parametrize("first", ["patch", "machine"])
+async def test_the_race_of_a_patch_and_a_new_machine_is_found_in_both_orders(
+    world, cloud, monkeypatch, first
+):
+    await start_on_the_old_stream(world, cloud)
+    decided, released = hold(monkeypatch, world.store, "machines", "Machine")
+    await world.put(machine_set("web", aws(OLD_AMI), 1))
+    revision = world.hand.cache.revision(MachineSet, KEY)
+    await decided.wait()
+    if first == "machine":
+        released.set()
+        await until(lambda: world.all(Machine))
+    await world.put(published(stream(NEW)))
+    await until(lambda: image(world) == NEW_AMI)
+    released.set()
+
+    async def found():
+        return [e for e in races.find(await world.store.history.recent()) if e.type == "StaleRead"]
+
+    [race] = await until(found)
+    assert ("had already replaced" if first == "patch" else "then replaced") in race.consequence
+    [machine] = (await until(lambda: world.all(Machine))).values()
+    notes = machine.metadata.annotations
+    assert (notes[SET_REVISION], notes[BOOT_IMAGE]) == (str(revision), OLD_AMI)
+
+
+async def test_a_patch_never_overwrites_an_edit_made_meanwhile(world, cloud, monkeypatch):
+    await start_on_the_old_stream(world, cloud)
+    await world.put(published(stream(NEW)))
+    decided, released = hold(monkeypatch, world.store, "bootimage", "MachineSet")
+    await world.put(machine_set("web", aws(OLD_AMI)))
+    await decided.wait()
+    await world.put(machine_set("web", aws("ami-mine")))
+    released.set()
+    await world.wait(BootImageResult, KEY, lambda result: result.verdict.reason == "CustomImage")
+    assert image(world) == "ami-mine"
