@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from trueup.domain import fields, secrets
+from trueup.domain import containerfiles, fields, secrets
 from trueup.domain.documents import MAX_DEPTH
 from trueup.domain.generated.configs import source_problems
 from trueup.domain.machineconfigs import review
@@ -28,6 +28,7 @@ from trueup_schemas.generators import (
     KubeletConfig,
 )
 from trueup_schemas.machines import MachineSet
+from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.resource import Resource
 
 MAX_PROBLEMS = 50
@@ -197,5 +198,7 @@ def _problems(resource: Resource) -> Iterator[Problem]:
             yield from label_problems("spec.nodeLabels", resource.spec.node_labels)
         case MachineSet():
             yield from machine_set_problems(resource)
+        case MachineOSConfig():
+            yield from containerfiles.review(resource)
         case Namespace():
             yield from namespace_problems("metadata.name", resource.metadata.name)
