@@ -1,6 +1,6 @@
 """The bootimage service. It calls no cloud: all its evidence is in the store."""
 
-from trueup.bootimage import rules
+from trueup.bootimage import metrics, rules
 from trueup.runtime.controller import Controller
 from trueup.runtime.service import Service
 from trueup_schemas.bootimages import BootImageResult, BootImageSummary, SeenStream
@@ -15,5 +15,6 @@ SERVICE = Service(
     tasks=(
         Controller("update boot image", rules.keep_current, keyed_by=(MachineSet, BootImageResult)),
         Controller("sum up boot images", rules.summarise, keys=(BootImageSummary.NAME,)),
+        metrics.GAUGES,
     ),
 )

@@ -1,0 +1,30 @@
+"""Where each MachineSet's boot image stands, for Prometheus."""
+
+from collections.abc import Iterator
+
+from trueup.domain.view import View
+from trueup.runtime.gauges import Gauge, Gauges, Sample
+from trueup_schemas.bootimages import BootImageResult
+
+
+def _states(view: View) -> Iterator[Sample]:
+    for key, result in view.all(BootImageResult).items():
+        yield [key, result.verdict.state, result.verdict.reason], 1
+
+
+def _behind(view: View) -> Iterator[Sample]:
+    for key, result in view.all(BootImageResult).items():
+        yield [key], bool(result.verdict.behind)
+
+
+GAUGES = Gauges(
+    Gauge(
+        "trueup_boot_image_state",
+        "The last verdict on the set's boot image.",
+        ("machineset", "state", "reason"),
+        _states,
+    ),
+    Gauge(
+        "trueup_boot_image_behind", "1 if it is far behind the stream.", ("machineset",), _behind
+    ),
+)
