@@ -5,7 +5,7 @@ import pytest
 from rigs.machinesets import NAMESPACE, NEW, OLD, aws, gcp, machine_set, published, stream
 from rigs.tabletop import Table
 from trueup.bootimage import rules
-from trueup.domain.machine_waits import machine_set_waits
+from trueup.domain.explaining.machinesets import explain_machine_set
 from trueup.domain.parsing import parse
 from trueup.domain.provider_specs import describe
 from trueup.domain.refusal import Refused
@@ -157,7 +157,12 @@ def test_anything_else_is_untouched_and_reported_while_others_carry_on(
 
 def test_the_command_that_explain_gives_adopts_a_custom_image(images):
     images.apply(machine_set("a", aws("ami-mine", instanceType="m7g.large")))
-    key, value = machine_set_waits(images, images.set())[-1].command.split()[-1].split("=")
+    key, value = (
+        explain_machine_set(images, images.set().key, images.now)
+        .causes[-1]
+        .command.split()[-1]
+        .split("=")
+    )
     images.apply(machine_set("a", images.value(), annotations={key: value}))
     assert images.image() == f"ami-{NEW}-aarch64"
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from builders import node, pool
 from rigs.machinesets import NAMESPACE, aws, machine_set
 from rigs.tabletop import Table
-from trueup.domain.machine_waits import machine_set_waits
+from trueup.domain.admission import admit
+from trueup.domain.explaining.machinesets import explain_machine_set
 from trueup.domain.parsing import parse
 from trueup.domain.refusal import Refused
 from trueup.machines import instances, lifecycle, sets
@@ -99,11 +100,8 @@ class Cloud(Table):
 
     @property
     def waits(self):
-        return [
-            w
-            for w in machine_set_waits(self, self.get(MachineSet, KEY))
-            if "bootimage" not in w.command
-        ]
+        causes = explain_machine_set(self, KEY, self.now).causes
+        return [each for each in causes if "bootimage" not in each.command]
 
     @property
     def empty(self):
@@ -119,7 +117,7 @@ def cloud():
 def test_a_machine_is_ready_once_its_node_runs_the_pools_config(cloud):
     cloud.scale(2, spec={"min_ready_seconds": 30})
     assert [each.phase for each in cloud.all(MachineStatus).values()] == ["Provisioned"] * 2
-    assert "waits for its node to join" in cloud.waits[0].sentence
+    assert "waits for its node to join" in cloud.waits[0].message
     cloud.boot()
     status = cloud.get(MachineSetStatus, KEY)
     assert (status.replicas, status.ready_replicas, status.available_replicas) == (2, 2, 0)
@@ -128,7 +126,7 @@ def test_a_machine_is_ready_once_its_node_runs_the_pools_config(cloud):
     assert cloud.get(MachineSetStatus, KEY).available_replicas == 2
     cloud.online(cloud.members[0], False)
     assert cloud.get(MachineSetStatus, KEY).ready_replicas == 1
-    assert "is silent" in cloud.waits[0].sentence
+    assert "is silent" in cloud.waits[0].message
 
 
 def test_a_node_label_in_the_template_chooses_the_pool(cloud):
@@ -160,7 +158,7 @@ def test_a_removal_waits_for_an_update_that_has_the_budget(cloud):
     assert cloud.granted == ["a-first"]
     cloud.scale(0)
     assert name in cloud.instances
-    assert "pool worker has not yet let node" in cloud.waits[0].sentence
+    assert "pool worker has not yet let node" in cloud.waits[0].message
     cloud.finishes("a-first")
     assert not cloud.instances
 
@@ -177,7 +175,7 @@ def test_a_blocked_drain_says_why_and_can_be_skipped(cloud):
     )
     cloud.apply(blocked)
     [wait] = cloud.waits
-    assert "pod db-0" in wait.sentence and SKIP_DRAIN in wait.command
+    assert "pod db-0" in wait.message and SKIP_DRAIN in wait.command
     cloud.annotate(cloud.get(Node, name), SKIP_DRAIN)
     assert cloud.empty
 
@@ -192,6 +190,8 @@ def test_a_lifecycle_hook_holds_a_removal(cloud, stage):
     assert name in cloud.instances
     assert bool(cloud.draining) == (stage == "pre_terminate")
     machine = cloud.machine(name)
+    with pytest.raises(Refused, match="lifecycleHooks"):
+        admit(cloud, machine, None)
     cloud.apply(replace(machine, spec=replace(machine.spec, lifecycle_hooks=None)))
     assert cloud.empty
 
@@ -256,7 +256,7 @@ def test_a_providers_trouble_is_shown_until_it_passes(cloud):
     for replicas in (1, 0):
         cloud.error = Failure("the cloud is down")
         cloud.scale(replicas)
-        assert "the cloud is down" in cloud.waits[0].sentence
+        assert "the cloud is down" in cloud.waits[0].message
         cloud.error = None
         cloud.settle()
         assert len(cloud.instances) == replicas

@@ -6,11 +6,13 @@ from datetime import datetime
 from trueup.api.exchange import Access, Request, Response, Route, as_json
 from trueup.api.rejections import Rejection
 from trueup.domain import status
+from trueup.domain.explaining import machinesets
 from trueup.domain.explaining.builds import explain_build
 from trueup.domain.explaining.rollouts import explain_node, explain_pool
 from trueup.domain.view import View
 from trueup_schemas.builds import Build
 from trueup_schemas.explanations import Explanation
+from trueup_schemas.machines import Machine, MachineSet
 from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild
 from trueup_schemas.pools import MachineConfigPool
@@ -23,6 +25,8 @@ _EXPLAINERS: dict[str, tuple[type[Resource], _Explainer]] = {
     "Node": (Node, explain_node),
     "MachineConfigNode": (Node, explain_node),
     "MachineOSBuild": (MachineOSBuild, explain_build),
+    "MachineSet": (MachineSet, machinesets.explain_machine_set),
+    "Machine": (Machine, machinesets.explain_machine),
 }
 
 
@@ -43,5 +47,5 @@ ROUTE = Route(
     "/trueup/v1/explain",
     _explain,
     Access.READER,
-    reads=(*status.READS, MachineOSBuild, Build),
+    reads=(*status.READS, *machinesets.READS, Machine, MachineOSBuild, Build),
 )

@@ -106,9 +106,8 @@ def _update(
     if not (listing or offer.same_line or metadata.annotations.get(ADOPT) == instance.image):
         raise Skip(
             "CustomImage",
-            f"no stream has listed {instance.image}, so it is taken to be custom; to have it "
-            f"replaced: kubectl annotate --overwrite -n {metadata.namespace} "
-            f"machineset/{metadata.name} {ADOPT}={instance.image}",
+            f"no stream has listed {instance.image}, so it is taken to be custom; "
+            f"to have it replaced, name it in the annotation {ADOPT}",
         )
     result = last_result(view, machine_set)
     if result and result.target == offer.image and result.patches >= MAX_PATCHES:

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from trueup.domain.builtin import MASTER, WORKER
 from trueup.domain.metadata import metadata_problems
 from trueup.domain.provider_specs import describe
 from trueup.domain.refusal import Caution
 from trueup.domain.selectors import matches
 from trueup_schemas.base import Problem
-from trueup_schemas.machines import MACHINE_OF_NODE, MACHINE_ROLE_LABEL, Machine, MachineSet, Marks
+from trueup_schemas.machines import (
+    DELETE_FIRST,
+    MACHINE_OF_NODE,
+    MACHINE_ROLE_LABEL,
+    Machine,
+    MachineSet,
+    Marks,
+)
 from trueup_schemas.names import NODE_ROLE_PREFIX, ZONE_LABEL
 from trueup_schemas.resource import ObjectMeta
 
@@ -31,6 +40,22 @@ def machine_set_problems(machine_set: MachineSet) -> Iterator[Problem]:
     if template.spec.taints:
         message = "are not put on the node, as trueup schedules no pods"
         yield Caution("spec.template.spec.taints", message, "taint it in its cluster")
+
+
+def machine_edit_problems(before: Machine, after: Machine | None) -> Iterator[Problem]:
+    """A deletion has no `after`."""
+    hooks = before.spec.lifecycle_hooks
+    if after is None:
+        if hooks and (hooks.pre_drain or hooks.pre_terminate):
+            remedy = f"remove them, or annotate it with {DELETE_FIRST} and scale its set down"
+            yield Problem("spec.lifecycleHooks", "would go with the Machine, unheeded", remedy)
+        return
+    if replace(after.spec, lifecycle_hooks=hooks) != before.spec:
+        remedy = "edit its MachineSet, or change only spec.lifecycleHooks and metadata"
+        yield Problem("spec", "is fixed once a Machine is made", remedy)
+    if after.metadata.owner_references != before.metadata.owner_references:
+        message = "cannot change, as a Machine without its set is removed"
+        yield Problem("metadata.ownerReferences", message, "leave them as they are")
 
 
 def _marks_problems(path: str, marks: Marks) -> Iterator[Problem]:

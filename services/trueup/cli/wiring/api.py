@@ -1,0 +1,27 @@
+import ssl
+
+from trueup.api import history, ignition
+from trueup.api.exchange import Access, Caller
+from trueup.api.service import service
+from trueup.cli.wiring import Plane
+from trueup.runtime.runtime import Runtime
+from trueup.runtime.service import Service
+
+
+def build(plane: Plane) -> Service:
+    """Serve the HTTPS API."""
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(plane.state.certificate, plane.state.key)
+    users = plane.state.users
+
+    def authenticate(_: Runtime, token: str) -> Caller | None:
+        user = users.check(token)
+        return (
+            Caller(user.name, Access.READER if user.read_only else Access.ADMIN) if user else None
+        )
+
+    routes = [
+        *history.routes(),
+        ignition.ROUTE,
+    ]
+    return service(plane.listener(), tls, authenticate, routes=routes)
