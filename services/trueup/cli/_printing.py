@@ -6,23 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import click
 import msgspec
-import yaml
+
+from trueup.domain import documents
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes text of several lines as a block, the way people write it."""
-
-
-def _text(dumper: _Dumper, text: str) -> yaml.Node:
-    # YAML 1.1 readers such as kubectl take these for booleans or numbers; PyYAML does not.
-    ambiguous = re.fullmatch(r"[yYnN]|[-+]?[0-9._]+([eE][-+]?[0-9]+)?|0o[0-7]+", text)
-    style = "|" if "\n" in text else '"' if ambiguous else None
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _text)
 
 
 def print_data(data: object, output: str) -> None:
@@ -31,7 +18,7 @@ def print_data(data: object, output: str) -> None:
     if output == "json":
         click.echo(json.dumps(plain, indent=2))
     else:
-        click.echo(yaml.dump(plain, Dumper=_Dumper, sort_keys=False, width=2**31), nl=False)
+        click.echo(documents.write(plain), nl=False)
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
