@@ -32,6 +32,7 @@ from trueup_schemas.references import Reference
 LAST_LINES = 10
 LINE_LENGTH = 300
 
+_INSECURE = '[[registry]]\nlocation = "{}"\ninsecure = true\n'
 _STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: ")
 
 
@@ -172,14 +173,14 @@ class _Bench:
     async def _buildah(
         self, *arguments: str | Path, output: Output | None = None, seconds: float = COPY_SECONDS
     ) -> bytes:
-        options = [f"--root={self.folder}/storage", f"--runroot={self.folder}/run"]
-        entries = (
-            f'[[registry]]\nlocation = "{each}"\ninsecure = true\n' for each in self.insecure
-        )
-        self._write(self.folder / "tmp" / "insecure.conf", "".join(entries).encode())
+        command: list[str | Path] = ["buildah", f"--root={self.folder}/storage"]
+        command += [f"--runroot={self.folder}/run", *arguments]
+        # A file, not a flag, so that it holds for these registries only, and for every FROM.
+        conf = self.folder / "tmp" / "registries.conf"
+        self._write(conf, "".join(map(_INSECURE.format, self.insecure)).encode())
         if self.insecure:
-            options.append(f"--registries-conf-dir={self.folder}/tmp")
-        command = confined(["buildah", *options, *arguments], self.folder, self.hidden)
+            command = ["env", f"CONTAINERS_REGISTRIES_CONF={conf}", *command]
+        command = confined(command, self.folder, self.hidden)
         return await run(command, seconds=seconds, output=output, name="buildah")
 
     def _logins(self, auth: Auth) -> contextlib.AbstractContextManager[str]:

@@ -1,7 +1,6 @@
 """Registries, through skopeo, so that mirrors, certificates and signature policy are the host's."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,25 +44,32 @@ class Skopeo:
         config = await self._ask(image, auth, "inspect", "--config")
         return decoded(config, OciConfig, f"the configuration of {image}").facts()
 
-    async def sizes(self, image: str, auth: Auth, architecture: str) -> Mapping[str, int]:
-        """The compressed size of each layer, by digest."""
+    async def size(self, image: str, auth: Auth, architecture: str) -> int:
+        """The compressed size of its layers."""
         manifest = await self._manifest(image, auth)
         if manifest.manifests:
             own = [m for m in manifest.manifests if m.platform.architecture == architecture]
             if not own:
                 raise ImageError(f"{image} has no variant for {architecture}")
             manifest = await self._manifest(Reference.of(image).at(own[0].digest), auth)
-        return {each.digest: each.size for each in manifest.layers}
+        return sum(each.size for each in manifest.layers)
 
     async def delete(self, image: str, auth: Auth) -> None:
         await self._ask(image, auth, "delete")
 
-    async def pull(self, image: str, auth: Auth, destination: str, *options: str) -> None:
+    async def pull(self, image: str, auth: Auth, destination: str) -> None:
         """Copy an image to a place in skopeo's notation. Every byte is checked on the way."""
         with auth_file(self.scratch, auth) as logins:
             source = ("--src-authfile", logins, *self._tls(image, "--src-tls-verify"))
             places = (f"docker://{Reference.of(image)}", destination)
-            await self._run("copy", "--quiet", *options, *source, *places, seconds=COPY_SECONDS)
+            await self._run("copy", "--quiet", *source, *places, seconds=COPY_SECONDS)
+
+    async def inspect_local(self, place: str) -> Facts:
+        config = await self._run("inspect", "--config", place)
+        return decoded(config, OciConfig, f"the configuration of {place}").facts()
+
+    async def delete_local(self, place: str) -> None:
+        await self._run("delete", place)
 
     async def holds(self, place: str) -> bool:
         """Whether there is an image at a local place."""

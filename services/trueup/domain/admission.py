@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from trueup.domain import builtin, inputs, usage
+from trueup.domain import builtin, inputs, layering, usage
 from trueup.domain.machinesets import machine_edit_problems
 from trueup.domain.membership import members
 from trueup.domain.merge import merge
@@ -23,6 +23,7 @@ from trueup_schemas.configs import MachineConfig, RenderedConfig, RenderResult
 from trueup_schemas.core import ConfigMap, Event, Namespace, Secret
 from trueup_schemas.machines import Machine
 from trueup_schemas.nodes import Node
+from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
 from trueup_schemas.settings import MachineConfiguration
@@ -112,6 +113,8 @@ def _creation(view: View, new: Resource, max_objects: int) -> Iterator[Problem]:
     if len(view.all(kind)) >= max_objects:
         message = f"there are {max_objects} {kind.api.plural}, which is the limit"
         yield Problem("kind", message, "delete some")
+    if isinstance(new, MachineOSConfig):
+        yield from layering.rivals(view, new)
     if kind is MachineConfig and (
         _RENDERED_NAME.fullmatch(new.key) or view.get(RenderedConfig, new.key)
     ):

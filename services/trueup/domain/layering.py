@@ -5,6 +5,7 @@ from a fresh one. A pool asks when it has a MachineOSConfig, and also when its `
 tag: that is resolved once for the pool, as nodes that each resolved it could boot different images.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trueup.domain import digests
@@ -98,6 +99,13 @@ def os_config(view: View, pool_name: str) -> MachineOSConfig | None:
         key=lambda each: (str(each.metadata.creation_timestamp), each.key),
         default=None,
     )
+
+
+def rivals(view: View, new: MachineOSConfig) -> Iterator[Problem]:
+    pool_name = new.spec.machine_config_pool.name
+    if (rival := os_config(view, pool_name)) and rival.key != new.key:
+        message = f"pool {pool_name} has MachineOSConfig {rival.key} already"
+        yield Problem("spec.machineConfigPool.name", message, "edit that one, or delete it first")
 
 
 def pull_secrets(view: View, pool_name: str) -> tuple[str, ...]:

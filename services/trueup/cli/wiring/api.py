@@ -1,9 +1,9 @@
 import ssl
 
-from trueup.api import history, ignition
+from trueup.api import build_logs, history, ignition, plans
 from trueup.api.exchange import Access, Caller
 from trueup.api.service import service
-from trueup.cli.wiring import Plane
+from trueup.cli.wiring import Plane, _backup
 from trueup.runtime.runtime import Runtime
 from trueup.runtime.service import Service
 
@@ -21,7 +21,10 @@ def build(plane: Plane) -> Service:
         )
 
     routes = [
+        plans.ROUTE,
+        _backup.route(plane.state),
         *history.routes(),
+        build_logs.ROUTE,
         ignition.ROUTE,
     ]
     return service(plane.listener(), tls, authenticate, routes=routes)
