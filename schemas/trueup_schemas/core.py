@@ -28,6 +28,7 @@ class Namespace(Resource):
         "namespaces",
         short_names=("ns",),
         status=NamespaceStatus,
+        selectable=("status.phase",),
         columns=(Column("Status", at("status", "phase")), AGE),
     )
 
@@ -41,6 +42,7 @@ class Secret(Resource):
         "",
         "secrets",
         namespaced=True,
+        selectable=("type",),
         columns=(Column("Type", at("type")), Column("Data", _entries, "integer"), AGE),
     )
 
@@ -83,6 +85,10 @@ class Event(Resource):
         "events",
         short_names=("ev",),
         namespaced=True,
+        selectable=(
+            *(f"involvedObject.{each}" for each in ObjectReference.__struct_encode_fields__),
+            *("type", "reason"),
+        ),
         columns=(
             Column("Last Seen", at("lastTimestamp"), "date"),
             Column("Type", at("type")),

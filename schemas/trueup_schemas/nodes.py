@@ -72,6 +72,7 @@ class Node(Resource):
         short_names=("no",),
         status=NodeStatus,
         made_by="gateway",
+        selectable=("spec.unschedulable",),
         columns=(
             Column("Status", _readiness),
             Column("Roles", _roles),

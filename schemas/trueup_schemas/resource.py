@@ -104,6 +104,8 @@ class Api:
     """The service that makes these objects, if users do not."""
     scalable: bool = False
     """Whether `spec.replicas` is served as the `scale` subresource."""
+    selectable: tuple[str, ...] = ()
+    """The paths that a field selector may use, besides name and namespace."""
     older: Mapping[str, Conversion] = field(default_factory=dict)
 
     @property

@@ -18,7 +18,7 @@ from trueup.domain.rendering import fixed, irreconcilable
 from trueup.domain.selectors import matches
 from trueup.domain.view import Draft, View
 from trueup_schemas import catalog
-from trueup_schemas.base import Problem
+from trueup_schemas.base import Problem, Record
 from trueup_schemas.configs import MachineConfig, RenderedConfig, RenderResult
 from trueup_schemas.core import ConfigMap, Event, Namespace, Secret
 from trueup_schemas.machines import Machine
@@ -28,7 +28,12 @@ from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
 from trueup_schemas.settings import MachineConfiguration
 
-READS = (*catalog.kinds().values(), RenderedConfig, *inputs.READS, *usage.READS)
+READS: tuple[type[Record], ...] = (
+    *catalog.kinds().values(),
+    RenderedConfig,
+    *inputs.READS,
+    *usage.READS,
+)
 
 MAX_OBJECTS = 50_000
 """Of one kind. Every service that reads a kind holds all of it in memory."""

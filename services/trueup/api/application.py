@@ -1,0 +1,186 @@
+"""The ASGI application: one request in, within the limits, and one response out, whatever fails."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, MutableMapping
+from typing import Any
+from urllib.parse import parse_qsl
+
+import anyio
+import msgspec
+from prometheus_client import Histogram
+
+from trueup.api.exchange import Request, Response
+from trueup.api.limits import Limits
+from trueup.api.rejections import Rejection
+from trueup.api.router import Answer, Router
+from trueup.runtime.errors import Conflict, Failure, TooLarge
+from trueup.runtime.runtime import Runtime
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+REQUESTS = Histogram(
+    "trueup_api_request_seconds", "Time to the start of the API's answer.", ["request", "code"]
+)
+
+
+class SharedSync:
+    """One trip to the store serves all who were waiting when it set out."""
+
+    def __init__(self, sync: Callable[[], Awaitable[None]]) -> None:
+        self._sync = sync
+        self._lock = asyncio.Lock()
+        self._begun = self._ended = 0
+        self._failure: Failure | None = None
+
+    async def __call__(self) -> None:
+        # A trip that is already under way may have missed a write that this caller knows of.
+        needed = self._begun + 1
+        async with self._lock:
+            if self._ended < needed:
+                self._begun += 1
+                try:
+                    await self._sync()
+                    self._failure = None
+                except Failure as failure:
+                    self._failure = failure
+                self._ended = self._begun
+            if self._failure:
+                raise Rejection(503, str(self._failure))
+
+
+class Application:
+    def __init__(self, runtime: Runtime, router: Router, limits: Limits) -> None:
+        self._runtime, self._router, self._limits = runtime, router, limits
+        self._sync = SharedSync(runtime.sync)
+        self._held = 0
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        began, name = time.perf_counter(), "unrouted"
+        request = Request(
+            scope["method"],
+            scope["path"],
+            dict(parse_qsl(scope["query_string"].decode("latin-1"))),
+            {key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]},
+            self._runtime,
+            self._sync,
+        )
+        first = b""
+        try:
+            name, answer = await self._router.route(request)
+            with self._room_for(request) as size:
+                request.body = await self._body(receive, size)
+                response = await self._traced(name, answer, request)
+            if not isinstance(response.body, bytes):
+                first = await anext(response.body, b"")
+        except Exception as error:
+            response = self._refusal(error, name)
+        REQUESTS.labels(name, response.code).observe(time.perf_counter() - began)
+
+        headers = [(b"content-type", response.content_type.encode())]
+        headers += [(key.encode(), value.encode()) for key, value in response.headers]
+        start = {"type": "http.response.start", "status": response.code, "headers": headers}
+        if isinstance(response.body, bytes):
+            headers.append((b"content-length", b"%d" % len(response.body)))
+            await send(start)
+            await send({"type": "http.response.body", "body": response.body})
+        else:
+            async with contextlib.aclosing(response.body) as rest:
+                await send(start)
+                await self._stream(name, first, rest, receive, send)
+
+    async def _traced(self, name: str, answer: Answer, request: Request) -> Response:
+        parent = request.headers.get("traceparent", "")
+        if request.method == "GET" and not parent:
+            return await answer(request)  # A read leads to nothing, so it starts no trace.
+        attributes = {
+            "http.request.method": request.method,
+            "url.path": request.path[:500],
+            "user.name": request.caller.name,
+        }
+        with self._runtime.tracer.span(name, parent=parent, attributes=attributes):
+            return await answer(request)
+
+    @contextlib.contextmanager
+    def _room_for(self, request: Request) -> Iterator[int]:
+        """Set aside what the body may take, before any of it is read."""
+        limits, headers = self._limits, request.headers
+        unknown = limits.body_bytes if "transfer-encoding" in headers else 0
+        size = int(headers.get("content-length") or unknown)
+        if size > limits.body_bytes:
+            raise self._too_large()
+        if size and self._held + size > limits.bodies_bytes:
+            raise Rejection(429, "too many large requests are under way; try again")
+        if headers.get("content-encoding", "identity") != "identity":
+            raise Rejection(415, "trueup does not read compressed requests")
+        self._held += size
+        try:
+            yield size
+        finally:
+            self._held -= size
+
+    async def _body(self, receive: Receive, room: int) -> bytes:
+        body, more = bytearray(), room > 0
+        if not more:
+            return b""
+        try:
+            async with asyncio.timeout(patience := self._limits.patience_seconds):
+                while more:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise Rejection(400, "the request was cut short")
+                    body += message["body"]
+                    more = message["more_body"]
+                    if len(body) > room:
+                        raise self._too_large()
+        except TimeoutError:
+            raise Rejection(408, f"the request's body took over {patience:g} s to arrive") from None
+        return bytes(body)
+
+    def _too_large(self) -> Rejection:
+        return Rejection(
+            413,
+            f"the request is over {self._limits.body_bytes} bytes; split the object, or use "
+            "`kubectl create` or `replace`, as `apply` sends it twice",
+        )
+
+    def _refusal(self, error: Exception, name: str) -> Response:
+        if isinstance(error, Rejection):
+            rejection = error
+        elif isinstance(error, Failure):
+            codes = {Conflict: 409, TooLarge: 413}
+            rejection = Rejection(codes.get(type(error), 503), str(error))
+        else:
+            self._runtime.log.failure("a request failed", error, request=name)
+            rejection = Rejection(500, "trueup met a fault of its own; see the api's log")
+        headers = {408: (("connection", "close"),), 429: (("retry-after", "1"),)}
+        body = msgspec.json.encode(rejection.status())
+        return Response(body, rejection.code, headers=headers.get(rejection.code, ()))
+
+    async def _stream(
+        self,
+        name: str,
+        first: bytes,
+        rest: AsyncGenerator[bytes, None],
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        async def stop_when_left() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stop_when_left)
+            try:
+                await send({"type": "http.response.body", "body": first, "more_body": True})
+                async for piece in rest:
+                    await send({"type": "http.response.body", "body": piece, "more_body": True})
+                await send({"type": "http.response.body"})
+            except Failure as failure:
+                # The answer stays unfinished, so that the client cannot take it for a whole one.
+                self._runtime.log.failure("an answer broke off", failure, request=name)
+            tasks.cancel_scope.cancel()

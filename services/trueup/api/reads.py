@@ -1,0 +1,32 @@
+"""get and list. Like a watch, each starts from every write that had returned when it was asked."""
+
+from trueup.api import scale
+from trueup.api.exchange import Request, Response, as_json
+from trueup.api.index import Shelf
+from trueup.api.presenter import Presenter
+from trueup.api.rejections import Rejection, not_found
+from trueup.api.scopes import Scope
+from trueup.api.selection import Selection
+
+
+async def get(request: Request, scope: Scope, shelf: Shelf) -> Response:
+    presenter = Presenter(request, scope)
+    await request.sync()
+    served = shelf.objects().get(scope.key)
+    if served is None:
+        raise not_found(scope.kind, scope.name)
+    if scope.subresource == "scale":
+        return as_json(scale.of(served.manifest()))
+    return Response(await presenter.one(served))
+
+
+async def listing(request: Request, scope: Scope, shelf: Shelf) -> Response:
+    presenter, selection = Presenter(request, scope), Selection.of(scope, request.query)
+    if request.query.get("continue"):
+        raise Rejection(400, "trueup sends lists whole, so there is nothing to continue")
+    await request.sync()
+    version = request.runtime.cache.seen
+    exact = request.query.get("resourceVersionMatch") == "Exact"
+    if exact and request.number("resourceVersion") != version:
+        raise Rejection(410, "trueup keeps only the present; leave out resourceVersionMatch")
+    return Response(presenter.many(selection.among(shelf.objects()), version))

@@ -1,0 +1,67 @@
+"""The Tables that `kubectl get` prints."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from trueup_schemas.base import Json
+from trueup_schemas.columns import Column, at
+from trueup_schemas.resource import Resource
+
+_META = "meta.k8s.io/v1"
+_NAME = Column("Name", at("metadata", "name"))
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "y": 365 * 86400}
+_AGES = (
+    (2 * 60, "s"),
+    (10 * 60, "ms"),
+    (3 * 3600, "m"),
+    (8 * 3600, "hm"),
+    (2 * 86400, "h"),
+    (8 * 86400, "dh"),
+    (2 * 365 * 86400, "d"),
+    (8 * 365 * 86400, "yd"),
+)
+"""Up to each age, the units that Kubernetes shows it in."""
+
+
+def table(kind: type[Resource], rows: Iterable[Json], version: int) -> Json:
+    return {
+        "kind": "Table",
+        "apiVersion": _META,
+        "metadata": {"resourceVersion": str(version)},
+        "columnDefinitions": [
+            {
+                "name": each.name,
+                "type": each.type,
+                "format": "name" if each is _NAME else "",
+                "description": "",
+                # An Event's name says nothing.
+                "priority": int(each.wide or (each is _NAME and kind.__name__ == "Event")),
+            }
+            for each in (_NAME, *kind.api.columns)
+        ],
+        "rows": list(rows),
+    }
+
+
+def cells(kind: type[Resource], manifest: Json, now: datetime) -> list[object]:
+    found = ((each.type, each.cell(manifest)) for each in (_NAME, *kind.api.columns))
+    return [
+        age((now - datetime.fromisoformat(value)).total_seconds())
+        if shape == "date" and value
+        else value
+        for shape, value in found
+    ]
+
+
+def outline(manifest: Json) -> Json:
+    return {"kind": "PartialObjectMetadata", "apiVersion": _META, "metadata": manifest["metadata"]}
+
+
+def age(seconds: float) -> str:
+    left = max(0, int(seconds))
+    parts: list[str] = []
+    for unit in next((units for limit, units in _AGES if left < limit), "y"):
+        count, left = divmod(left, _SECONDS[unit])
+        if count or not parts:
+            parts.append(f"{count}{unit}")
+    return "".join(parts)

@@ -1,0 +1,121 @@
+"""The api service by itself over a real NATS, on a thread, so that tests may block on kubectl."""
+
+import contextlib
+import json
+import socket
+import ssl
+import subprocess
+
+import httpx2
+import pytest
+from anyio.from_thread import start_blocking_portal
+
+from rigs.kubectl import Kubectl
+from rigs.nats import NatsServer
+from rigs.programs import require
+from rigs.services import World
+from trueup.api.exchange import Access, Caller
+from trueup.api.limits import Limits
+from trueup.api.service import service
+from trueup.runtime.bus import connect
+from trueup.runtime.jetstream.records import JetStreamStore
+from trueup.runtime.service import Service
+from trueup_schemas import catalog
+
+
+class Api:
+    """One copy of the service. `http` is an admin's client, and `reader` a read-only one."""
+
+    def __init__(self, plane, **options):
+        self.plane = plane
+        self.tokens = {
+            "admin": Caller("admin", Access.ADMIN),
+            "reader": Caller("reader", Access.READER),
+        }
+        listener = plane.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.port = listener.getsockname()[1]
+        self.url = f"https://127.0.0.1:{self.port}"
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(plane.certificate, plane.key)
+        self.runtime = plane.start(
+            service(listener, tls, lambda _, token: self.tokens.get(token), **options)
+        )
+        self.http, self.reader = self.client("admin"), self.client("reader")
+        self.http.get("/readyz").raise_for_status()
+
+    def client(self, token):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        client = httpx2.Client(
+            base_url=self.url, verify=self.plane.trust, headers=headers, trust_env=False, timeout=60
+        )
+        return self.plane.stack.enter_context(client)
+
+    def connect(self):
+        """A bare TLS connection, for what an HTTP client will not do."""
+        plain = socket.create_connection(("127.0.0.1", self.port), timeout=60)
+        return self.plane.trust.wrap_socket(plain, server_hostname="127.0.0.1")
+
+    def kubectl(self, token="admin", program="kubectl"):
+        path = self.plane.folder / f"kubeconfig-{self.port}-{token}"
+        cluster = {"server": self.url, "certificate-authority": str(self.plane.certificate)}
+        config = {
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": token, "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": token}}],
+        }
+        path.write_text(json.dumps({"apiVersion": "v1", "kind": "Config"} | config))
+        return Kubectl(path, program)
+
+
+class Plane:
+    """A store, a hand that writes to it, and whichever services a test starts."""
+
+    def __init__(self, folder, stack):
+        self.folder, self.stack = folder, stack
+        self.certificate, self.key = folder / "server.crt", folder / "server.key"
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+        files = ["-keyout", self.key, "-out", self.certificate]
+        names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(
+            [require("openssl"), *request.split(), *names, *files], check=True, capture_output=True
+        )
+        self.trust = ssl.create_default_context(cafile=self.certificate)
+        self.nats = NatsServer(folder)
+        self.nats.start()
+        stack.callback(self.nats.kill)
+        self.portal = stack.enter_context(start_blocking_portal())
+        bus = self.portal.wrap_async_context_manager(connect(self.nats.address, "test"))
+        self.world = World(JetStreamStore(stack.enter_context(bus)))
+        stack.callback(self.portal.call, self.world.stop)
+        self.world.hand = self.start(Service("test", (), tuple(catalog.records().values()), ()))
+
+    def start(self, each):
+        return self.portal.call(self.world.start, each)
+
+    def api(self, *, routes=(), **limits):
+        return Api(self, routes=routes, limits=Limits(**limits))
+
+    def put(self, *records):
+        self.portal.call(self.world.put, *records)
+
+    def delete(self, kind, key):
+        self.portal.call(self.world.delete, kind, key)
+
+    def get(self, kind, key):
+        self.portal.call(self.world.hand.sync)
+        return self.world.get(kind, key)
+
+    def revision(self):
+        return self.portal.call(self.world.store.revision)
+
+
+@pytest.fixture(scope="module")
+def api_plane(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield Plane(tmp_path_factory.mktemp("api"), stack)
+
+
+@pytest.fixture(scope="module")
+def api(api_plane):
+    return api_plane.api()
