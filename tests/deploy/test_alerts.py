@@ -38,12 +38,11 @@ STEPS = 300
 """Of five minutes each: longer than any rule waits."""
 
 
-def status(holds):
+def status(holds, reason=""):
     make = Conditions((), NOW).make
     return PoolStatus(
         name="worker",
         uid="",
-        inputs="",
         observed_generation=1,
         configuration=Configuration(),
         machine_count=1,
@@ -51,13 +50,15 @@ def status(holds):
         ready_machine_count=1,
         unavailable_machine_count=0,
         degraded_machine_count=0,
-        conditions=tuple(make(each, each == holds) for each in ("Updated", "Updating", "Degraded")),
+        conditions=tuple(
+            make(each, each == holds, reason) for each in ("Updated", "Updating", "Degraded")
+        ),
     )
 
 
 def boot_image(state, **fields):
     verdict = BootImage(machine_set="a/b", state=state, **fields)
-    return BootImageResult(name="a/b", uid="", since=NOW, verdict=verdict)
+    return BootImageResult(name="a/b", uid="", verdict=verdict)
 
 
 ONLINE = Presence(name="a", online=True, since=NOW)
@@ -118,7 +119,12 @@ def promtool(*words):
 @pytest.mark.slow
 def test_each_alert_fires_for_its_own_cause_alone_and_none_for_a_healthy_fleet(tmp_path):
     promtool("check", "config", FOLDER / "prometheus.yml")
-    cases = [case([], []), *(case([rule["alert"]], CAUSES[rule["alert"]]) for rule in RULES)]
+    waits = [case([], [status("Updating", each)]) for each in ("OutsideWindow", "Soaking")]
+    cases = [
+        case([], []),
+        *waits,
+        *(case([rule["alert"]], CAUSES[rule["alert"]]) for rule in RULES),
+    ]
     plan = {"rule_files": [str(FOLDER / "alerts.yml")], "evaluation_interval": "5m", "tests": cases}
     (tmp_path / "plan.yml").write_text(json.dumps(plan))
     promtool("test", "rules", tmp_path / "plan.yml")

@@ -27,7 +27,7 @@ def _count(name: str, meaning: str, read: Callable[[PoolStatus], int]) -> Gauge:
 def _conditions(view: View) -> Iterator[Sample]:
     for pool, status in view.all(PoolStatus).items():
         for each in status.conditions:
-            yield [pool, each.type], each.status == "True"
+            yield [pool, each.type, each.reason], each.status == "True"
 
 
 def _paused(view: View) -> Iterator[Sample]:
@@ -88,7 +88,12 @@ GAUGES = Gauges(
         "Nodes that failed or drifted.",
         lambda pool: pool.degraded_machine_count,
     ),
-    Gauge("trueup_pool_condition", "1 if the condition holds.", ("pool", "condition"), _conditions),
+    Gauge(
+        "trueup_pool_condition",
+        "1 if the condition holds.",
+        ("pool", "condition", "reason"),
+        _conditions,
+    ),
     Gauge("trueup_pool_paused", "1 if the pool is paused.", ("pool",), _paused),
     Gauge("mcc_pool_alert", "A custom pool selects the node in vain.", ("node",), _ignored_pools),
     Gauge("mcc_drain_err", "Something blocks the node's drain.", ("node",), _blocked_drains),
