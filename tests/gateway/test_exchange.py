@@ -9,7 +9,7 @@ from trueup.domain.view import Draft
 from trueup.gateway import deliveries
 from trueup.gateway.desk import Desk
 from trueup.trust.line import Unanswered
-from trueup_schemas.assignments import Assignment, Phase, Report
+from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase, Report
 from trueup_schemas.core import Secret
 from trueup_schemas.drains import DrainResult, DrainSetup
 from trueup_schemas.messages import Exchange, Overtaken
@@ -45,6 +45,15 @@ def login(name, text):
 def test_a_node_goes_on_only_when_its_own_request_is_drained(records, drained):
     delivery = deliveries.delivery(Draft(records=records), report("a", drain="r2"), "epoch")
     assert delivery.drained == drained
+
+
+@pytest.mark.parametrize("since", [NOW.replace(tzinfo=None), NOW.replace(year=9999)])
+def test_a_wild_report_is_tamed_and_a_sound_one_is_left_alone(since):
+    failure = Failure(reason=FailureReason.ROLLED_BACK, message="x" * 100_000)
+    tamed = deliveries.tamed(report("a", 2**64, since=since, failure=failure))
+    assert (tamed.since, tamed.serial) == (deliveries.EARLIEST, 2**53)
+    assert len(tamed.failure.message) == 4096
+    assert deliveries.tamed(report("a", 7)) == report("a", 7)
 
 
 def test_a_node_gets_only_the_logins_that_its_assignment_names():

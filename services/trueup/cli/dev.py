@@ -62,7 +62,8 @@ def _roles(nodes: str) -> dict[str, list[str]]:
 )
 def command(state: Path, port: int, nodes: str | None, **values: Any) -> None:
     """Run a whole fleet on this machine, with sandbox nodes, for rehearsal."""
-    remembered = state / "dev-nodes"
+    State(state).check_whole()
+    remembered = State(state).dev_nodes
     if nodes is None:
         nodes = remembered.read_text() if remembered.exists() else DEFAULT_NODES
     roles, program = _roles(nodes), nats_server.require()

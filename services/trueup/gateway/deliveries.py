@@ -1,6 +1,9 @@
 """What is kept of a node's report, and what the node is told. All of it comes from its own name."""
 
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
 
 from trueup.domain import digests
 from trueup.domain.layering import docker_config
@@ -12,6 +15,20 @@ from trueup_schemas.core import Secret
 from trueup_schemas.drains import DrainResult, DrainSetup
 
 READS = (Assignment, DrainResult, DrainSetup, Secret)
+EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
+LATEST = datetime(9000, 1, 1, tzinfo=UTC)
+MESSAGE_LIMIT = 4096
+SERIAL_LIMIT = 2**53
+
+
+def tamed(report: Report) -> Report:
+    """Fit to store. Every service reads reports, so no node's may be one that trips them up."""
+    if report.since.tzinfo is None or not EARLIEST <= report.since <= LATEST:
+        report = replace(report, since=EARLIEST)
+    if report.failure and len(report.failure.message) > MESSAGE_LIMIT:
+        failure = replace(report.failure, message=report.failure.message[:MESSAGE_LIMIT])
+        report = replace(report, failure=failure)
+    return replace(report, serial=min(max(report.serial, 0), SERIAL_LIMIT))
 
 
 def record(view: View, report: Report) -> Iterator[Step]:

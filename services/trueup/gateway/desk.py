@@ -54,7 +54,8 @@ class Desk:
         return self._member(self._runtime.cache, uid)
 
     async def exchange(self, uid: str, exchange: Exchange) -> Delivered | Overtaken:
-        runtime, cache, report = self._runtime, self._runtime.cache, exchange.report
+        runtime, cache = self._runtime, self._runtime.cache
+        report = deliveries.tamed(exchange.report)
 
         def record(view: View) -> Iterable[Step]:
             self._member(view, uid)

@@ -44,9 +44,23 @@ class State:
     @classmethod
     def open(cls, path: Path) -> "State":
         state = cls(path.absolute())
+        state.check_whole()
         if not state.site_file.exists():
             raise Failure(f"{path} is not a state directory; make one with `trueup init`")
         return state
+
+    def check_whole(self) -> None:
+        if self.restoring.exists():
+            raise Failure(f"a restore into {self.path} did not finish; run `trueup restore` again")
+
+    @property
+    def restoring(self) -> Path:
+        """There from a restore's first write to its last."""
+        return self.path / "restoring"
+
+    @property
+    def dev_nodes(self) -> Path:
+        return self.path / "dev-nodes"
 
     @property
     def site_file(self) -> Path:

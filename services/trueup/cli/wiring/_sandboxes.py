@@ -53,7 +53,7 @@ async def run_local_nodes(
 ) -> None:
     """The nodes of `trueup dev`. It has started once they have all reported."""
     everyone = [name for members in roles.values() for name in members]
-    usher = Service("dev", (Node, Report, Presence, MachineConfigPool), (JoinToken,), ())
+    usher = Service("dev", (Report, Presence, MachineConfigPool), (JoinToken, Node), ())
     async with anyio.create_task_group() as agents:
         async with anyio.create_task_group() as ushering:
             runtime: Runtime = await ushering.start(usher.run, store)
@@ -101,7 +101,8 @@ async def _enrol(plane: Plane, runtime: Runtime, role: str, members: Sequence[st
             folder = plane.state.path / "nodes" / name
             await joining.join(folder, invitation, name, seconds=JOIN_SECONDS)
 
-    await runtime.update(lambda _: [Put(token)])
+    # A sandbox whose directory is gone is a machine that was thrown away.
+    await runtime.update(lambda _: [*(Delete(Node, name) for name in members), Put(token)])
     async with anyio.create_task_group() as tasks:
         for _ in range(JOINS_AT_ONCE):
             tasks.start_soon(join)

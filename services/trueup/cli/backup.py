@@ -1,0 +1,28 @@
+"""`trueup backup`: everything that a control plane is, in one file."""
+
+from pathlib import Path
+
+import click
+
+from trueup.cli import _options
+from trueup.cli.client.connection import connect
+from trueup.trust import backups, files
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@_options.kubeconfig()
+@_options.context()
+def command(file: Path, kubeconfig: Path | None, context: str | None) -> None:
+    """Save a running fleet's store and keys. Guard FILE as you would root on every node."""
+    if not file.parent.is_dir() or (file.exists() and not file.is_file()):
+        raise click.BadParameter(
+            "must be a regular file in a folder that exists", param_hint="FILE"
+        )
+    # An earlier backup of the same name is replaced only by one that has been read back whole.
+    with connect(kubeconfig, context) as client, files.replacing(file) as draft:
+        with client.stream("GET", backups.ROUTE) as response:
+            draft.writelines(response.iter_bytes())
+        draft.flush()
+        backup = backups.unpack(Path(draft.name))
+    click.echo(f"{file} holds the keys and {len(backup.records)} records")
