@@ -1,23 +1,27 @@
 """Manifests from `-f`, for the commands that judge them without a server's help."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from trueup.cli._printing import warn
-from trueup.domain import manifests
+from trueup.cli.client import batch
+from trueup.domain import builtin
+from trueup.domain.json_merge import laid_over
 from trueup.domain.manifests import Manifest
 from trueup.domain.parsing import MAX_PROBLEMS
 from trueup.domain.refusal import Refused
-from trueup_schemas.base import Problem
+from trueup_schemas.base import Json, Problem
 from trueup_schemas.catalog import kinds
+from trueup_schemas.columns import at
 from trueup_schemas.resource import Resource
 
 
-def served(paths: Iterable[Path]) -> list[Manifest]:
+def served(paths: Iterable[Path], recursive: bool) -> list[Manifest]:
     """Leaves out what is plainly for another server. A misspelt kind stays, to be refused."""
     groups = {each.api.group for each in kinds().values()} - {""}
     found = []
-    for manifest in manifests.load(paths):
+    for manifest in batch.read(paths, recursive):
         version = manifest.data.get("apiVersion")
         foreign = isinstance(version, str) and version.rpartition("/")[0] not in groups
         if foreign and manifest.kind.lower() not in map(str.lower, kinds()):
@@ -27,17 +31,20 @@ def served(paths: Iterable[Path]) -> list[Manifest]:
     return found
 
 
-def resources(paths: Iterable[Path]) -> list[Resource]:
-    """Prints the warnings. Raises `Refused` with the problems of all the manifests."""
+def resources(
+    manifests: Iterable[Manifest], namespace: str | None = None, *, quiet: bool = False
+) -> list[Resource]:
+    """As a new server would store them. Raises `Refused` with the problems of them all."""
     found: dict[tuple[str, str], tuple[Resource, str]] = {}
     problems: list[Problem] = []
-    for manifest in served(paths):
+    for manifest in manifests:
         try:
-            parsed = manifest.check()
+            start = _start(manifest, namespace or "default")
+            parsed = replace(manifest, data=laid_over(start, manifest.data)).check()
         except Refused as refusal:
             problems += refusal.problems
             continue
-        for each in parsed.warnings:
+        for each in () if quiet else parsed.warnings:
             warn(str(each))
         address = manifest.kind, parsed.resource.key
         if address in found:
@@ -46,3 +53,12 @@ def resources(paths: Iterable[Path]) -> list[Resource]:
     if problems:
         raise Refused(problems[:MAX_PROBLEMS])
     return [resource for resource, _ in found.values()]
+
+
+def _start(manifest: Manifest, namespace: str) -> Json:
+    """What `apply` would lay a manifest over."""
+    kind, name = kinds().get(manifest.kind), at("metadata", "name")(manifest.data)
+    if kind and kind.api.namespaced:
+        return {"metadata": {"namespace": namespace}}
+    built_in = (each for each in builtin.RESOURCES if (type(each), each.key) == (kind, name))
+    return next((each.manifest() for each in built_in), {})

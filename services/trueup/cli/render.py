@@ -18,11 +18,12 @@ from trueup_schemas.resource import ObjectMeta
 
 @click.command()
 @_options.files()
+@_options.recursive()
 @click.option("--pool", "name", required=True, help="master, worker, or a pool in the manifests.")
 @_options.output(default="yaml")
-def command(files: tuple[Path, ...], name: str, output: str) -> None:
+def command(files: tuple[Path, ...], recursive: bool, name: str, output: str) -> None:
     """Print a pool's rendered MachineConfig. It needs no server."""
-    resources = _manifests.resources(files)
+    resources = _manifests.resources(_manifests.served(files, recursive))
     view = Draft(records=[*builtin.RESOURCES, *resources])
     pools = view.all(MachineConfigPool)
     if name not in pools:

@@ -56,7 +56,7 @@ def _clashes(merged: RenderedSpec) -> Iterator[tuple[_Claim, str, _Claim]]:
         kernel = _Claim("kernel type", merged.kernel_type)
         yield _Claim("extension", "kernel-devel"), "does not work with", kernel
     nouns: dict[str, str] = {}
-    for noun, path, _ in _paths(merged.config):
+    for noun, path, _ in written_paths(merged.config):
         if path in nouns:
             yield _Claim(nouns[path], path), "is at the same path as", _Claim(noun, path)
         nouns[path] = noun
@@ -71,7 +71,7 @@ def _clashes(merged: RenderedSpec) -> Iterator[tuple[_Claim, str, _Claim]]:
             yield _Claim("link", link.path), "is a hard link to", _Claim("directory", link.target)
 
 
-def _paths(config: Config) -> Iterator[tuple[str, str, str]]:
+def written_paths(config: Config) -> Iterator[tuple[str, str, str]]:
     """Each path that a config writes: what goes there, the path, and the field that says so."""
     storage = config.storage
     for noun, section, entries in (
@@ -91,7 +91,7 @@ def _paths(config: Config) -> Iterator[tuple[str, str, str]]:
 
 
 def _claims(layer: Layer) -> Iterator[tuple[_Claim, str]]:
-    for noun, path, field in _paths(layer.ignition):
+    for noun, path, field in written_paths(layer.ignition):
         yield _Claim(noun, path), f"spec.config.{field}"
     for index, name in enumerate(layer.spec.extensions or ()):
         yield _Claim("extension", name), f"spec.extensions[{index}]"

@@ -1,23 +1,22 @@
 """Each pool's configs become one rendered config, kept for as long as anything uses it."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from importlib.metadata import version
 
 from trueup.domain import inputs, usage
 from trueup.domain.events import announce
-from trueup.domain.membership import members
+from trueup.domain.reconcilable import render_next
 from trueup.domain.refusal import Refused
-from trueup.domain.rendering import Rendered, irreconcilable, render
+from trueup.domain.rendering import Rendered
 from trueup.domain.steps import Delete, Put, PutBlob, Step
 from trueup.domain.view import View
 from trueup.render.generated import is_generated
-from trueup_schemas.configs import MachineConfig, RenderedConfig, Rendering, RenderResult
+from trueup_schemas.configs import RenderedConfig, RenderResult
 from trueup_schemas.names import GENERATED_BY
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import ObjectMeta
-from trueup_schemas.settings import MachineConfiguration
 
 PROBLEMS_NAMED = 10
 _VERSION = version("trueup")
@@ -35,8 +34,7 @@ def render_pool(view: View, name: str, now: datetime) -> Iterator[Step]:
     if fresh and last and view.get(RenderedConfig, last.target.config):
         return
     try:
-        rendered = render(name, configs)
-        _check_reconcilable(view, name, last, rendered.rendering, configs)
+        rendered = render_next(view, name, configs, last)
     except Refused as refusal:
         error = "\n".join(map(str, refusal.problems[:PROBLEMS_NAMED]))
         yield Put(RenderResult(name=name, uid=uid, inputs=digest, rendering=last, error=error))
@@ -62,16 +60,6 @@ def prune(view: View, _key: str, _now: datetime) -> Iterator[Step]:
     for name, config in view.all(RenderedConfig).items():
         if name not in used and not is_generated(config):
             yield Delete(RenderedConfig, name)
-
-
-def _check_reconcilable(
-    view: View, pool: str, last: Rendering | None, new: Rendering, configs: Sequence[MachineConfig]
-) -> None:
-    if last and last.fixed != new.fixed and members(view, pool):
-        settings = view.get(MachineConfiguration, MachineConfiguration.NAME)
-        overrides = settings.spec.irreconcilable_validation_overrides if settings else None
-        if problems := irreconcilable(last.fixed, new.fixed, overrides, configs):
-            raise Refused(problems)
 
 
 def _stored(rendered: Rendered, pool: MachineConfigPool, now: datetime) -> RenderedConfig:

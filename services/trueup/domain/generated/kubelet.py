@@ -6,7 +6,8 @@ from functools import reduce
 from trueup.domain import documents
 from trueup.domain.generated import tls
 from trueup.domain.generated.kubelet_fields import given
-from trueup.domain.generated.templates import Templates, laid_over
+from trueup.domain.generated.templates import Templates
+from trueup.domain.json_merge import laid_over
 from trueup_schemas.base import Json
 from trueup_schemas.generators import KubeletConfig, KubeletSpec
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import tomli_w
 
 from trueup.domain.generated.quantities import amount, quantity_problems
-from trueup.domain.generated.templates import Templates, laid_over
+from trueup.domain.generated.templates import Templates
+from trueup.domain.json_merge import laid_over
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.generators import ContainerRuntimeConfig, RuntimeSettings
 

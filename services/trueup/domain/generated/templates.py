@@ -39,16 +39,6 @@ class Templates:
         return None
 
 
-def laid_over(earlier: Json, later: Json) -> Json:
-    """Mappings merge by key. Any other later value, a list too, replaces the earlier one."""
-    return earlier | {
-        key: laid_over(earlier[key], value)
-        if isinstance(value, dict) and isinstance(earlier.get(key), dict)
-        else value
-        for key, value in later.items()
-    }
-
-
 def _mentions(config: MachineConfig, path: str) -> bool:
     files = (config.spec.config or {}).get("storage", {}).get("files", ())
     return any(each["path"] == path for each in files)

@@ -1,0 +1,84 @@
+"""What a change would do, as `trueup plan` prints it. Plans are never stored."""
+
+from typing import Annotated, Literal
+
+from trueup_schemas.base import Json, Struct, doc
+
+Verb = Literal["create", "change", "delete"]
+
+
+class Edit(Struct):
+    """One write that `apply` or `delete` would make."""
+
+    kind: str
+    name: str
+    namespace: str = ""
+    patch: Annotated[Json | None, doc("A merge patch, or a new object. None deletes.")] = None
+
+
+class PlanRequest(Struct):
+    edits: Annotated[tuple[Edit, ...], doc("In the order in which they would be made.")]
+    show_private: Annotated[bool, doc("Also diff the files that not everyone may read.")] = False
+
+
+class ObjectChange(Struct):
+    action: Verb
+    kind: str
+    namespace: str
+    name: str
+
+
+class Difference(Struct):
+    """One thing that differs between two rendered configs."""
+
+    action: Annotated[Verb, doc("After a delete, a node has what it had before trueup came.")]
+    kind: Literal["file", "directory", "link", "unit", "user", "os"]
+    name: Annotated[str, doc("A path, a unit, a user, or such as `kernel arguments`.")]
+    diff: Annotated[tuple[str, ...], doc("The lines of a unified diff, with contents decoded.")]
+
+
+class Contest(Struct):
+    """A path that several MachineConfigs write."""
+
+    path: str
+    winner: str
+    losers: tuple[str, ...]
+
+
+class Cost(Struct):
+    """What a node does to make a change take effect."""
+
+    reboot: bool
+    drain: bool
+    actions: Annotated[tuple[str, ...], doc("In order, such as `restart chronyd.service`.")]
+    cause: Annotated[str, doc("What forces the worst of them.")]
+
+
+class NodeGroup(Struct):
+    """Nodes that would all do the same, counting from what each of them runs now."""
+
+    names: tuple[str, ...]
+    files: Annotated[tuple[str, ...], doc("The files, directories and links that change.")]
+    units: tuple[str, ...]
+    users: tuple[str, ...]
+    cost: Cost
+
+
+class PoolPlan(Struct):
+    name: str
+    before: Annotated[str, doc("The rendered config now; empty for a new pool.")]
+    after: str
+    differences: tuple[Difference, ...]
+    contests: tuple[Contest, ...]
+    builds_image: bool
+    cost: Annotated[Cost, doc("For a node that goes from `before` to `after`.")]
+    nodes: tuple[NodeGroup, ...]
+    waves: Annotated[int, doc("How many batches of nodes update, one after another.")]
+    holds: Annotated[tuple[str, ...], doc("What the rollout would wait for.")]
+    errors: Annotated[tuple[str, ...], doc("Why the pool would be degraded.")]
+
+
+class Plan(Struct):
+    objects: tuple[ObjectChange, ...]
+    pools: Annotated[tuple[PoolPlan, ...], doc("Those that the change touches, or that lag.")]
+    warnings: tuple[str, ...]

@@ -1,0 +1,192 @@
+"""Two states of the store, read as rollout and the agents would read them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from trueup.domain import budget, inputs, variables
+from trueup.domain.accounts import Account, accounts
+from trueup.domain.changes import Changes, between
+from trueup.domain.gates import gates
+from trueup.domain.plans.differences import contests, differences
+from trueup.domain.plans.forecast import is_unbuilt
+from trueup.domain.reconcilable import unreachable
+from trueup.domain.refusal import Refused
+from trueup.domain.survey import Fleet, Member, Pool, survey
+from trueup.domain.view import View
+from trueup_schemas.configs import RenderResult
+from trueup_schemas.disruption import Action, DisruptionPolicy
+from trueup_schemas.ignition import EMPTY, RenderedSpec
+from trueup_schemas.plans import Cost, NodeGroup, PoolPlan
+from trueup_schemas.settings import MachineConfiguration
+from trueup_schemas.targets import Target
+
+NODES_NAMED = 5
+_NOTHING = RenderedSpec(config=EMPTY)
+
+
+@dataclass
+class Outcome:
+    """Both views are settled, and `specs` has the blob of each target in them."""
+
+    before: View
+    after: View
+    specs: Mapping[str, RenderedSpec]
+    now: datetime
+    show_private: bool = False
+    _was: Fleet = field(init=False)
+    _will: Fleet = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._was, self._will = survey(self.before), survey(self.after)
+
+    def pools(self) -> Iterator[PoolPlan]:
+        budgets = accounts(self._will)
+        for name, pool in self._will.pools.items():
+            moving = [
+                each for each in pool.members if each.wanted and each.wanted != self._start(each)
+            ]
+            if moving or self._is_touched(pool):
+                yield self._plan(pool, moving, budgets[name])
+
+    def warnings(self) -> Iterator[str]:
+        for name, pool in self._will.pools.items():
+            former, new = self._was.pools.get(name), pool.goal.rendering
+            if former and new and not pool.members:
+                configs = inputs.selected(self.after, pool.resource)
+                for each in unreachable(self.after, former.goal.rendering, new, configs):
+                    yield f"if pool {name} has nodes, this is refused: {each}"
+        for name, member in self._will.members.items():
+            was = self._was.members.get(name)
+            if was and was.membership.pool and not member.membership.pool:
+                rivals = " and ".join(member.membership.contested)
+                cause = f"be claimed by both {rivals}" if rivals else "match no pool"
+                yield f"node {name} would {cause}, so it keeps what it has and gets no updates"
+
+    def _is_touched(self, pool: Pool) -> bool:
+        was = self._was.pools.get(pool.name)
+        if was is None or (was.target, _errors(was)) != (pool.target, _errors(pool)):
+            return True
+        configs = inputs.selected(self.after, pool.resource)
+        return configs != inputs.selected(self.before, was.resource)
+
+    def _plan(self, pool: Pool, moving: Sequence[Member], budgets: Sequence[Account]) -> PoolPlan:
+        old, new = self._former_target(pool.name), pool.target
+        before, after = self._spec(old), self._spec(new or old)
+        changes = between(before, after, images=_images(old, new or old))
+        groups, errors = self._groups(moving)
+        return PoolPlan(
+            name=pool.name,
+            before=old.config if old else "",
+            after=new.config if new else "",
+            differences=tuple(differences(before, after, changes, show_private=self.show_private)),
+            contests=tuple(contests(inputs.selected(self.after, pool.resource))),
+            builds_image=bool(new and new != old and is_unbuilt(new)),
+            cost=self._cost(changes),
+            nodes=groups,
+            waves=_waves(pool, len(moving), budgets),
+            holds=tuple(_holds(pool, moving, budgets, self.now)) if moving else (),
+            errors=_few([*_errors(pool), *errors]),
+        )
+
+    def _former_target(self, name: str) -> Target | None:
+        """For a pool that is degraded now, the last one that it rendered."""
+        was, result = self._was.pools.get(name), self.before.get(RenderResult, name)
+        rendered = result.rendering.target if result and result.rendering else None
+        return (was.target or was.progress.last_good or rendered) if was else None
+
+    def _start(self, member: Member) -> Target | None:
+        """A node that has never reported, as none has offline, is taken to be up to date."""
+        if member.report:
+            return member.current
+        was = self._was.members.get(member.name)
+        return was.wanted if was else None
+
+    def _groups(self, moving: Sequence[Member]) -> tuple[tuple[NodeGroup, ...], list[str]]:
+        known: dict[str, Changes] = {}
+        groups: dict[Changes, list[str]] = {}
+        errors = []
+        for member in moving:
+            old, new = self._start(member), member.wanted
+            try:
+                if (move := repr((old, new))) not in known:
+                    specs = self._on_node(old), self._on_node(new)
+                    known[move] = between(*specs, images=_images(old, new))
+                groups.setdefault(known[move], []).append(member.name)
+            except Refused as refusal:
+                errors.append(f"{member.name} cannot stage its target: {refusal}")
+        found = (
+            NodeGroup(
+                names=tuple(names),
+                files=tuple(sorted(changes.files)),
+                units=tuple(sorted(changes.units)),
+                users=tuple(sorted(changes.users)),
+                cost=self._cost(changes),
+            )
+            for changes, names in groups.items()
+        )
+        return tuple(found), errors
+
+    def _spec(self, target: Target | None) -> RenderedSpec:
+        return self.specs.get(target.blob, _NOTHING) if target else _NOTHING
+
+    def _on_node(self, target: Target | None) -> RenderedSpec:
+        return variables.substitute(self._spec(target), target.values if target else {})
+
+    def _cost(self, changes: Changes) -> Cost:
+        settings = self.after.get(MachineConfiguration, MachineConfiguration.NAME)
+        policy = settings.spec.node_disruption_policy if settings else DisruptionPolicy()
+        cost = changes.cost(policy)
+        actions = tuple(map(_in_words, cost.actions))
+        return Cost(reboot=cost.reboot, drain=cost.drain, actions=actions, cause=cost.cause)
+
+
+def _images(old: Target | None, new: Target | None) -> tuple[str, str]:
+    return old.image if old else "", new.image if new else ""
+
+
+def _in_words(action: Action) -> str:
+    verb = "daemon-reload" if action.type == "DaemonReload" else action.type.lower()
+    service = action.reload or action.restart
+    return f"{verb} {service.service_name}" if service else verb
+
+
+def _errors(pool: Pool) -> list[str]:
+    own = pool.goal.message.splitlines() if pool.goal.lack else []
+    return own + [each.lacks for each in pool.members if each.lacks]
+
+
+def _waves(pool: Pool, moving: int, budgets: Sequence[Account]) -> int:
+    room = min(each.limit - len(_stuck(each)) for each in budgets)
+    tried = pool.target == pool.progress.last_good
+    there = sum(bool(each.wanted and each.current == each.wanted) for each in pool.members)
+    steps = () if tried else budget.steps(pool.policies, len(pool.members))
+    stops = [each - there for each in steps if each > there]
+    return budget.waves(moving, at_once=max(1, room), stops=stops)
+
+
+def _stuck(account: Account) -> list[Member]:
+    """Those that use up a budget for some other reason than an update, which would end."""
+    return [
+        each for each in account.out.values() if each.report and not (each.holds and each.online)
+    ]
+
+
+def _holds(
+    pool: Pool, moving: Sequence[Member], budgets: Sequence[Account], now: datetime
+) -> Iterator[str]:
+    shut = gates(pool, now)
+    yield from (each.message for each in (shut.paused, shut.window, shut.halt) if each)
+    if pool.reverted:
+        yield f"the pool went back to its last good target: {pool.reverted}"
+    out = {each.name: each.outage() for account in budgets for each in _stuck(account)}
+    yield from _few([f"{name} {outage.message}" for name, outage in out.items() if outage])
+    for account in budgets:
+        if len(_stuck(account)) >= account.limit:
+            yield f"the budget of {account.owner} ({account.limit}) is used up"
+    yield from _few([f"{e.name} has drifted" for e in moving if e.report and e.report.drift])
+
+
+def _few(lines: Sequence[str]) -> tuple[str, ...]:
+    more = len(lines) - NODES_NAMED
+    return (*lines[:NODES_NAMED], f"and {more} more") if more > 0 else tuple(lines)

@@ -1,0 +1,105 @@
+"""Writes, made to a draft of the store as the API would make them, and the plan that follows."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+import msgspec
+
+from trueup.domain import admission, survey
+from trueup.domain.json_merge import laid_over
+from trueup.domain.parsing import parse
+from trueup.domain.plans import forecast
+from trueup.domain.plans.outcome import Outcome
+from trueup.domain.refusal import Refused
+from trueup.domain.view import Draft, View
+from trueup_schemas import catalog
+from trueup_schemas.assignments import Report
+from trueup_schemas.base import Json, Problem, Record
+from trueup_schemas.configs import RenderResult
+from trueup_schemas.ignition import RenderedSpec
+from trueup_schemas.plans import Edit, ObjectChange, Plan, Verb
+from trueup_schemas.pools import Ledger
+from trueup_schemas.resource import Resource, resource_key
+
+READS: tuple[type[Record], ...] = (*admission.READS, *survey.READS, *forecast.READS)
+
+
+def blobs_needed(view: View) -> set[str]:
+    """The specs that nodes run, or may go back to. No present input need give them."""
+    holders = [*view.all(Report).values(), *view.all(RenderResult).values()]
+    return {blob for each in (*holders, *view.all(Ledger).values()) for blob in each.blobs()}
+
+
+class Planner:
+    def __init__(self, view: View, blobs: Mapping[str, bytes], *, offline: bool = False) -> None:
+        self._offline = offline
+        self._before = Draft(view)
+        self._specs = {
+            digest: msgspec.json.decode(data, type=RenderedSpec) for digest, data in blobs.items()
+        } | forecast.settle(self._before, offline=offline)
+        self._after = Draft(self._before)
+        self._objects: list[ObjectChange] = []
+        self._warnings: list[Problem] = []
+
+    def edit(self, edit: Edit) -> None:
+        """Raises `Refused`, as do `put` and `delete`."""
+        subject = f"{edit.kind[:63]}/{edit.name[:253]}"
+        if not (kind := catalog.kinds().get(edit.kind)):
+            raise Refused([Problem(subject, "is not of a kind that trueup serves")])
+        key = resource_key(edit.namespace, edit.name)
+        if edit.patch is None:
+            self.delete(kind, key)
+            return
+        old = self._after.get(kind, key)
+        start = _in_version(old, edit.patch.get("apiVersion")) if old else {}
+        try:
+            new = parse(laid_over(start, edit.patch)).resource
+        except Refused as refusal:
+            raise Refused(_about(subject, refusal.problems)) from None
+        if (type(new), new.key) != (kind, key):
+            raise Refused([Problem(subject, "is not the object that its patch gives")])
+        self.put(new)
+
+    def put(self, resource: Resource) -> None:
+        old = self._after.get(type(resource), resource.key)
+        new = admission.settled(old, resource)
+        if new != old:
+            self._admit("change" if old else "create", new, old, new)
+            self._after.put(new)
+
+    def delete(self, kind: type[Resource], key: str) -> None:
+        if old := self._after.get(kind, key):
+            self._admit("delete", old, old, None)
+            self._after.delete(kind, key)
+        else:
+            self._warnings.append(Problem(f"{kind.__name__}/{key}", "is not there to delete"))
+
+    def plan(self, now: datetime, *, show_private: bool) -> Plan:
+        specs = self._specs | forecast.settle(self._after, offline=self._offline)
+        outcome = Outcome(self._before, self._after, specs, now, show_private)
+        return Plan(
+            objects=tuple(self._objects),
+            pools=tuple(outcome.pools()),
+            warnings=(*map(str, self._warnings), *outcome.warnings()),
+        )
+
+    def _admit(self, verb: Verb, it: Resource, old: Resource | None, new: Resource | None) -> None:
+        kind, metadata = type(it).__name__, it.metadata
+        try:
+            self._warnings += _about(f"{kind}/{it.key}", admission.admit(self._after, old, new))
+        except Refused as refusal:
+            raise Refused(_about(f"{kind}/{it.key}", refusal.problems)) from None
+        self._objects.append(
+            ObjectChange(action=verb, kind=kind, namespace=metadata.namespace, name=metadata.name)
+        )
+
+
+def _in_version(resource: Resource, api_version: object) -> Json:
+    older = resource.api.older.get(str(api_version).rpartition("/")[2])
+    return older.down(resource.manifest()) if older else resource.manifest()
+
+
+def _about(subject: str, problems: Iterable[Problem]) -> list[Problem]:
+    return [
+        Problem(f"{subject}: {e.path}".removesuffix(": "), e.message, e.remedy) for e in problems
+    ]

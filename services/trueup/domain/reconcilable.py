@@ -1,0 +1,32 @@
+"""A pool's next rendering, which its running nodes must be able to reach from the last."""
+
+from collections.abc import Sequence
+
+from trueup.domain.membership import members
+from trueup.domain.refusal import Refused
+from trueup.domain.rendering import Rendered, irreconcilable, render
+from trueup.domain.view import View
+from trueup_schemas.base import Problem
+from trueup_schemas.configs import MachineConfig, Rendering
+from trueup_schemas.settings import MachineConfiguration
+
+
+def render_next(
+    view: View, pool: str, configs: Sequence[MachineConfig], last: Rendering | None
+) -> Rendered:
+    """Raises `Refused`."""
+    rendered = render(pool, configs)
+    problems = unreachable(view, last, rendered.rendering, configs)
+    if problems and members(view, pool):
+        raise Refused(problems)
+    return rendered
+
+
+def unreachable(
+    view: View, last: Rendering | None, new: Rendering, configs: Sequence[MachineConfig]
+) -> tuple[Problem, ...]:
+    if not last or last.fixed == new.fixed:
+        return ()
+    settings = view.get(MachineConfiguration, MachineConfiguration.NAME)
+    overrides = settings.spec.irreconcilable_validation_overrides if settings else None
+    return irreconcilable(last.fixed, new.fixed, overrides, configs)
