@@ -1,0 +1,86 @@
+"""A node's OS images and pinned container images, for each kind of host."""
+
+import shutil
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from trueup.agent.control import OsImages, Pins
+from trueup.agent.entries import ABSENT, Symlink, resolve
+from trueup.agent.images.deployers import Bootc, Deployer, RpmOstree
+from trueup.agent.images.ostree import OstreeImages
+from trueup.agent.images.pinning import Pinner
+from trueup.agent.images.slots import Slots
+from trueup.agent.images.source import Source
+from trueup.agent.images.storage import ContainerStorage
+from trueup.agent.tree import Tree
+from trueup.containers.programs import COPY_SECONDS, run
+from trueup.containers.skopeo import Skopeo
+
+KUBELET_RESERVE = 0.15
+"""By default a kubelet evicts pods once less than this share of the image disk is free."""
+
+_STORAGE = "/var/lib/containers/storage"
+
+
+def systemd_images(state: Path, insecure: Iterable[str] = ()) -> OsImages:
+    # rpm-ostree first, as bootc refuses a host with layered packages.
+    deployers: dict[str, Deployer] = {"rpm-ostree": RpmOstree(_run), "bootc": Bootc(_run)}
+    found = next((each for name, each in deployers.items() if shutil.which(name)), None)
+    usable = found if Path("/run/ostree-booted").exists() else None
+    return OstreeImages(_host_source(insecure), state, usable, _run)
+
+
+def systemd_pins(state: Path, insecure: Iterable[str] = ()) -> Pins:
+    source, folder = _host_source(insecure), Path(_STORAGE)
+    return Pinner(ContainerStorage(source, folder, reserve=KUBELET_RESERVE, reload=_reload_crio))
+
+
+def sandbox_images(directory: Path, insecure: Iterable[str] = ()) -> OsImages:
+    directory = directory.absolute()
+    return Slots(directory, _sandbox_source(directory, insecure))
+
+
+def sandbox_pins(directory: Path, insecure: Iterable[str] = ()) -> Pins:
+    directory = directory.absolute()
+    return Pinner(_SandboxStorage(directory, _sandbox_source(directory, insecure)))
+
+
+class _SandboxStorage(ContainerStorage):
+    """Beside the root, so that it outlasts a change of image as a host's /var does."""
+
+    def __init__(self, directory: Path, source: Source) -> None:
+        self._directory, folder = directory, directory / "containers"
+        # vfs needs no mounts.
+        store = f"[vfs@{folder}/storage+{folder}/run]"
+        super().__init__(source, folder, store=store, reserve=0, reload=self._log_reload)
+
+    async def protect(self, images: Collection[str]) -> None:
+        tree = Tree(self._source.root)
+        if images and tree.look(path := resolve(_STORAGE, tree.look)) == ABSENT:
+            outside = f"{'../' * path.count('/')}containers/storage"
+            tree.write(path, Symlink(target=outside, uid=0, gid=0))
+        await super().protect(images)
+
+    async def _log_reload(self) -> None:
+        with (self._directory / "actions.log").open("a") as log:
+            log.write("reload crio.service\n")
+
+
+def _host_source(insecure: Iterable[str]) -> Source:
+    return Source(Skopeo(Path("/run/trueup/logins"), tuple(insecure)), Path("/"))
+
+
+def _sandbox_source(directory: Path, insecure: Iterable[str]) -> Source:
+    root = directory / "root"
+    conf = root / "etc/containers/registries.conf"
+    return Source(Skopeo(directory / "logins", tuple(insecure), conf), root)
+
+
+async def _run(*command: str) -> bytes:
+    return await run(command, seconds=COPY_SECONDS)
+
+
+async def _reload_crio() -> None:
+    state = await run(["systemctl", "show", "--property=ActiveState", "--value", "crio.service"])
+    if state.strip() == b"active":
+        await run(["systemctl", "reload", "crio.service"])

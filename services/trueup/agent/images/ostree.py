@@ -1,0 +1,130 @@
+"""OS images on a host that boots from ostree.
+
+A staged deployment is booted by any reboot, so nothing is staged until the node has its grant.
+Until then the image waits in container storage, from where neither a switch nor a rollback needs
+the network. The deployment that the host came with is pinned, so that there is a way back to it.
+"""
+
+import contextlib
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from trueup.agent.control import Unsupported
+from trueup.agent.images.deployers import Deployer, Deployment, Deployments, Run
+from trueup.agent.images.source import Source, check
+from trueup.agent.tree import Tree
+from trueup.containers.facts import Auth, ImageError
+from trueup_schemas.references import Reference
+from trueup_schemas.targets import Target
+
+_BOOTABLE = ("containers.bootc", "ostree.bootable")
+_MEMORY = "/os-images.json"
+_ORIGIN = "/first-deployment.origin"
+
+
+class _Memory(msgspec.Struct, frozen=True):
+    first: str = ""
+    """The commit that the host ran before its first switch."""
+    stateroot: str = ""
+    deployed: dict[str, str] = {}
+    """Images that trueup staged, by their names in storage. Any other counts as the host's own."""
+    pulled: frozenset[str] = frozenset()
+    """Images that trueup put in container storage, and so may remove."""
+
+
+class OstreeImages:
+    def __init__(self, source: Source, state: Path, deployer: Deployer | None, run: Run) -> None:
+        self._source, self._state, self._deployer, self._run = source, state, deployer, run
+        self._booted: str | None = None
+        self._memory = msgspec.json.decode(Tree(state).get(_MEMORY) or b"{}", type=_Memory)
+
+    async def booted(self) -> str:
+        if self._booted is None:
+            self._booted = self._name((await self._status()).booted) if self._memory.first else ""
+        return self._booted
+
+    async def pull(self, target: Target, auth: Auth) -> None:
+        if not (image := target.image):
+            return
+        await self._status()
+        skopeo, place = self._source.skopeo, _place(image)
+        try:
+            if not await skopeo.holds(place):
+                self._remember(pulled=self._memory.pulled | {image})
+                await skopeo.pull(image, self._source.auth(auth), place)
+            facts = await skopeo.inspect_local(place)
+        except ImageError as error:
+            raise ImageError(f"cannot pull {image}: {error}") from None
+        check(target, facts)
+        if not facts.labels.keys() & _BOOTABLE:
+            raise Unsupported(
+                f"{image} is not bootable, as it has no label {' or '.join(_BOOTABLE)}; "
+                "use an image that derives from a bootc or ostree one"
+            )
+
+    async def switch(self, image: str) -> None:
+        if not image and not self._memory.first:
+            return
+        status = await self._status()
+        if image == self._name(status.staged or status.booted):
+            return
+        if image == self._name(status.booted):
+            await self._run("ostree", "admin", "undeploy", "0")
+        elif image:
+            if not self._name(status.booted):
+                await self._keep_first(status)
+            self._remember(deployed=self._memory.deployed | {str(Reference.of(image)): image})
+            await self._require().stage(str(Reference.of(image)))
+        else:
+            origin, memory = self._state / _ORIGIN[1:], self._memory
+            options = ("--stage", f"--os={memory.stateroot}", f"--origin-file={origin}")
+            await self._run("ostree", "admin", "deploy", *options, memory.first)
+
+    async def boot(self) -> None:
+        """The boot loader does this."""
+
+    async def prune(self, keep: Collection[str]) -> None:
+        needed = {*keep, await self.booted()}
+        for image in sorted(self._memory.pulled - needed):
+            # It may be gone already, or a container may have come to use it.
+            with contextlib.suppress(ImageError):
+                await self._source.skopeo.delete_local(_place(image))
+            self._remember(pulled=self._memory.pulled - {image})
+
+    async def _keep_first(self, status: Deployments) -> None:
+        booted = status.booted
+        if booted.checksum == self._memory.first:
+            return
+        pattern = f"ostree/deploy/*/deploy/{booted.checksum}.{booted.serial}.origin"
+        if not (origin := next(self._source.root.glob(pattern), None)):
+            raise ImageError(f"the running deployment has no /{pattern}, so there is no way back")
+        Tree(self._state).put(_ORIGIN, origin.read_bytes())
+        await self._run("ostree", "admin", "pin", "1" if status.staged else "0")
+        self._remember(first=booted.checksum, stateroot=origin.parents[1].name)
+
+    def _name(self, deployment: Deployment) -> str:
+        return self._memory.deployed.get(deployment.image, "")
+
+    def _require(self) -> Deployer:
+        if self._deployer is None:
+            raise Unsupported(
+                "OS images need a host that boots with bootc or rpm-ostree, and this one does "
+                "not; move the node to a pool with no osImageURL"
+            )
+        return self._deployer
+
+    async def _status(self) -> Deployments:
+        if status := await self._require().status():
+            return status
+        raise Unsupported("the host is not running an ostree deployment, so it cannot switch")
+
+    def _remember(self, **changes: object) -> None:
+        self._memory = replace(self._memory, **changes)
+        Tree(self._state).put(_MEMORY, msgspec.json.encode(self._memory))
+
+
+def _place(image: str) -> str:
+    return f"containers-storage:{Reference.of(image)}"

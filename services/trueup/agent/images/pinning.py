@@ -1,0 +1,159 @@
+"""Holding a node's pinned images. The unit of work is an image, never a set.
+
+So an image that several sets name is pulled once, and an edit cancels only the pulls that are no
+longer wanted. A cancelled pull leaves no trace: only a pull that ended badly is a failure.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+
+from trueup.containers.facts import Auth, ImageError
+from trueup.runtime import backoff
+from trueup.runtime.errors import Failure
+from trueup.runtime.wakeup import Wakeup
+from trueup_schemas.assignments import PinnedSet, PinReport
+
+PULLS_AT_ONCE = 4
+RECHECK_SECONDS = 600
+"""How soon an image that was removed by hand is pulled again."""
+UNPACKED = 2
+"""An image's size on disk, as a multiple of its size in the registry."""
+
+
+class Storage(Protocol):
+    """A node's container storage, and the runtime that collects garbage in it."""
+
+    async def holds(self, image: str) -> bool: ...
+
+    async def size(self, image: str, auth: Auth) -> int:
+        """Its compressed size in the registry."""
+
+    async def room(self) -> int:
+        """How many bytes may be added now."""
+
+    async def pull(self, image: str, auth: Auth) -> None: ...
+
+    async def protected(self) -> Collection[str]:
+        """What the runtime has been told to keep."""
+
+    async def protect(self, images: Collection[str]) -> None:
+        """Tell the runtime to keep exactly these. It does nothing if that is so already."""
+
+
+@dataclass
+class _Image:
+    held: bool | None = None
+    """None until the storage has been asked."""
+    error: str = ""
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+
+class Pinner:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._sets: tuple[PinnedSet, ...] | None = None
+        self._auth: Auth = ()
+        self._images: dict[str, _Image] = {}
+        self._told: tuple[PinReport, ...] | None = None
+        self._promised = 0
+        """Bytes that pulls in flight may yet take."""
+        self._pulls = anyio.Semaphore(PULLS_AT_ONCE)
+        self._looks = anyio.Semaphore(PULLS_AT_ONCE)
+        self._stale = False
+        self._news = Wakeup()
+
+    def want(self, sets: tuple[PinnedSet, ...], auth: Auth) -> None:
+        self._sets, self._auth = sets, auth
+        self._note()
+
+    async def run(self, tell: Callable[[tuple[PinReport, ...]], None]) -> None:
+        self._images, error = {}, ""
+        self._note()
+        async with anyio.create_task_group() as tasks:
+            while True:
+                with anyio.move_on_after(backoff.LONGEST_SECONDS if error else None):
+                    await self._news.until(lambda: self._stale)
+                self._stale, sets = False, self._sets
+                if sets is None:
+                    continue
+                self._staff(tasks, {image for each in sets for image in each.images})
+                # Until then a restarted agent would seem to have lost what it holds.
+                if all(each.held is not None for each in self._images.values()):
+                    held = {name for name, each in self._images.items() if each.held}
+                    error = await self._protect(sets, held)
+                    reports = tuple(self._report(each, held, error) for each in sets)
+                    if reports != self._told:
+                        self._told = reports
+                        tell(reports)
+
+    def _note(self) -> None:
+        self._stale = True
+        self._news.notify()
+
+    def _staff(self, tasks: TaskGroup, wanted: set[str]) -> None:
+        for name in sorted(self._images.keys() - wanted):
+            self._images.pop(name).scope.cancel()
+        for name in sorted(wanted - self._images.keys()):
+            self._images[name] = _Image()
+            tasks.start_soon(self._hold, name, self._images[name])
+
+    async def _hold(self, name: str, image: _Image) -> None:
+        failures = 0
+        with image.scope:
+            while True:
+                try:
+                    async with self._looks:
+                        image.held = await self._storage.holds(name)
+                    if not image.held:
+                        self._note()
+                        async with self._pulls:
+                            await self._pull(name)
+                    image.held, image.error, failures = True, "", 0
+                except (Failure, OSError) as error:
+                    image.held, image.error = False, f"cannot pull {name}: {error}"
+                    failures += 1
+                self._note()
+                await anyio.sleep(backoff.delay(failures) if failures else RECHECK_SECONDS)
+
+    async def _pull(self, name: str) -> None:
+        need = UNPACKED * await self._storage.size(name, self._auth)
+        if need > await self._storage.room() - self._promised:
+            raise ImageError(
+                f"it needs about {-(-need // 2**20)} MiB, which the disk cannot spare; "
+                "free some space, or pin less"
+            )
+        self._promised += need
+        try:
+            await self._storage.pull(name, self._auth)
+        finally:
+            self._promised -= need
+
+    async def _protect(self, sets: tuple[PinnedSet, ...], held: set[str]) -> str:
+        """A set is added once it has settled, so the runtime is not reloaded for each image."""
+        done = {name for name, each in self._images.items() if name in held or each.error}
+        settled = {image for each in sets if done.issuperset(each.images) for image in each.images}
+        try:
+            await self._storage.protect(held & {*settled, *await self._storage.protected()})
+        except (Failure, OSError) as error:
+            return f"cannot tell CRI-O to keep the images: {error}"
+        return ""
+
+    def _report(self, pinned: PinnedSet, held: set[str], error: str) -> PinReport:
+        errors = list(filter(None, (self._images[n].error for n in pinned.images if n not in held)))
+        if errors:
+            error = errors[0] + (f" (and {len(errors) - 1} more)" if errors[1:] else "")
+        before = [each.current_generation for each in self._told or () if each.uid == pinned.uid]
+        earlier = next((each for each in before if each != pinned.generation), 0)
+        complete = held.issuperset(pinned.images) and not error
+        return PinReport(
+            name=pinned.name,
+            uid=pinned.uid,
+            desired_generation=pinned.generation,
+            current_generation=pinned.generation if complete else earlier,
+            failed_generation=pinned.generation if error else 0,
+            error=error,
+        )

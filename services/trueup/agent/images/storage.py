@@ -1,0 +1,69 @@
+"""A node's container storage, filled by skopeo, and the drop-in that makes CRI-O keep images."""
+
+import json
+import shutil
+import tomllib
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+
+from trueup.agent.images.source import ARCHITECTURE, Source
+from trueup.agent.tree import Tree
+from trueup.containers.facts import Auth
+
+DROP_IN = "/etc/crio/crio.conf.d/50-pinned-images"
+
+_HEADING = "# Written by trueup, from the pool's PinnedImageSets.\n"
+
+
+class ContainerStorage:
+    def __init__(
+        self,
+        source: Source,
+        folder: Path,
+        *,
+        store: str = "",
+        reserve: float,
+        reload: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`store` is skopeo's name for one that is not the host's. `reserve` is a share of disk."""
+        self._source, self._folder, self._store = source, folder, store
+        self._reserve, self._reload = reserve, reload
+        self._reload_is_due = False
+
+    async def holds(self, image: str) -> bool:
+        return await self._source.skopeo.holds(self._place(image))
+
+    async def size(self, image: str, auth: Auth) -> int:
+        return await self._source.skopeo.size(image, self._source.auth(auth), ARCHITECTURE)
+
+    async def room(self) -> int:
+        nearest = next(each for each in (self._folder, *self._folder.parents) if each.exists())
+        disk = shutil.disk_usage(nearest)
+        return disk.free - int(disk.total * self._reserve)
+
+    async def pull(self, image: str, auth: Auth) -> None:
+        await self._source.skopeo.pull(image, self._source.auth(auth), self._place(image))
+
+    async def protected(self) -> Collection[str]:
+        """A file that someone else wrote counts as none, and stays while nothing is pinned."""
+        try:
+            text = (Tree(self._source.root).get(DROP_IN) or b"").decode()
+            ours = text.startswith(_HEADING)
+            return set(tomllib.loads(text)["crio"]["image"]["pinned_images"]) if ours else set()
+        except (OSError, ValueError, KeyError, TypeError):
+            return set()
+
+    async def protect(self, images: Collection[str]) -> None:
+        if set(images) != await self.protected():
+            self._reload_is_due, tree = True, Tree(self._source.root)
+            if images:
+                listed = json.dumps(sorted(images), indent=2)
+                tree.put(DROP_IN, f"{_HEADING}[crio.image]\npinned_images = {listed}\n".encode())
+            else:
+                tree.remove(DROP_IN)
+        if self._reload_is_due:
+            await self._reload()
+            self._reload_is_due = False
+
+    def _place(self, image: str) -> str:
+        return f"containers-storage:{self._store}{image}"

@@ -1,0 +1,201 @@
+"""The builder with real NATS, buildah and registries."""
+
+import contextlib
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from builders import machine_config, pool
+from rigs.images import login, os_config, running
+from rigs.programs import require, require_root
+from rigs.registry import ARCHITECTURE, os_files
+from rigs.waiting import until
+from trueup.builder.buildah import open_buildah
+from trueup.builder.service import service
+from trueup.builder.stages import SPEC_PATH
+from trueup.domain import inputs
+from trueup.render.service import SERVICE as RENDER
+from trueup_schemas.builds import Build, BuildState
+from trueup_schemas.core import Event
+from trueup_schemas.pools import MachineConfigPool
+
+pytestmark = pytest.mark.slow
+
+
+class Site:
+    def __init__(self, world, folder, hosts):
+        self.world, self.state, self.hosts = world, folder / "state", hosts
+        self.stack = contextlib.ExitStack()
+
+    async def start(self, **options):
+        tool = open_buildah(self.state / "builder", self.state, self.hosts)
+        await self.world.start(service(self.stack.enter_context(tool), **options))
+
+    async def outcome(self, state, reason=""):
+        def probe():
+            goal = inputs.goal(self.world.hand.cache, self.world.get(MachineConfigPool, "worker"))
+            assert goal.image and (goal.image.state, goal.image.reason) == (state, reason), goal
+            return goal.image
+
+        return await until(probe)
+
+    async def log(self, name):
+        chunks = [await self.world.store.blobs.get(d) for d in self.world.get(Build, name).log]
+        return b"".join(chunks).decode()
+
+    def unpack(self, image):
+        layout, root = f"{self.state}/layout:image", self.state / image[-12:]
+        copy = ["copy", "--src-tls-verify=false", f"docker://{image}", f"oci:{layout}"]
+        subprocess.run(["skopeo", *copy], check=True, capture_output=True)
+        unpack = [require("umoci"), "raw", "unpack", "--image", layout, root]
+        subprocess.run(unpack, check=True, capture_output=True)
+        return root
+
+
+@pytest.fixture
+async def site(world, tmp_path, registry, locked_registry, base_image):
+    require("buildah"), require("skopeo"), require_root()
+    site = Site(world, tmp_path, (registry.host, locked_registry.host))
+    await world.start(RENDER)
+    await world.put(pool(), login(), machine_config("00-base", os_image_url=base_image))
+    with site.stack:
+        yield site
+        await world.stop()
+
+
+def processes_running(word):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            found += [path] * (word.encode() in path.read_bytes())
+    return found
+
+
+async def test_the_image_holds_the_config_packages_and_the_work_of_its_own_architecture(
+    site, world, registry
+):
+    installer = '#!/bin/sh\necho "$@" >>/installed; cat /etc/yum.repos.d/* >>/installed\n'
+    installer += "ls /run/extensions/usr/share/rpm-ostree/extensions >>/installed\n"
+    base = registry.push("fleet/rpm", os_files() | {"usr/bin/rpm-ostree": installer})
+    extensions = registry.push("fleet/extras", {"usr/share/rpm-ostree/extensions/sysstat.rpm": ""})
+    config = machine_config(
+        "00-base",
+        {"/etc/motd": "hello"},
+        os_image_url=base,
+        extensions=("sysstat",),
+        kernel_type="realtime",
+        base_os_extensions_container_image=extensions,
+    )
+    texts = {"NoArch": running("false"), ARCHITECTURE.upper(): "RUN cat /etc/motd >/seen"}
+    await world.put(config, os_config(texts, registry.host))
+    await site.start()
+
+    target = (await site.outcome("Succeeded")).target
+
+    root = site.unpack(target.image)
+    assert (root / "seen").read_text() == "hello"
+    assert (root / SPEC_PATH[1:]).read_bytes() == await world.store.blobs.get(target.blob)
+    assert (root / "etc/motd").stat().st_mode & 0o7777 == 0o1644
+    installed = (root / "installed").read_text()
+    for part in ("install sysstat", "--install kernel-rt-core", "baseurl=file://", "sysstat.rpm"):
+        assert part in installed
+    assert not list(root.glob("etc/yum.repos.d/*"))
+    assert not list(site.state.glob("builder/*/work/*/storage"))
+
+
+async def test_a_step_sees_no_credential_process_or_disk_of_the_control_plane(
+    site, world, locked_registry, monkeypatch
+):
+    monkeypatch.setenv("TRUEUP_SOME_TOKEN", "token-in-the-environment")
+    site.state.mkdir()
+    (site.state / "key").write_text("key-on-disk")
+    base = locked_registry.push("fleet/base", os_files())
+    look = (
+        f"env; cat {site.state}/key /proc/[0-9]*/cmdline /proc/self/status; "
+        "echo devices: /dev/*; echo logins: $(busybox find / -xdev -name 'auth-*') ."
+    )
+    await world.put(
+        login(locked_registry.docker_config()),
+        machine_config("00-base", os_image_url=base),
+        os_config(running(look), locked_registry.host),
+    )
+    await site.start()
+
+    seen = await site.log((await site.outcome("Succeeded")).build)
+
+    password = json.loads(locked_registry.docker_config())["auths"][locked_registry.host]["auth"]
+    for secret in ("token-in-the-environment", "key-on-disk", password, "nats-server"):
+        assert secret not in seen
+    assert "\nlogins: .\n" in seen
+    devices = {Path(each).name for each in seen.split("\ndevices: ")[1].split("\n")[0].split()}
+    assert "null" in devices
+    harmless = "null zero full random urandom tty fuse shm pts fd stdin stdout stderr"
+    assert devices <= set(harmless.split())
+    capabilities = int(seen.split("CapBnd:")[1].split()[0], 16)
+    sys_chroot, sys_ptrace, sys_admin, mknod = (1 << bit for bit in (18, 19, 21, 27))
+    assert not capabilities & (sys_chroot | sys_ptrace | sys_admin | mknod)
+
+
+async def test_each_bad_containerfile_fails_with_its_own_cause(site, world, registry, base_image):
+    await site.start()
+    cases = [
+        (running("echo the-$((6*7)); exit 3"), "BuildFailed", "exit 3: exit status 3\nthe-42"),
+        ('FROM configs\nENV a="b', "BuildFailed", "matching double-quote"),
+        (f"ARG BASE={base_image}\nFROM $BASE", "NotDerivedFromConfigs", "does not derive"),
+        (running(f"echo {{}} >{SPEC_PATH}"), "WrongConfig", SPEC_PATH),
+        (running(f"rm {SPEC_PATH}"), "WrongConfig", SPEC_PATH),
+    ]
+    for text, reason, words in cases:
+        await world.put(os_config(text, registry.host))
+
+        failed = await site.outcome("Failed", reason)
+
+        assert words in failed.message
+        assert not registry.has(world.get(Build, failed.build).tag)
+    events = [each.message for each in world.all(Event).values()]
+    assert any("exit status 3" in each for each in events)
+    assert not any("the-42" in each for each in events)
+
+
+async def test_faults_outside_the_recipe_give_their_cause_and_clear_unaided(
+    site, world, registry, locked_registry
+):
+    tools = f"{registry.host}/fleet/tools:1"
+    await world.put(
+        machine_config("00-base", os_image_url=f"{registry.host}/fleet/late:1"),
+        os_config(f"FROM {tools} AS t\nFROM configs\nCOPY --from=t /a /a", locked_registry.host),
+    )
+    with registry.down():
+        await site.start()
+        assert (
+            "connection refused" in (await site.outcome("Failed", "BaseImageUnavailable")).message
+        )
+
+    async def says(words):
+        assert words in (await site.outcome("Failed", "BaseImageUnavailable")).message
+        return True
+
+    await until(lambda: says("manifest unknown"))
+    registry.push("fleet/late:1", os_files())
+    assert f"FROM {tools}" in (await site.outcome("Failed", "BuildBlocked")).message
+    registry.push("fleet/tools:1", {"a": "tool"})
+    assert "authentication required" in (await site.outcome("Failed", "PushFailed")).message
+    await world.put(login(locked_registry.docker_config()))
+
+    assert locked_registry.has((await site.outcome("Succeeded")).target.image)
+    assert len(world.all(Build)) == 1
+
+
+async def test_a_superseded_or_overlong_build_leaves_no_process(site, world, registry):
+    await site.start(build_seconds=4)
+    await world.put(os_config(running("sleep 31557"), registry.host))
+    first = (await site.outcome("Building", "Building")).build
+    await until(lambda: processes_running("sleep\x0031557"))
+
+    await world.put(os_config(running("sleep 31558"), registry.host))
+
+    assert "--build-timeout" in (await site.outcome("Failed", "TimedOut")).message
+    assert world.get(Build, first).state is BuildState.INTERRUPTED
+    await until(lambda: not processes_running("sleep\x003155"))
