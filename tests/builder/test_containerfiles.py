@@ -1,0 +1,47 @@
+import pytest
+
+from rigs.images import os_config
+from trueup.domain.containerfiles import completed, fault
+from trueup.domain.parsing import parse
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "RUN true",
+        "# a note\nfrom configs as final\nrun a \\\n  # inside\n\n  && b",
+        "FROM golang AS tools\nRUN make\nFROM --platform=linux/amd64 configs AS a\nFROM a",
+        "ARG BASE=configs\nFROM $BASE",
+        "FROM configs\nRUN <<EOF\nFROM alpine\nnot an instruction\nEOF\nRUN echo $((1 << 2))",
+        "# escape=`\nFROM configs\nRUN a `\n b",
+        "FROM configs\r\nRUN a \\\r\n b\r\n",
+    ],
+)
+def test_a_sound_text_passes(text):
+    assert fault(text) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("FROM configs\nRUNN true", "line 2 (RUNN) is not an instruction"),
+        ("FROM configs\nRUN a\n  && b", "line 3 (&&) is not an instruction"),
+        ("FROM configs\nRUN", "line 2 (RUN) has no arguments"),
+        ("FROM configs final", "line 1 (FROM) must read"),
+        ("\\", "line 1"),
+        ("FROM alpine AS final\nRUN true", "line 1 (FROM alpine AS final): the last stage"),
+        ("FROM configs\nFROM alpine AS a\nFROM a", "line 3 (FROM a): the last stage"),
+        ("FROM alpine AS configs\nFROM configs", "does not derive"),
+    ],
+)
+def test_a_fault_names_its_line_and_is_a_warning_at_apply(text, words):
+    (warning,) = parse(os_config(text).manifest()).warnings
+
+    assert words in fault(text).message
+    assert words in warning.message
+
+
+def test_a_text_without_from_carries_on_from_configs():
+    assert completed("RUN true") == "FROM configs\nRUN true"
+    assert completed("ARG A=1\nFROM configs") == "ARG A=1\nFROM configs"
