@@ -26,6 +26,6 @@ async def fetch(api: str, authority: str, pool: str, invitation: str) -> Config:
         return msgspec.json.decode(answer.content, type=Config)
     except httpx2.HTTPError as error:
         cause = str(error) or type(error).__name__
-        raise Failure(f"cannot fetch {url} ({cause}); check the api and --ignition-url") from None
+        raise Failure(f"cannot fetch {url} ({cause}); check that the api runs") from None
     except (ValueError, KeyError):
-        raise Failure(f"{url} is not trueup's Ignition endpoint; check --ignition-url") from None
+        raise Failure(f"{url} did not answer with Ignition; check what listens there") from None

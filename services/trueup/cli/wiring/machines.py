@@ -1,0 +1,69 @@
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from trueup.agent.control import UNMANAGED, Goal
+from trueup.agent.disk import Disk
+from trueup.agent.images import sandbox_images
+from trueup.agent.local import blocking
+from trueup.agent.originals import Originals
+from trueup.agent.placement import lay_out
+from trueup.agent.sandbox import Sandbox
+from trueup.agent.tree import Tree
+from trueup.cli.wiring import Plane
+from trueup.cli.wiring._sandboxes import run_sandbox
+from trueup.machines import first_boot
+from trueup.machines.keys import DerivedKeys
+from trueup.machines.local import LocalProvider
+from trueup.machines.service import service
+from trueup.runtime.service import Service
+from trueup_schemas.ignition import Config, RenderedSpec
+
+
+@click.option(
+    "--max-sandboxes",
+    type=click.IntRange(min=0),
+    default=100,
+    show_default=True,
+    help="The most Machines to run as sandbox nodes.",
+)
+def build(plane: Plane, max_sandboxes: int) -> Service:
+    """Make each MachineSet's Machines, as sandbox nodes. It makes no cloud instances."""
+    provider = LocalProvider(plane.state.path / "machines", _Sandboxes(plane), max_sandboxes)
+    return service(provider, DerivedKeys(plane.state), provider.keep_running)
+
+
+@dataclass(frozen=True)
+class _Sandboxes:
+    plane: Plane
+
+    async def boot(self, name: str, pool: str, invitation: str) -> None:
+        state = self.plane.state
+        config = await first_boot.fetch(state.site.api, state.authority_pem, pool, invitation)
+        await self.erase(name)
+        await blocking(_ignite, self._folder(name), config)
+
+    async def run(self, name: str, invitation: str) -> None:
+        await run_sandbox(self.plane, name, invitation)
+
+    async def erase(self, name: str) -> None:
+        if self._folder(name).exists():
+            await blocking(shutil.rmtree, self._folder(name))
+
+    def _folder(self, name: str) -> Path:
+        return self.plane.state.path / "nodes" / name
+
+
+def _ignite(folder: Path, config: Config) -> None:
+    """Write with the agent's own care for paths, but like Ignition leave it no record of that."""
+    host = Sandbox(folder, sandbox_images(folder))
+    try:
+        with tempfile.TemporaryDirectory(dir=folder) as forgotten:
+            originals = Originals(host.tree, None, Tree(Path(forgotten)), "/originals")
+            goal = Goal(UNMANAGED.target, RenderedSpec(config=config))
+            Disk(host.tree, originals).write(lay_out(goal, originals, host.setting))
+    finally:
+        host.close()
