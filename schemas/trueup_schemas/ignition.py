@@ -1,6 +1,9 @@
 """Ignition 3.5, and the rendered spec that holds it.
 
 None means unset: in a merge, an unset field inherits the value of the earlier config.
+
+The types that there are most of are hidden from the garbage collector. They can form no cycle, and
+its passes over them would make the time to render grow faster than the number of files.
 """
 
 from typing import Literal
@@ -14,7 +17,7 @@ DEFAULT_FILE_MODE = 0o644
 DEFAULT_DIRECTORY_MODE = 0o755
 
 
-class Verification(Struct):
+class Verification(Struct, gc=False):
     hash: str | None = None
 
 
@@ -23,7 +26,7 @@ class HttpHeader(Struct):
     value: str | None = None
 
 
-class Contents(Struct):
+class Contents(Struct, gc=False):
     """Bytes, as a URL. The hash is of the bytes after decompression."""
 
     source: str | None = None
@@ -32,14 +35,14 @@ class Contents(Struct):
     http_headers: tuple[HttpHeader, ...] = ()
 
 
-class Owner(Struct):
+class Owner(Struct, gc=False):
     """A user or a group, by number or by name. With neither it is root."""
 
     id: int | None = None
     name: str | None = None
 
 
-class Entry(Struct):
+class Entry(Struct, gc=False):
     """What files, directories and links share. A path holds only one of the three."""
 
     path: str

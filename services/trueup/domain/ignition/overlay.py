@@ -6,7 +6,7 @@ each config, which is quadratic.
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -99,16 +99,15 @@ def _merge_field(name: str, values: list[Any]) -> object:
 
 def _entries(configs: Iterable[Config]) -> list[Entry]:
     """Files, directories and links share their paths: a later link at a file's path replaces it."""
-    layers: dict[str, list[Entry]] = {}
-    for config in configs:
-        storage = config.storage
-        for entry in chain(storage.files, storage.directories, storage.links):
-            earlier = layers.get(entry.path)
-            if earlier and type(earlier[0]) is type(entry):
-                earlier.append(entry)
-            else:
-                layers[entry.path] = [entry]
-    return [_merge(layers[path]) for path in sorted(layers)]
+    storages = [each.storage for each in configs]
+    entries = (e for each in storages for e in chain(each.files, each.directories, each.links))
+    path = attrgetter("path")
+    return [_last_of_its_type(layers) for _, layers in groupby(sorted(entries, key=path), path)]
+
+
+def _last_of_its_type(layers: Iterable[Entry]) -> Entry:
+    *_, last = (list(run) for _, run in groupby(layers, type))
+    return _merge(last)
 
 
 def _overwriting(file: File) -> File:
