@@ -143,7 +143,7 @@ class Pins(Protocol):
     """Container images that a node holds. They need no grant, and go on during an update."""
 
     def want(self, sets: tuple[PinnedSet, ...], auth: RegistryAuth) -> None:
-        """Say what to hold. It is called for each delivery and sandbox boot, mostly with no news."""
+        """Say what to hold. It is said again, mostly with no news, at each delivery and boot."""
 
     async def run(self, tell: Callable[[tuple[PinReport, ...]], None]) -> None:
         """Work towards what is wanted until cancelled, and `tell` each change in how it stands."""

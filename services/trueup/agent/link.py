@@ -53,6 +53,10 @@ class Link:
         self._mark = ""
         self._beat_seconds = 10.0
 
+    @property
+    def connected(self) -> bool:
+        return self._line is not None
+
     async def exchange(self, report: Report, traceparent: str = "") -> Delivery:
         async with self._exchanging:
             for _ in range(TRIES):

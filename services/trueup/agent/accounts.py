@@ -1,0 +1,100 @@
+"""Users: their numbers, keys and password hashes."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from trueup.agent.control import Unsupported
+from trueup.agent.entries import ABSENT, Absent, Directory, File
+from trueup.agent.layout import Cause, Layout
+from trueup_schemas.ignition import Owner, User
+
+SHADOW = "/etc/shadow"
+TABLES = ("/etc/passwd", "/etc/group")
+_SSHD = "/etc/ssh/sshd_config"
+_FRAGMENTS = re.compile(r"^\s*AuthorizedKeys.*(authorized_keys\.d|ssh-key-dir)", re.I | re.M)
+
+NameService = Callable[[str, str], list[str] | None]
+"""Gives the row of `passwd` or `group` for a name that the files lack, as LDAP would."""
+
+
+@dataclass(frozen=True)
+class Accounts:
+    layout: Layout
+    name_service: NameService
+
+    def uid(self, owner: Owner, default: int = 0) -> int:
+        return self._number("passwd", owner, default)
+
+    def gid(self, owner: Owner, default: int = 0) -> int:
+        return self._number("group", owner, default)
+
+    def place(self, user: User) -> None:
+        if user.ssh_authorized_keys:
+            self._place_keys(user)
+        if user.password_hash:
+            if user.name not in hashes(self.layout.read(SHADOW) or b""):
+                raise Unsupported(f"is not in {SHADOW} on this host; create the user first")
+            if self.layout.resolve(SHADOW) in self.layout.claims:
+                raise Unsupported(f"has a password, but {SHADOW} is given as a file; keep one")
+            self.layout.passwords[user.name] = user.password_hash
+
+    def _place_keys(self, user: User) -> None:
+        layout, cause = self.layout, Cause(kind="users", name=user.name)
+        row = self._row("passwd", user.name)
+        uid, gid, home = int(row[2]), int(row[3]), row[5]
+        fragments = self._sshd_reads_fragments()
+        folders = [home, f"{home}/.ssh", *[f"{home}/.ssh/authorized_keys.d"] * fragments]
+        for folder in folders:
+            if layout.look(path := layout.resolve(folder, follow=True)) == ABSENT:
+                layout.claim(path, Directory(mode=0o700, uid=uid, gid=gid), cause)
+        path = layout.resolve(f"{folders[-1]}/{'ignition' if fragments else 'authorized_keys'}")
+        if not isinstance(layout.look(path), File | Absent):
+            raise Unsupported(f"{path} is not a regular file on this host; make it one")
+        # The one file is shared with whoever was let in before, and they must not be locked out.
+        lines = [] if fragments else (layout.read(path) or b"").splitlines()
+        lines += [key.strip().encode() for key in user.ssh_authorized_keys]
+        data = b"".join(line + b"\n" for line in lines)
+        layout.claim(path, layout.file(data, 0o600, uid, gid), cause, over=True)
+
+    def _sshd_reads_fragments(self) -> bool:
+        layout = self.layout
+        more = layout.pristine.names(layout.resolve(f"{_SSHD}.d", follow=True))
+        files = _SSHD, *(f"{_SSHD}.d/{name}" for name in more if name.endswith(".conf"))
+        return any(_FRAGMENTS.search(layout.text(each)) for each in files)
+
+    def _number(self, table: str, owner: Owner, default: int) -> int:
+        if owner.name:
+            return 0 if owner.name == "root" else int(self._row(table, owner.name)[2])
+        return default if owner.id is None else owner.id
+
+    def _row(self, table: str, name: str) -> list[str]:
+        # Image-based systems keep the accounts that they ship under /usr.
+        for folder in ("/etc", "/usr/lib"):
+            for line in self.layout.text(f"{folder}/{table}").splitlines():
+                if line.startswith(f"{name}:") and _is_row(table, line):
+                    return line.split(":")
+        if row := self.name_service(table, name):
+            return row
+        noun = "user" if table == "passwd" else "group"
+        raise Unsupported(f"this host has no {noun} {name}; create it, or name another")
+
+
+def hashes(shadow: bytes) -> dict[str, str]:
+    rows = (line.split(":") for line in shadow.decode(errors="replace").splitlines())
+    return {row[0]: row[1] for row in rows if len(row) > 1}
+
+
+def with_hashes(shadow: bytes, wanted: Mapping[str, str]) -> bytes:
+    """Only the hashes change. `usermod` would also move a date, which could not be undone."""
+    by_name = {name.encode(): value.encode() for name, value in wanted.items()}
+    rows = [line.split(b":") for line in shadow.split(b"\n")]
+    for row in rows:
+        if len(row) > 1:
+            row[1] = by_name.get(row[0], row[1])
+    return b"\n".join(b":".join(row) for row in rows)
+
+
+def _is_row(table: str, line: str) -> bool:
+    rest = r":\d+:[^:]*:/" if table == "passwd" else ":"
+    return bool(re.match(rf"[^:]+:[^:]*:\d+{rest}", line))

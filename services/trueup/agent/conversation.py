@@ -1,0 +1,54 @@
+"""Keeping the control plane told, apart from the work, so that neither waits for the other."""
+
+import anyio
+
+from trueup.agent.control import ControlPlane
+from trueup.runtime import backoff
+from trueup.runtime.errors import Failure
+from trueup.runtime.logs import Log
+from trueup.runtime.wakeup import Wakeup
+from trueup_schemas.assignments import Delivery, Report
+
+log = Log("agent")
+
+
+class Conversation:
+    def __init__(self, control: ControlPlane) -> None:
+        self.control = control
+        self.delivery: Delivery | None = None
+        self.told: Report | None = None
+        """The report that the delivery answers."""
+        self.trouble = ""
+        self.news = Wakeup()
+        self._report: Report | None = None
+        self._traceparent = ""
+        self._pause = anyio.CancelScope()
+
+    def say(self, report: Report, traceparent: str = "") -> None:
+        """Have this sent, unless something newer is said first."""
+        if report != self._report:
+            self._report, self._traceparent = report, traceparent or self._traceparent
+            self._pause.cancel()
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            report, traceparent = self._report, self._traceparent
+            assert report
+            try:
+                delivery = await self.control.exchange(report, traceparent)
+            except Failure as error:
+                if not failures:
+                    log.failure("cannot report", error, node=report.name)
+                failures, self.trouble = failures + 1, str(error)
+            else:
+                failures, self.trouble, self.told, self.delivery = 0, "", report, delivery
+                self.news.notify()
+                if report is self._report:
+                    self._traceparent = ""
+            if failures or report is self._report:
+                await self._rest(backoff.delay(failures) if failures else None)
+
+    async def _rest(self, seconds: float | None) -> None:
+        with anyio.move_on_after(seconds) as self._pause:
+            await self.control.changed()

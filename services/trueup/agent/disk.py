@@ -1,0 +1,149 @@
+"""Making a root match a layout. Both hosts do their file work here, and every call blocks.
+
+There is no undo log. `write` goes from any mixture to the layout, so a rollback, a repair and
+carrying on after a crash are all the same call.
+"""
+
+import contextlib
+import errno
+import fcntl
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from trueup.agent.accounts import SHADOW, hashes, with_hashes
+from trueup.agent.entries import ABSENT, Directory, Entry, File, HardLink, resolve
+from trueup.agent.layout import Cause, Layout
+from trueup.agent.originals import Inventory, Originals, Password
+from trueup.agent.placement import NEW_DIRECTORY
+from trueup.agent.tree import Tree
+from trueup.domain.changes import Changes
+from trueup_schemas.assignments import Drift
+
+_ACCOUNTS_LOCK = "/etc/.pwd.lock"
+
+
+class Disk:
+    def __init__(self, tree: Tree, originals: Originals) -> None:
+        self.tree, self.originals = tree, originals
+
+    def preview(self, layout: Layout) -> Changes:
+        """What `write` would change. What it could not is added to the layout's problems."""
+        inventory, causes = self.originals.inventory, set[Cause]()
+        claims = inventory.claims | layout.claims
+        for path, entry in self._steps(layout):
+            if not self.tree.difference(path, entry):
+                continue
+            if path in layout.claims and (obstacle := self._obstacle(path, entry)):
+                layout.problems.append(f"{path} {obstacle}")
+            if path in claims:
+                causes.add(claims[path].cause)
+        causes.update(Cause(kind="users", name=name) for name in self._wrong(self._hashes(layout)))
+        files, units, users, os = (
+            frozenset(each.name for each in causes if each.kind == kind)
+            for kind in ("files", "units", "users", "os")
+        )
+        return Changes(files, units, users, os)
+
+    def write(self, layout: Layout) -> None:
+        before, wanted = self.originals.inventory, layout.claims.keys() | layout.scaffold
+        originals, passwords = self.originals.take(wanted), self._passwords(layout)
+        # Until the work is done, the inventory must cover both the old layout and the new.
+        both = Inventory(
+            originals=originals,
+            claims=layout.claims | before.claims,
+            passwords=passwords | before.passwords,
+        )
+        self.originals.save(both)
+        for path, entry in self._steps(layout):
+            if self.tree.difference(path, entry) and self.tree.writable(path):
+                if path in wanted:
+                    data = layout.contents[entry.digest] if isinstance(entry, File) else b""
+                    self.tree.write(path, entry, data)
+                else:
+                    self._restore(path, entry)
+        self._set_hashes(self._hashes(layout))
+        self.tree.sync()
+        kept = {path: entry for path, entry in originals.items() if path in wanted}
+        self.originals.save(Inventory(originals=kept, claims=layout.claims, passwords=passwords))
+
+    def drift(self) -> Iterator[Drift]:
+        inventory = self.originals.inventory
+        for path, claim in sorted(inventory.claims.items()):
+            if difference := self.tree.difference(path, claim.entry):
+                yield Drift(path=path, difference=difference)
+        for name in self._wrong({name: each.wanted for name, each in inventory.passwords.items()}):
+            yield Drift(path=SHADOW, difference=f"password mismatch for {name}")
+
+    def watched(self) -> set[str]:
+        inventory = self.originals.inventory
+        return {*inventory.claims, *([SHADOW] if inventory.passwords else [])}
+
+    def _steps(self, layout: Layout) -> Iterator[tuple[str, Entry]]:
+        """What belongs at each path, in order: letting go from below, then building from above."""
+        inventory = self.originals.inventory
+        wanted = {path: claim.entry for path, claim in layout.claims.items()}
+        for path in sorted(inventory.originals.keys() - wanted - layout.scaffold, reverse=True):
+            yield path, self.originals.look(path)
+        for path in layout.scaffold:
+            # No config gives it a mode, so one that the host's operator has set is left alone.
+            if path in inventory.claims or not isinstance(self.tree.look(path), Directory):
+                wanted[path] = NEW_DIRECTORY
+        yield from sorted(wanted.items(), key=lambda each: (isinstance(each[1], HardLink), each[0]))
+
+    def _restore(self, path: str, entry: Entry) -> None:
+        data = self.originals.read(path) if isinstance(entry, File) else b""
+        try:
+            self.tree.write(path, entry, data)
+        except OSError as error:
+            # A directory that others have put files in is now theirs.
+            if error.errno != errno.ENOTEMPTY or entry != ABSENT:
+                raise
+
+    def _obstacle(self, path: str, entry: Entry) -> str:
+        if not self.tree.writable(path):
+            return "is on a read-only file system; ship it in the OS image"
+        if not isinstance(entry, Directory) and self._holds_others(path):
+            return "is a directory with files that are not trueup's; move them away"
+        return ""
+
+    def _holds_others(self, directory: str) -> bool:
+        inside = (f"{directory}/{name}" for name in self.tree.names(directory))
+        return any(
+            self.originals.look(path) != ABSENT or self._holds_others(path) for path in inside
+        )
+
+    def _passwords(self, layout: Layout) -> dict[str, Password]:
+        recorded = self.originals.inventory.passwords
+        own = hashes(self.tree.get(SHADOW) or b"") if layout.passwords else {}
+        own |= {name: each.original for name, each in recorded.items()}
+        return {
+            name: Password(original=own[name], wanted=wanted)
+            for name, wanted in layout.passwords.items()
+        }
+
+    def _hashes(self, layout: Layout) -> dict[str, str]:
+        recorded = self.originals.inventory.passwords
+        return {name: each.original for name, each in recorded.items()} | layout.passwords
+
+    def _wrong(self, wanted: Mapping[str, str]) -> list[str]:
+        found = hashes(self.tree.get(SHADOW) or b"") if wanted else {}
+        return [name for name, value in wanted.items() if found.get(name) != value]
+
+    def _set_hashes(self, wanted: Mapping[str, str]) -> None:
+        if not self._wrong(wanted):
+            return
+        with self._accounts_locked():
+            entry = self.tree.look(path := resolve(SHADOW, self.tree.look, follow=True))
+            if isinstance(entry, File):
+                entry = replace(entry, attributes=self.tree.attributes(path))
+                self.tree.write(path, entry, with_hashes(self.tree.read(path), wanted))
+
+    @contextlib.contextmanager
+    def _accounts_locked(self) -> Iterator[None]:
+        """Hold the lock that `passwd` and `useradd` take, on a host where they have ever run."""
+        with contextlib.ExitStack() as stack:
+            if isinstance(self.tree.look(_ACCOUNTS_LOCK), File):
+                lock = stack.enter_context((self.tree.root / _ACCOUNTS_LOCK[1:]).open("r+b"))
+                fcntl.lockf(lock, fcntl.LOCK_EX)
+            yield

@@ -1,0 +1,64 @@
+"""The specs of a node's targets. It keeps its own copies, so that going back needs no network."""
+
+import anyio
+import msgspec
+
+from trueup.agent.control import UNMANAGED, ControlPlane, Goal, Host, Unsupported
+from trueup.domain.digests import of_bytes
+from trueup.domain.refusal import Refused
+from trueup.domain.variables import substitute
+from trueup.runtime import backoff
+from trueup.runtime.errors import Failure
+from trueup_schemas.ignition import RenderedSpec
+from trueup_schemas.targets import Target
+
+FETCHES = 5
+"""A fetch is refused once its target is superseded, a moment before the node hears of that."""
+
+
+class Goals:
+    def __init__(self, host: Host, control: ControlPlane) -> None:
+        self._host, self._control = host, control
+        self._open: list[Goal] = []
+
+    async def fetch(self, target: Target) -> Goal:
+        if goal := await self.find(target):
+            return goal
+        data = await self._download(target.blob)
+        await self._host.save(target.blob, data)
+        return self._read(target, data)
+
+    async def recall(self, target: Target | None) -> Goal:
+        goal = await self.find(target) if target else UNMANAGED
+        if target and goal is None:
+            raise Failure(f"the node's copy of {target.config} is missing or damaged")
+        return goal or UNMANAGED
+
+    async def find(self, target: Target) -> Goal | None:
+        for goal in self._open:
+            if goal.target == target:
+                return goal
+        data = await self._host.load(target.blob)
+        return self._read(target, data) if data and of_bytes(data) == target.blob else None
+
+    def close(self) -> None:
+        """Let go of the memory, as a spec may be large."""
+        self._open.clear()
+
+    async def _download(self, digest: str) -> bytes:
+        for failures in range(1, FETCHES):
+            try:
+                return await self._control.fetch(digest)
+            except Failure:
+                await anyio.sleep(backoff.delay(failures))
+        return await self._control.fetch(digest)
+
+    def _read(self, target: Target, data: bytes) -> Goal:
+        try:
+            spec = substitute(msgspec.json.decode(data, type=RenderedSpec), target.values)
+        except msgspec.DecodeError:
+            raise Unsupported(f"this agent cannot read {target.config}; upgrade it") from None
+        except Refused as error:
+            raise Unsupported(str(error)) from None
+        self._open = [*self._open[-1:], Goal(target, spec)]
+        return self._open[-1]

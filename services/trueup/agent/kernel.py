@@ -1,0 +1,160 @@
+"""Kernel arguments: an ordered list after the host's own, set through whatever boots the host."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+from anyio.to_thread import run_sync
+
+from trueup.agent.control import Unsupported
+from trueup.agent.programs import run
+from trueup.agent.tree import Tree
+from trueup.domain.changes import kernel_arguments
+from trueup_schemas.base import Struct
+
+Arguments = tuple[str, ...]
+_RECORD = "/kernel-arguments.json"
+
+
+class BootLoader(Protocol):
+    def files(self, added: Arguments) -> Mapping[str, bytes]:
+        """The files that must be in place before `write`. Raises `Unsupported`."""
+        return {}
+
+    async def read(self) -> Arguments:
+        """The arguments of the next boot, as far as `write` replaces them."""
+        return ()
+
+    async def write(self, arguments: Arguments) -> None: ...
+
+
+class _Record(Struct):
+    added: Arguments = ()
+    own: Arguments | None = None
+    """The host's own. They are kept only during a change, when the two cannot be told apart."""
+
+
+@dataclass(frozen=True)
+class KernelArguments:
+    loader: BootLoader
+    state: Tree
+
+    def differ(self, added: Arguments) -> bool:
+        return self._load() != _Record(added=added)
+
+    async def set(self, added: Arguments) -> None:
+        record = await run_sync(self._load)
+        if record == _Record(added=added):
+            return
+        own = record.own
+        if own is None:
+            own = without(await self.loader.read(), record.added)
+            await run_sync(self._save, _Record(own=own))
+        await self.loader.write((*own, *added))
+        await run_sync(self._save, _Record(added=added))
+
+    def _load(self) -> _Record:
+        return msgspec.json.decode(self.state.get(_RECORD) or b"{}", type=_Record)
+
+    def _save(self, record: _Record) -> None:
+        self.state.put(_RECORD, msgspec.json.encode(record), 0o600)
+
+
+def without(arguments: Arguments, added: Arguments) -> Arguments:
+    """Take away the last of each, so that an argument which the host has too stays in its place."""
+    rest = list(reversed(arguments))
+    for each in added:
+        if each in rest:
+            rest.remove(each)
+    return tuple(reversed(rest))
+
+
+def lacking(command_line: str, added: Arguments) -> list[str]:
+    """The names of the arguments that a running kernel lacks. Boot loaders move quotes about."""
+    running = {each.replace('"', "") for each in kernel_arguments([command_line])}
+    return [_key(each) for each in added if each.replace('"', "") not in running]
+
+
+def detect(root: Path, which: Callable[[str], str | None] = shutil.which) -> BootLoader:
+    if (root / "run/ostree-booted").exists():
+        return RpmOstree() if which("rpm-ostree") else NoBootLoader()
+    if which("grubby"):
+        return Grubby()
+    return GrubDropIn() if which("update-grub") else NoBootLoader()
+
+
+class RpmOstree(BootLoader):
+    async def read(self) -> Arguments:
+        arguments = kernel_arguments([await run("rpm-ostree", "kargs")])
+        return tuple(each for each in arguments if _key(each) != "ostree")
+
+    async def write(self, arguments: Arguments) -> None:
+        # Only the editor takes a whole list; --delete trips over repeats and quotes.
+        if arguments != await self.read():
+            env = {"OSTREE_EDITOR": "printenv TRUEUP_KARGS >", "TRUEUP_KARGS": " ".join(arguments)}
+            await run("rpm-ostree", "kargs", "--editor", env=env)
+
+
+class Grubby(BootLoader):
+    def files(self, added: Arguments) -> Mapping[str, bytes]:
+        if odd := [_key(each) for each in added if re.search(r'[\s"\\]', each)]:
+            raise Unsupported(f"grubby could not remove the quoted kernel argument {odd[0]}")
+        return {}
+
+    async def read(self) -> Arguments:
+        entry = await run("grubby", "--info=DEFAULT")
+        return kernel_arguments(re.findall(r'^args="(.*)"$', entry, re.MULTILINE))
+
+    async def write(self, arguments: Arguments) -> None:
+        # grubby replaces by name, so each name that changes is given again with all its values.
+        now = await self.read()
+        keys = {_key(each) for each in (*now, *arguments)}
+        changed = {key for key in keys if _named(now, key) != _named(arguments, key)}
+        if changed:
+            await run(
+                "grubby",
+                "--update-kernel=ALL",
+                f"--remove-args={' '.join(sorted(changed))}",
+                f"--args={' '.join(each for each in arguments if _key(each) in changed)}",
+            )
+
+
+class GrubDropIn(BootLoader):
+    PATH = "/etc/default/grub.d/zz-trueup.cfg"
+
+    def files(self, added: Arguments) -> Mapping[str, bytes]:
+        # The shell reads this file, and then GRUB's own language reads what the shell made of it.
+        words = " ".join(re.sub(r'"[^"]*"|[^"]+', _escape_for_grub, each) for each in added)
+        line = f'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX "{shlex.quote(words)}\n'
+        return {self.PATH: line.encode()} if added else {}
+
+    async def write(self, arguments: Arguments) -> None:
+        await run("update-grub")
+
+
+class NoBootLoader(BootLoader):
+    def files(self, added: Arguments) -> Mapping[str, bytes]:
+        if added:
+            raise Unsupported("kernel arguments need rpm-ostree, grubby or update-grub on the host")
+        return {}
+
+    async def write(self, arguments: Arguments) -> None:
+        """With no way to add any, there are none to take away."""
+
+
+def _escape_for_grub(part: re.Match[str]) -> str:
+    special = r"[$\\]" if part[0].startswith('"') else r"[$\\;&|<>{}'#]"
+    return re.sub(special, r"\\\g<0>", part[0])
+
+
+def _key(argument: str) -> str:
+    return argument.partition("=")[0]
+
+
+def _named(arguments: Arguments, key: str) -> list[str]:
+    return [each for each in arguments if _key(each) == key]

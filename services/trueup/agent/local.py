@@ -1,0 +1,226 @@
+"""What the two hosts share: the agent's memory, the file work, kernel arguments and images."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+from typing import Literal, TypeVar, TypeVarTuple
+
+import msgspec
+from anyio.to_thread import run_sync
+
+from trueup.agent import kernel
+from trueup.agent.control import (
+    UNMANAGED,
+    Goal,
+    Host,
+    Inspection,
+    OsImages,
+    RegistryAuth,
+    Unsupported,
+)
+from trueup.agent.disk import Disk
+from trueup.agent.entries import ABSENT, Directory, resolve
+from trueup.agent.layout import Layout
+from trueup.agent.originals import Originals
+from trueup.agent.placement import KERNEL_ARGUMENTS, Setting, lay_out
+from trueup.agent.tree import Tree
+from trueup.agent.watch import Watch
+from trueup.domain.changes import Changes, kernel_arguments
+from trueup.runtime.errors import Failure
+from trueup_schemas.assignments import HostFacts
+from trueup_schemas.ignition import EMPTY, Config, RenderedSpec
+from trueup_schemas.targets import Target
+
+FORCE_FILE = "/run/machine-config-daemon-force"
+FIRST_BOOT = "/etc/trueup/first-boot.json"
+"""The spec that Ignition applied, on a machine that it set up."""
+MAX_LISTED = 20
+"""Of drifted paths or problems. A report is stored, so it must stay small."""
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_T = TypeVar("_T")
+_Arguments = TypeVarTuple("_Arguments")
+
+
+class LocalHost(Host):
+    setting = Setting()
+
+    def __init__(self, root: Path, state: Path, images: OsImages, loader: kernel.BootLoader):
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.tree, self.state, self.images = Tree(root), Tree(state), images
+        self._kernel = kernel.KernelArguments(loader, self.state)
+        self._disks: dict[str, Disk] = {}
+        self._watch = Watch()
+
+    def close(self) -> None:
+        self._watch.close()
+
+    def originals_folder(self, image: str) -> str:
+        """Where the originals are kept while this image runs."""
+        return "/originals"
+
+    def command_line(self) -> str | None:
+        """The running kernel's, unless another host's boot loader set it."""
+        return None
+
+    def in_fips_mode(self) -> bool:
+        return False
+
+    async def relabel(self, paths: Collection[str]) -> None:
+        """Give paths their security labels."""
+
+    async def load(self, name: str) -> bytes | None:
+        return await blocking(self.state.get, f"/kept/{name}")
+
+    async def save(self, name: str, data: bytes) -> None:
+        await blocking(self.state.put, f"/kept/{name}", data, 0o600)
+
+    async def prune(self, keep: Collection[Target]) -> None:
+        await self.images.prune({each.image for each in keep})
+        await blocking(self._drop_specs, {each.blob for each in keep})
+
+    async def stage(self, goal: Goal, auth: RegistryAuth) -> Changes:
+        booted = await self.images.booted()
+        changes = await blocking(self._preview, goal, booted)
+        if goal.target.image == booted:
+            return changes
+        await self.images.pull(goal.target, auth)
+        return changes | Changes(os=frozenset({"OS image"}))
+
+    async def write(self, goal: Goal) -> None:
+        paths = await blocking(self._write, goal, await self.images.booted())
+        await self.relabel(paths)
+        with explained():
+            # The image comes first, as a switch may start again from the running arguments.
+            await self.images.switch(goal.target.image)
+            await self._kernel.set(kernel_arguments(goal.spec.kernel_arguments))
+
+    async def verify(self, goal: Goal) -> None:
+        if (booted := await self.images.booted()) != goal.target.image:
+            raise Failure(f"the host booted {booted or 'the image that it came with'} instead")
+        await blocking(self._verify, goal, booted)
+
+    async def inspect(self) -> Inspection:
+        booted = await self.images.booted()
+        disk = self._disks.get(self.originals_folder(booted)) or await blocking(self._disk, booted)
+        self._watch.cover(self.tree.root, {FORCE_FILE, *disk.watched()})
+        return await blocking(self._inspect, disk)
+
+    async def disturbed(self) -> None:
+        await self._watch.wait()
+
+    def describe(self, host: Literal["systemd", "sandbox"], boot_id: str) -> HostFacts:
+        release = self.tree.get("/etc/os-release") or self.tree.get("/usr/lib/os-release") or b""
+        lines = (line.partition("=") for line in release.decode(errors="replace").splitlines())
+        name = next((value for key, _, value in lines if key == "PRETTY_NAME"), "")
+        with contextlib.suppress(ValueError):
+            name = " ".join(shlex.split(name))
+        system = os.uname()
+        return HostFacts(
+            host=host,
+            boot_id=boot_id,
+            architecture=_ARCHITECTURES.get(system.machine, system.machine),
+            os_image=name,
+            kernel_version=system.release,
+            agent_version=_version(),
+        )
+
+    def _disk(self, booted: str) -> Disk:
+        folder = self.originals_folder(booted)
+        if folder not in self._disks:
+            ostree = self.tree.look("/run/ostree-booted") != ABSENT
+            factory = Tree(self.tree.root / "usr") if ostree else None
+            originals = Originals(self.tree, factory, self.state, folder)
+            if not originals.stored:
+                self._presume(originals)
+            self._disks = {folder: Disk(self.tree, originals)}
+        return self._disks[folder]
+
+    def _first_boot(self) -> Config:
+        written = self.tree.get(FIRST_BOOT)
+        try:
+            return msgspec.json.decode(written, type=RenderedSpec).config if written else EMPTY
+        except msgspec.DecodeError:
+            raise Failure(f"{FIRST_BOOT} is damaged; remove it") from None
+
+    def _presume(self, originals: Originals) -> None:
+        layout = lay_out(self._first_boot(), originals, self.setting)
+        # A directory may well have been there before Ignition, and there is no telling.
+        claims = {p: c for p, c in layout.claims.items() if not isinstance(c.entry, Directory)}
+        originals.presume(claims, layout.passwords)
+
+    def _lay_out(self, goal: Goal, booted: str) -> Layout:
+        files = self._kernel.loader.files(kernel_arguments(goal.spec.kernel_arguments))
+        config = self._first_boot() if goal is UNMANAGED else goal.spec.config
+        return lay_out(
+            config, self._disk(booted).originals, replace(self.setting, boot_files=files)
+        )
+
+    def _preview(self, goal: Goal, booted: str) -> Changes:
+        layout = self._lay_out(goal, booted)
+        changes = self._disk(booted).preview(layout)
+        # Another image has other users, units and files, so only its boot can show what is amiss.
+        _refuse([*self._beyond(goal), *(layout.problems if goal.target.image == booted else ())])
+        if self._kernel.differ(kernel_arguments(goal.spec.kernel_arguments)):
+            changes |= Changes(os=frozenset({KERNEL_ARGUMENTS.name}))
+        return changes
+
+    def _beyond(self, goal: Goal) -> Iterator[str]:
+        spec, remedy = goal.spec, "needs an OS image that has it; give the pool a MachineOSConfig"
+        if not goal.target.layered:
+            yield from (f"the extension {name} {remedy}" for name in spec.extensions)
+            if spec.kernel_type != "default":
+                yield f"the kernel type {spec.kernel_type} {remedy}"
+        if spec.fips and not self.in_fips_mode():
+            yield "FIPS mode is off on this host, and can be set only when it is installed"
+
+    def _write(self, goal: Goal, booted: str) -> set[str]:
+        layout = self._lay_out(goal, booted)
+        _refuse(layout.problems if goal.target.image == booted else [])
+        self._disk(booted).write(layout)
+        return layout.claims.keys() | layout.scaffold
+
+    def _verify(self, goal: Goal, booted: str) -> None:
+        for each in self._disk(booted).drift():
+            raise Failure(f"{each.path} is not as it was written: {each.difference}")
+        added, running = kernel_arguments(goal.spec.kernel_arguments), self.command_line()
+        if running is not None and (missing := kernel.lacking(running, added)):
+            raise Failure(f"the kernel was started without {', '.join(missing)}")
+
+    def _inspect(self, disk: Disk) -> Inspection:
+        forced = self.tree.look(resolve(FORCE_FILE, self.tree.look)) != ABSENT
+        return Inspection(tuple(islice(disk.drift(), MAX_LISTED)), forced)
+
+    def _drop_specs(self, keep: set[str]) -> None:
+        for name in self.state.names("/kept"):
+            if "." not in name and name not in keep:
+                self.state.write(f"/kept/{name}", ABSENT)
+
+
+async def blocking(work: Callable[[*_Arguments], _T], *arguments: *_Arguments) -> _T:
+    with explained():
+        return await run_sync(work, *arguments)
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f"{error.filename or 'the disk'}: {error.strerror}") from None
+
+
+@cache
+def _version() -> str:
+    return version("trueup")
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise Unsupported("; ".join(problems[:MAX_LISTED]))

@@ -1,0 +1,258 @@
+"""The agent: it stages its target at once, and changes the host only under a grant.
+
+It reaches the world only through the protocols in `control.py`, so it also runs on virtual time.
+`journal.py` has its states, and `steps.py` what it does in each.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+import anyio
+from opentelemetry.trace import StatusCode
+
+from trueup.agent.control import ControlPlane, Host, Pins, Unsupported
+from trueup.agent.conversation import Conversation
+from trueup.agent.goals import Goals
+from trueup.agent.journal import Journal, Step, terms
+from trueup.agent.reporter import Reporter
+from trueup.agent.standpoint import Standpoint
+from trueup.agent.steps import PATIENCE_SECONDS, Steps, work_for
+from trueup.domain.changes import Changes, between
+from trueup.runtime import backoff
+from trueup.runtime.errors import Failure
+from trueup.runtime.logs import Log
+from trueup.runtime.tracing import Tracer
+from trueup_schemas.assignments import Assignment, Delivery, FailureReason
+from trueup_schemas.targets import Target
+
+QUICK_SECONDS = 0.25
+"""Staging that takes less is not worth a write to the store."""
+UNSUPPORTED_SECONDS = 30
+"""Between looks at whether someone has given the host what it lacked, such as a user."""
+
+log = Log("agent")
+
+
+@dataclass
+class Agent:
+    name: str
+    host: Host
+    control: ControlPlane
+    pins: Pins
+    tracer: Tracer
+    now: Callable[[], datetime]
+    patience: float = PATIENCE_SECONDS
+
+    async def run(self) -> None:
+        """Carry on from the journal until cancelled, which is as good as a crash."""
+        self._talk, self._goals = Conversation(self.control), Goals(self.host, self.control)
+        self._standpoint, self._writing, self._stalls = Standpoint(), anyio.Lock(), 0
+        node = self._node = await Reporter.load(self.name, self.host, self._talk, self.now)
+        if not node.journal.attempt:
+            await node.inspect()
+        await node.record(node.journal.restarted())
+        async with anyio.create_task_group() as tasks:
+            for task in (self._talk.run, self._watch, self._pass_on_pins, node.keep_pins):
+                tasks.start_soon(task)
+            tasks.start_soon(self.pins.run, node.tell_pins)
+            while True:
+                await (self._attempt() if node.journal.attempt else self._follow())
+
+    async def _watch(self) -> None:
+        while True:
+            await self.host.disturbed()
+            async with self._writing:
+                await self._node.inspect()
+                self._node.publish()
+
+    async def _pass_on_pins(self) -> None:
+        while True:
+            await self._talk.news.wait()
+            delivery = self._talk.delivery
+            if delivery and (assignment := self._orders()):
+                self.pins.want(assignment.pins, delivery.registry_auth)
+
+    def _orders(self) -> Assignment | None:
+        """The newest assignment, if it is one to follow."""
+        delivery, journal = self._talk.delivery, self._node.journal
+        if not (delivery and delivery.assignment) or delivery.epoch != journal.epoch:
+            return None
+        return delivery.assignment if delivery.assignment.serial >= journal.serial else None
+
+    async def _follow(self) -> None:
+        """Answer the newest delivery. Return once there is an attempt, or cause to look again."""
+        node, talk = self._node, self._talk
+        seen = talk.delivery, node.inspection
+        retry = await self._answer(talk.delivery) if talk.delivery else None
+        if not node.journal.attempt:
+            self._goals.close()
+            with anyio.move_on_after(retry):
+                await talk.news.until(lambda: seen != (talk.delivery, node.inspection))
+
+    async def _answer(self, delivery: Delivery) -> float | None:
+        """Gives the seconds after which to try again, if it could not."""
+        node = self._node
+        if objection := self._standpoint.objection(node.journal, delivery):
+            node.objection = objection, delivery.assignment.serial if delivery.assignment else 0
+            node.publish()
+            return None
+        node.objection = None
+        await node.record(node.journal.met(delivery.epoch))
+        if (assignment := self._orders()) is None:
+            return None
+        if assignment.target is None or not await self._has_work(assignment):
+            await node.record(node.journal.satisfied(assignment))
+            return None
+        await node.record(node.journal.retargeted(assignment.target))
+        with self.tracer.span(
+            "stage", parent=delivery.traceparent, attributes=self._tags(assignment.target)
+        ):
+            return await self._prepare(assignment.target, delivery)
+
+    async def _has_work(self, assignment: Assignment) -> bool:
+        node, journal = self._node, self._node.journal
+        if journal.rejected == terms(assignment):
+            return False
+        if journal.stranded or assignment.target != journal.current:
+            return True
+        if assignment.repair == journal.repair:
+            return False
+        await node.inspect()
+        return bool(node.inspection.drift or node.inspection.forced)
+
+    async def _prepare(self, target: Target, delivery: Delivery) -> float | None:
+        node = self._node
+        outcome = await self._stage_unless_superseded(target, delivery)
+        # The grant is read only now, as it may have come or gone in the meantime.
+        assignment, newest, journal = self._orders(), self._talk.delivery, node.journal
+        if outcome is None or not (assignment and newest) or assignment.target != target:
+            return 0
+        if isinstance(outcome, Exception):
+            return await self._stall(assignment, outcome)
+        self._stalls = 0
+        force = bool(node.inspection.forced or journal.stranded)
+        work = work_for(outcome, assignment.policy, force=force)
+        begun = journal.granted(assignment, work, node.facts.boot_id, newest.traceparent)
+        if journal.current is None and not (outcome or force):
+            return await self._adopt(assignment, begun)
+        await node.record(begun if assignment.granted else journal.staged(assignment, work))
+        return None
+
+    async def _stage_unless_superseded(
+        self, target: Target, delivery: Delivery
+    ) -> Changes | Exception | None:
+        node, outcome = self._node, list[Changes | Exception]()
+
+        def superseded() -> bool:
+            assignment = self._orders()
+            return assignment is None or assignment.target != target
+
+        async def stage() -> None:
+            try:
+                outcome.append(await self._stage(target, delivery))
+            except Exception as error:
+                outcome.append(error)
+            tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stage)
+            with anyio.move_on_after(QUICK_SECONDS):
+                await self._talk.news.until(superseded)
+            if node.journal.pending != target and not superseded():
+                node.staging = target, self.now()
+                node.publish()
+            await self._talk.news.until(superseded)
+            tasks.cancel_scope.cancel()
+        node.staging = None
+        return outcome[0] if outcome else None
+
+    async def _stage(self, target: Target, delivery: Delivery) -> Changes:
+        goal, current = await self._goals.fetch(target), self._node.journal.current
+        changes = await self.host.stage(goal, delivery.registry_auth)
+        if old := current and await self._goals.find(current):
+            # What `plan` foretold, and on top of it whatever has drifted.
+            return between(old.spec, goal.spec, images=(old.target.image, target.image)) | changes
+        return changes
+
+    async def _stall(self, assignment: Assignment, error: Exception) -> float:
+        node, unsupported = self._node, isinstance(error, Unsupported)
+        reason = FailureReason.UNSUPPORTED if unsupported else FailureReason.STAGING_FAILED
+        stalled = node.journal.stalled(assignment, reason, _explain(error))
+        if stalled.failure != node.journal.failure:
+            log.failure("cannot stage", error, node=self.name)
+        await node.record(stalled)
+        self._stalls += 1
+        return UNSUPPORTED_SECONDS if unsupported else backoff.delay(self._stalls)
+
+    async def _adopt(self, assignment: Assignment, begun: Journal) -> float | None:
+        """Take over a host that matches already. It disrupts nothing, so it needs no grant."""
+        async with self._writing:
+            try:
+                await self.host.write(await self._goals.recall(assignment.target))
+            except Failure as error:
+                return await self._stall(assignment, error)
+            await self._node.inspect()
+            await self._node.record(begun.verified())
+            return None
+
+    async def _attempt(self) -> None:
+        node = self._node
+        steps = Steps(self.host, self._goals, self._talk, node.facts, self.patience)
+        if node.journal.doing.step == Step.DRAINING:
+            await self._step(steps)
+        async with self._writing:
+            while node.journal.attempt:
+                await self._step(steps)
+        journal = node.journal
+        try:
+            await self.host.prune(
+                [*filter(None, (journal.current, journal.previous, journal.pending))]
+            )
+        except Failure as error:
+            log.failure("cannot free old specs and images", error, node=self.name)
+
+    async def _step(self, steps: Steps) -> None:
+        node, journal = self._node, self._node.journal
+        attempt = journal.doing
+        log.info(attempt.step.lower(), node=self.name, config=attempt.target.config)
+        with self.tracer.span(
+            _SPANS[attempt.step],
+            parent=attempt.traceparent,
+            attributes=self._tags(attempt.target),
+            # A span cannot be held open through a reboot, so it is dated back after one.
+            start_ns=int(journal.since.timestamp() * 1e9)
+            if attempt.step == Step.REBOOTING
+            else None,
+        ) as span:
+            try:
+                following = await steps.take(journal)
+            except Exception as error:
+                log.failure(f"{_SPANS[attempt.step]} failed", error, node=self.name)
+                span.set_status(StatusCode.ERROR, _explain(error))
+                following = journal.failed(_explain(error))
+            node.facts = steps.facts
+            if following.attempt is None:
+                await node.inspect()
+            await node.record(following)
+
+    def _tags(self, target: Target) -> dict[str, str]:
+        return {"trueup.node": self.name, "trueup.config": target.config}
+
+
+_SPANS = {
+    Step.DRAINING: "await drain",
+    Step.APPLYING: "apply",
+    Step.REBOOTING: "reboot",
+    Step.VERIFYING: "verify",
+    Step.UNDOING: "roll back",
+    Step.REBOOTING_BACK: "reboot back",
+    Step.SETTLING: "verify rollback",
+}
+
+
+def _explain(error: Exception) -> str:
+    """Only a Failure's text is known to be free of contents."""
+    if isinstance(error, Failure):
+        return str(error)
+    return f"a fault in the agent ({type(error).__name__}); see its log"

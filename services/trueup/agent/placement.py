@@ -1,0 +1,109 @@
+"""From a config to the paths that it claims on one host."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from trueup.agent import units
+from trueup.agent.accounts import TABLES, Accounts, NameService
+from trueup.agent.control import Unsupported
+from trueup.agent.entries import Absent, Directory, File, HardLink, Symlink
+from trueup.agent.layout import Cause, Layout, Pristine
+from trueup.domain.changes import linked
+from trueup.domain.contents import Undecodable, file_bytes
+from trueup_schemas import ignition
+from trueup_schemas.ignition import DEFAULT_DIRECTORY_MODE, DEFAULT_FILE_MODE
+
+KERNEL_ARGUMENTS = Cause(kind="os", name="kernel arguments")
+_NEW_FILE = File(digest="", mode=DEFAULT_FILE_MODE, uid=0, gid=0)
+NEW_DIRECTORY = Directory(mode=DEFAULT_DIRECTORY_MODE, uid=0, gid=0)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a layout depends on besides the config and the host's files."""
+
+    name_service: NameService = lambda _table, _name: None
+    has_units: bool = False
+    """Whether the host has the units of a real OS, so that a missing one is a mistake."""
+    boot_files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+def lay_out(config: ignition.Config, pristine: Pristine, setting: Setting) -> Layout:
+    layout = Layout(pristine)
+    accounts = Accounts(layout, setting.name_service)
+    _place_storage(accounts, config.storage)
+    for path, data in setting.boot_files.items():
+        with layout.part(KERNEL_ARGUMENTS.name):
+            layout.claim(layout.resolve(path), layout.file(data), KERNEL_ARGUMENTS)
+    for unit in config.systemd.units:
+        with layout.part(f"unit {unit.name}"):
+            units.place(layout, unit)
+    # Disabling comes last, so that it outranks another unit's `Also=`.
+    for unit in sorted(config.systemd.units, key=lambda each: not each.enabled):
+        with layout.part(f"unit {unit.name}"):
+            if unit.enabled:
+                units.enable(layout, unit, must_exist=setting.has_units)
+            elif unit.enabled is False:
+                units.disable(layout, unit)
+    for user in config.passwd.users:
+        with layout.part(f"user {user.name}"):
+            accounts.place(user)
+    layout.finish()
+    return layout
+
+
+def _place_storage(accounts: Accounts, storage: ignition.Storage) -> None:
+    layout = accounts.layout
+    # The account tables go first, as they may name the owners of the rest.
+    for file in sorted(storage.files, key=lambda each: each.path not in TABLES):
+        with layout.part(f"file {file.path}"):
+            _place_file(accounts, file)
+    for directory in storage.directories:
+        with layout.part(f"directory {directory.path}"):
+            _place_directory(accounts, directory)
+    for link in sorted(storage.links, key=lambda each: bool(each.hard)):
+        with layout.part(f"link {link.path}"):
+            _place_link(accounts, link)
+
+
+def _place_file(accounts: Accounts, file: ignition.File) -> None:
+    layout = accounts.layout
+    path, like = layout.resolve(file.path), _NEW_FILE
+    try:
+        data = file_bytes(file)
+    except Undecodable as error:
+        raise Unsupported(str(error)) from None
+    if file.contents.source is None:
+        own = layout.original(path)
+        if not isinstance(own, File | Absent):
+            raise Unsupported("is not a regular file on this host, so give it contents")
+        if isinstance(own, File):
+            like, data = own, layout.pristine.read(path) + data
+    mode = like.mode if file.mode is None else file.mode
+    uid, gid = accounts.uid(file.user, like.uid), accounts.gid(file.group, like.gid)
+    layout.claim(path, layout.file(data, mode, uid, gid), Cause(kind="files", name=file.path))
+
+
+def _place_directory(accounts: Accounts, directory: ignition.Directory) -> None:
+    layout = accounts.layout
+    # A link to a directory, as /home is on some systems, stands for that directory.
+    path = layout.resolve(directory.path, follow=True)
+    like = layout.original(path)
+    if not isinstance(like, Directory):
+        path, like = layout.resolve(directory.path), NEW_DIRECTORY
+    entry = Directory(
+        mode=like.mode if directory.mode is None else directory.mode,
+        uid=accounts.uid(directory.user, like.uid),
+        gid=accounts.gid(directory.group, like.gid),
+    )
+    layout.claim(path, entry, Cause(kind="files", name=directory.path))
+
+
+def _place_link(accounts: Accounts, link: ignition.Link) -> None:
+    layout = accounts.layout
+    entry = (
+        HardLink(target=layout.resolve(linked(link), follow=True))
+        if link.hard
+        else Symlink(target=link.target, uid=accounts.uid(link.user), gid=accounts.gid(link.group))
+    )
+    layout.claim(layout.resolve(link.path), entry, Cause(kind="files", name=link.path))

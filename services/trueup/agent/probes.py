@@ -1,0 +1,50 @@
+"""Health checks that ask something outside systemd. What it answers is never quoted."""
+
+import subprocess
+from urllib.parse import urlsplit
+
+import anyio
+from anyio.to_thread import run_sync
+
+from trueup.runtime.errors import Failure
+
+REQUEST_SECONDS = 5
+
+
+async def get(url: str) -> None:
+    await run_sync(_get, url, abandon_on_cancel=True)
+
+
+async def command(argv: tuple[str, ...]) -> None:
+    nowhere = subprocess.DEVNULL
+    try:
+        done = await anyio.run_process(
+            argv, stdin=nowhere, stdout=nowhere, stderr=nowhere, check=False
+        )
+    except OSError as error:
+        raise Failure(f"cannot run {argv[0]}: {error.strerror}") from None
+    if done.returncode:
+        raise Failure(f"{argv[0]} exited with {done.returncode}")
+
+
+def _get(url: str) -> None:
+    # Imported only now, as most nodes never need it.
+    from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+    parts = urlsplit(url)
+    address = parts.netloc.rpartition("@")[2]
+    shown = f"{parts.scheme}://{address}{parts.path}"
+    connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    try:
+        connection = connect(address, timeout=REQUEST_SECONDS)
+        try:
+            connection.request("GET", f"{parts.path or '/'}?{parts.query}".removesuffix("?"))
+            with connection.getresponse() as response:
+                status = response.status
+        finally:
+            connection.close()
+    except (OSError, HTTPException, ValueError) as error:
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise Failure(f"{shown} did not answer: {cause}") from None
+    if not 200 <= status < 300:
+        raise Failure(f"{shown} answered {status}")

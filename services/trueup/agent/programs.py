@@ -1,0 +1,34 @@
+"""Running the host's own programs."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+
+import anyio
+
+from trueup.runtime.errors import Failure
+
+LIMIT_SECONDS = 600
+"""A program that hangs must not keep a node between two targets for ever."""
+_QUOTED_CHARACTERS = 400
+
+
+async def run(*argv: str, feed: bytes | None = None, env: Mapping[str, str] | None = None) -> str:
+    """What the program prints. A failure quotes its complaint, so never run a manifest's own."""
+    command = " ".join(argv[:3])
+    with anyio.move_on_after(LIMIT_SECONDS):
+        try:
+            done = await anyio.run_process(
+                argv,
+                input=feed,
+                stdin=None if feed else subprocess.DEVNULL,
+                env={**os.environ, "LC_ALL": "C", **(env or {})},
+                check=False,
+            )
+        except OSError as error:
+            raise Failure(f"cannot run {argv[0]}: {error.strerror}") from None
+        if done.returncode:
+            said = " ".join(done.stderr.decode(errors="replace").split())[-_QUOTED_CHARACTERS:]
+            raise Failure(f"`{command}` exited with {done.returncode}: {said}")
+        return done.stdout.decode(errors="replace")
+    raise Failure(f"`{command}` did not finish in {LIMIT_SECONDS} s")

@@ -1,0 +1,129 @@
+"""The journal, and the report that follows from it and from what else the node can see."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from trueup.agent import journal as journals
+from trueup.agent.control import Host, Inspection
+from trueup.agent.conversation import Conversation
+from trueup.agent.journal import Journal, Step
+from trueup.runtime import backoff, errors, tracing
+from trueup.runtime.logs import Log
+from trueup_schemas.assignments import Drift, Failure, HostFacts, Phase, PinReport, Report
+from trueup_schemas.targets import Target
+
+_PINS = "pins.json"
+
+log = Log("agent")
+
+
+@dataclass
+class Reporter:
+    name: str
+    host: Host
+    talk: Conversation
+    now: Callable[[], datetime]
+    journal: Journal
+    facts: HostFacts
+    pins: tuple[PinReport, ...]
+    inspection: Inspection = field(default_factory=Inspection)
+    staging: tuple[Target, datetime] | None = None
+    objection: tuple[Failure, int] | None = None
+    """Why the node does not follow the store, and the serial that this answers."""
+
+    @classmethod
+    async def load(
+        cls, name: str, host: Host, talk: Conversation, now: Callable[[], datetime]
+    ) -> "Reporter":
+        stored, pins = await host.load(journals.NAME), tuple[PinReport, ...]()
+        journal = (
+            journals.decode(stored) if stored else Journal(version=journals.VERSION, since=now())
+        )
+        with contextlib.suppress(msgspec.DecodeError):
+            pins = msgspec.json.decode(await host.load(_PINS) or b"[]", type=tuple[PinReport, ...])
+        return cls(name, host, talk, now, journal, await host.facts(), pins)
+
+    async def record(self, journal: Journal) -> None:
+        """Make a state durable, and only then known."""
+        if journal != self.journal:
+            if journal.phase != self.journal.phase:
+                journal = replace(journal, since=self.now())
+            await self._save(journal)
+            self.journal = journal
+        self.publish()
+
+    async def inspect(self) -> None:
+        try:
+            found = await self.host.inspect()
+        except errors.Failure as error:
+            found = Inspection((Drift(path="/", difference=f"cannot be checked: {error}"),))
+        if found != self.inspection:
+            self.inspection = found
+            self.talk.news.notify()
+            for each in found.drift:
+                log.warning("drift", node=self.name, path=each.path, difference=each.difference)
+
+    def tell_pins(self, pins: tuple[PinReport, ...]) -> None:
+        self.pins = pins
+        self.publish()
+
+    async def keep_pins(self) -> None:
+        """Remember how the pins stand, so that a restart does not report them gone."""
+        kept = self.pins
+        while True:
+            await self.talk.news.wait()
+            while kept != self.pins:
+                kept = self.pins
+                with contextlib.suppress(errors.Failure):
+                    await self.host.save(_PINS, msgspec.json.encode(kept))
+
+    def publish(self) -> None:
+        self.talk.say(self._report(), tracing.traceparent())
+
+    async def _save(self, journal: Journal) -> None:
+        failures = 0
+        while True:
+            try:
+                return await self.host.save(journals.NAME, msgspec.json.encode(journal))
+            except errors.Failure as error:
+                log.failure("cannot write the journal", error, node=self.name)
+            # The change may be what filled the disk. A crash now would only repeat the failure.
+            if journal.attempt and journal.attempt.step == Step.UNDOING:
+                return None
+            await anyio.sleep(backoff.delay(failures := failures + 1))
+
+    def _report(self) -> Report:
+        journal, failure = self.journal, self.journal.failure
+        if stranded := journal.stranded:
+            also = f"; and the next target cannot be staged: {failure.message}" if failure else ""
+            failure = replace(stranded, message=stranded.message + also)
+        report = Report(
+            name=self.name,
+            serial=journal.serial,
+            phase=journal.phase,
+            since=journal.since,
+            facts=self.facts,
+            current=journal.current,
+            previous=journal.previous,
+            pending=journal.pending,
+            reboots=journal.reboots,
+            failure=failure,
+            drift=self.inspection.drift,
+            forced=self.inspection.forced and not journal.attempt,
+            drain=journal.drain,
+            pins=self.pins,
+        )
+        if self.objection:
+            failure, serial = self.objection
+            idle = replace(report, phase=Phase.IDLE, pending=None, reboots=False)
+            return replace(idle, failure=failure, serial=max(serial, journal.serial))
+        if self.staging:
+            target, since = self.staging
+            return replace(report, phase=Phase.STAGING, pending=target, since=since, reboots=False)
+        return report

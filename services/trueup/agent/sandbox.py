@@ -1,0 +1,125 @@
+"""A directory as a host, for rehearsal and tests. Nothing from a manifest is run."""
+
+import shutil
+import uuid
+from collections.abc import Collection
+from pathlib import Path
+
+from anyio.to_thread import run_sync
+
+from trueup.agent import probes, units
+from trueup.agent.control import OsImages
+from trueup.agent.entries import ABSENT
+from trueup.agent.kernel import Arguments, BootLoader
+from trueup.agent.layout import Layout
+from trueup.agent.local import FORCE_FILE, LocalHost, blocking
+from trueup.agent.placement import NEW_DIRECTORY
+from trueup.agent.tree import Tree
+from trueup.domain.changes import kernel_arguments
+from trueup.domain.digests import of_values
+from trueup.runtime.errors import Failure
+from trueup.runtime.logs import Log
+from trueup_schemas.assignments import HealthCheck, HostFacts
+from trueup_schemas.disruption import Action
+from trueup_schemas.targets import Target
+
+_FURNITURE = {
+    "/etc/passwd": ("root:x:0:0::/root:/bin/sh", "core:x:1000:1000::/home/core:/bin/sh"),
+    "/etc/group": ("root:x:0:", "core:x:1000:"),
+    "/etc/shadow": ("root:*:::::::", "core:*:::::::"),
+    "/etc/ssh/sshd_config": ("AuthorizedKeysFile .ssh/authorized_keys.d/ignition",),
+}
+"""The least of CoreOS that manifests written for it take for granted."""
+
+log = Log("agent")
+
+
+class _NextBoot(BootLoader):
+    def __init__(self, node: Tree) -> None:
+        self._node = node
+
+    async def read(self) -> Arguments:
+        return kernel_arguments([(await run_sync(self._node.get, "/next-cmdline") or b"").decode()])
+
+    async def write(self, arguments: Arguments) -> None:
+        await run_sync(self._node.put, "/next-cmdline", f"{' '.join(arguments)}\n".encode())
+
+
+class Sandbox(LocalHost):
+    """`directory` holds `root`, and beside it `boot-id`, `cmdline` and `actions.log`."""
+
+    def __init__(self, directory: Path, images: OsImages) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        # A config may make setuid files, which other users of this machine must not reach.
+        directory.chmod(0o700)
+        self._node = Tree(directory)
+        super().__init__(directory / "root", directory / "agent", images, _NextBoot(self._node))
+        if self._node.get("/boot-id") is None:
+            self.tree.root.mkdir(exist_ok=True)
+            self._furnish()
+            self._start()
+
+    def originals_folder(self, image: str) -> str:
+        # Nothing is carried from one image to the next, so each root has originals of its own.
+        return f"/originals/{of_values(image)}"
+
+    def command_line(self) -> str:
+        return (self._node.get("/cmdline") or b"").decode()
+
+    async def facts(self) -> HostFacts:
+        boot_id = await blocking(self._node.read, "/boot-id")
+        return await blocking(self.describe, "sandbox", boot_id.decode().strip())
+
+    async def prune(self, keep: Collection[Target]) -> None:
+        await super().prune(keep)
+        images = {"", await self.images.booted(), *(each.image for each in keep)}
+        await blocking(self._drop_originals, {of_values(each) for each in images})
+
+    async def act(self, action: Action) -> None:
+        service = action.reload or action.restart
+        line = f"{action.type.lower()} {service.service_name}" if service else "daemon-reload"
+        await blocking(self._record, line)
+
+    async def reboot(self) -> None:
+        await self.images.boot()
+        await blocking(self._reboot, self.originals_folder(await self.images.booted()))
+
+    async def settle(self, units: Collection[str]) -> None:
+        """No unit runs, so none can fail."""
+
+    async def check(self, check: HealthCheck) -> None:
+        if check.http:
+            await probes.get(check.http)
+        elif check.command:
+            log.once("a sandbox runs no commands, so health checks by command are skipped")
+        elif not await blocking(units.find, Layout(self.tree), check.unit):
+            raise Failure(f"{check.unit} is missing or masked")
+
+    def _reboot(self, originals: str) -> None:
+        if not self.state.names(originals):
+            self._furnish()
+        self.tree.remove(FORCE_FILE)
+        self._record("reboot")
+        self._start()
+
+    def _start(self) -> None:
+        self._node.put("/cmdline", self._node.get("/next-cmdline") or b"\n")
+        self._node.put("/boot-id", f"{uuid.uuid4()}\n".encode())
+
+    def _furnish(self) -> None:
+        for path, lines in _FURNITURE.items():
+            own = (self.tree.get(path) or b"").splitlines()
+            names = {line.partition(b":")[0] for line in own}
+            if more := [e for e in map(str.encode, lines) if e.partition(b":")[0] not in names]:
+                mode = 0o600 if path == "/etc/shadow" else 0o644
+                self.tree.put(path, b"\n".join([*own, *more, b""]), mode)
+        if self.tree.look("/run") == ABSENT:
+            self.tree.write("/run", NEW_DIRECTORY)
+
+    def _record(self, line: str) -> None:
+        with (self._node.root / "actions.log").open("a") as actions:
+            print(line, file=actions)
+
+    def _drop_originals(self, keep: set[str]) -> None:
+        for name in set(self.state.names("/originals")) - keep:
+            shutil.rmtree(self.state.root / "originals" / name)

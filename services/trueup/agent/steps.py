@@ -1,0 +1,144 @@
+"""What is done in each step of an attempt. Any of it may be cut short and done again."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from trueup.agent.control import Goal, Host
+from trueup.agent.conversation import Conversation
+from trueup.agent.goals import Goals
+from trueup.agent.journal import Journal, Step, Work, terms
+from trueup.domain.changes import Changes
+from trueup.runtime.errors import Failure
+from trueup_schemas.assignments import HostFacts
+from trueup_schemas.disruption import Action, DisruptionPolicy
+
+PATIENCE_SECONDS = 300
+"""For the control plane to answer after a change: enough for a slow network to come up."""
+FAREWELL_SECONDS = 3
+"""For it to hear of a reboot. Only status gains from that, so it is not worth a long wait."""
+RECHECK_SECONDS = 1
+
+_DAEMON_RELOAD = Action(type="DaemonReload")
+
+
+def work_for(changes: Changes, policy: DisruptionPolicy, *, force: bool) -> Work:
+    cost = changes.cost(policy)
+    if force or cost.reboot:
+        return Work(units=tuple(sorted(changes.units)), drain=True, reboot=True)
+    # Whatever the policy, systemd must not go on with units that are no longer those on disk.
+    listed = [_DAEMON_RELOAD] * bool(changes.units) + list(cost.actions)
+    actions = tuple(each for each in dict.fromkeys(listed) if each.type != "Drain")
+    services = (each.reload or each.restart for each in actions)
+    units = tuple(sorted({each.service_name for each in services if each}))
+    return Work(actions=actions, units=units, drain=cost.drain)
+
+
+@dataclass
+class Steps:
+    host: Host
+    goals: Goals
+    talk: Conversation
+    facts: HostFacts
+    patience: float
+
+    async def take(self, journal: Journal) -> Journal:
+        """Do the journal's step, and give the state that follows."""
+        attempt = journal.doing
+        target = journal.current if attempt.step.backward else attempt.target
+        goal = partial(self.goals.recall, target)
+        match attempt.step:
+            case Step.DRAINING:
+                return await self._drain(journal)
+            case Step.APPLYING:
+                await self._apply(await goal(), attempt.work)
+                return journal.applied(self.facts.boot_id)
+            case Step.UNDOING:
+                await self.host.write(await goal())
+                return journal.undone(self.facts.boot_id)
+            case Step.REBOOTING | Step.REBOOTING_BACK:
+                await self._reboot(journal, await goal())
+                return journal.booted()
+            case Step.VERIFYING:
+                await self._verify(journal, await goal())
+                return journal.verified()
+            case Step.SETTLING:
+                await self.host.verify(await goal())
+                return journal.settled(await self._revive(attempt.work))
+
+    async def _drain(self, journal: Journal) -> Journal:
+        while True:
+            if delivery := self.talk.delivery:
+                if delivery.epoch != journal.epoch:
+                    return journal.revoked()
+                assignment = delivery.assignment
+                if assignment and assignment.serial >= journal.serial:
+                    if not assignment.granted or terms(assignment) != journal.doing.terms:
+                        return journal.revoked()
+                    if delivery.drained == journal.drain:
+                        return journal.drained(self.facts.boot_id)
+            await self.talk.news.wait()
+
+    async def _apply(self, goal: Goal, work: Work) -> None:
+        await self.host.write(goal)
+        for action in work.actions:
+            await self.host.act(action)
+
+    async def _reboot(self, journal: Journal, goal: Goal) -> None:
+        if self.facts.boot_id == journal.doing.last_boot:
+            with anyio.move_on_after(FAREWELL_SECONDS):
+                await self._heard(journal)
+            await self.host.reboot()
+            self.facts = await self.host.facts()
+        if journal.doing.target.image != (journal.current.image if journal.current else ""):
+            await self.host.write(goal)
+
+    async def _verify(self, journal: Journal, goal: Goal) -> None:
+        attempt = journal.doing
+        await self.host.settle(attempt.work.units)
+        await self.host.verify(goal)
+        for check in attempt.checks:
+            failed = f"a health check did not pass in {check.timeout_seconds} s"
+            await _insist(partial(self.host.check, check), check.timeout_seconds, failed)
+        lost = f"the control plane was out of reach for {self.patience:g} s"
+        await _insist(partial(self._reach, journal), self.patience, lost)
+
+    async def _reach(self, journal: Journal) -> None:
+        # A sandbox cannot have changed the network, so the connection that it has is proof enough.
+        if self.facts.host != "sandbox":
+            await self.talk.control.probe()
+        with anyio.move_on_after(RECHECK_SECONDS):
+            return await self._heard(journal)
+        raise Failure(self.talk.trouble or "no answer")
+
+    async def _heard(self, journal: Journal) -> None:
+        def told() -> bool:
+            report = self.talk.told
+            return bool(report and (report.serial, report.phase) == (journal.serial, journal.phase))
+
+        await self.talk.news.until(told)
+
+    async def _revive(self, work: Work) -> str:
+        """Bring the units up on the old config. It says what will not, as that may never have."""
+        restarts = [partial(self.host.act, each) for each in work.actions]
+        remark = ""
+        for step in (*restarts, partial(self.host.settle, work.units)):
+            try:
+                await step()
+            except Failure as error:
+                remark = remark or str(error)
+        return remark
+
+
+async def _insist(holds: Callable[[], Awaitable[None]], seconds: float, otherwise: str) -> None:
+    cause = "no answer"
+    with anyio.move_on_after(seconds):
+        while True:
+            try:
+                return await holds()
+            except Failure as error:
+                cause = str(error)
+            await anyio.sleep(RECHECK_SECONDS)
+    raise Failure(f"{otherwise}: {cause}")

@@ -1,0 +1,186 @@
+"""A real machine."""
+
+import grp
+import os
+import pwd
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from trueup.agent import kernel, probes
+from trueup.agent.control import OsImages
+from trueup.agent.local import LocalHost, blocking
+from trueup.agent.placement import Setting
+from trueup.agent.programs import run
+from trueup.runtime import tracing
+from trueup.runtime.errors import Failure
+from trueup.runtime.logs import Log
+from trueup_schemas.assignments import HealthCheck, HostFacts
+from trueup_schemas.disruption import Action
+
+OWN_UNIT = "trueup-agent.service"
+STEADY_SECONDS = 2
+"""systemd counts a simple service as started once it is forked, so it must also stay up."""
+START_SECONDS = 600
+POLL_SECONDS = 0.25
+SHUTDOWN_SECONDS = 1800
+"""As long as systemd itself gives a reboot."""
+
+_ROOT = Path("/")
+_PROPERTIES = "LoadState,ActiveState,SubState,Result,ExecMainStatus,Job,NRestarts"
+_OWN_RESTART = "/restarting"
+
+log = Log("agent")
+
+
+@dataclass(frozen=True)
+class _Unit:
+    name: str
+    facts: dict[str, str]
+
+    @property
+    def present(self) -> bool:
+        return self.facts["LoadState"] not in ("not-found", "masked")
+
+    @property
+    def active(self) -> bool:
+        return self.facts["ActiveState"] in ("active", "reloading")
+
+    @property
+    def busy(self) -> bool:
+        moving = self.facts["ActiveState"] in ("activating", "deactivating", "reloading")
+        return self.present and (moving or bool(self.facts.get("Job")))
+
+    def fault(self) -> str:
+        facts, look = self.facts, f"see `journalctl -u {self.name}` on the node"
+        if facts["LoadState"] in ("bad-setting", "error"):
+            return f"{self.name} has a setting that systemd refuses; {look}"
+        crashed = facts["SubState"].startswith("auto-restart") and facts["Result"] != "success"
+        if self.present and (crashed or facts["ActiveState"] == "failed"):
+            status = facts.get("ExecMainStatus", "0")
+            how = facts.get("Result", "") + (f", status {status}" if status != "0" else "")
+            return f"{self.name} failed ({how}); {look}"
+        return ""
+
+
+def _name_service(table: str, name: str) -> list[str] | None:
+    try:
+        return list(map(str, pwd.getpwnam(name) if table == "passwd" else grp.getgrnam(name)))
+    except KeyError:
+        return None
+
+
+class Systemd(LocalHost):
+    setting = Setting(name_service=_name_service, has_units=True)
+
+    def __init__(self, state: Path, images: OsImages) -> None:
+        if not Path("/run/systemd/system").is_dir():
+            raise Failure("this host does not run systemd; to rehearse, use --host sandbox")
+        if os.geteuid() != 0:
+            raise Failure("the systemd host changes this machine, so it must run as root")
+        super().__init__(_ROOT, state / "agent", images, kernel.detect(_ROOT))
+
+    def command_line(self) -> str | None:
+        contained = Path("/run/systemd/container").exists()
+        return None if contained else Path("/proc/cmdline").read_text()
+
+    def in_fips_mode(self) -> bool:
+        return self.tree.get("/proc/sys/crypto/fips_enabled") == b"1\n"
+
+    async def relabel(self, paths: Collection[str]) -> None:
+        if paths and await anyio.Path("/sys/fs/selinux/enforce").exists():
+            await run(
+                "restorecon", "-i", "-0", "-f", "-", feed=os.fsencode("\0".join([*paths, ""]))
+            )
+
+    async def facts(self) -> HostFacts:
+        boot_id = await anyio.Path("/proc/sys/kernel/random/boot_id").read_text()
+        return await blocking(self.describe, "systemd", boot_id.strip())
+
+    async def act(self, action: Action) -> None:
+        service = action.reload or action.restart
+        if service is None:
+            await run("systemctl", "daemon-reload")
+            return
+        unit = await _show(service.service_name)
+        if not unit.present:
+            # The change removed it, or the policy names a unit that only other hosts have.
+            log.warning("the policy names a unit that is missing or masked", unit=unit.name)
+            if unit.facts["ActiveState"] != "inactive":
+                await _retire(unit)
+        elif action.restart and unit.name == OWN_UNIT:
+            await self._restart_self()
+        elif action.restart or unit.active:
+            await _command(action.type.lower(), unit)
+
+    async def reboot(self) -> None:
+        await run_sync(tracing.flush)
+        await run("systemctl", "reboot")
+        await anyio.sleep(SHUTDOWN_SECONDS)
+        raise Failure(f"the host had not rebooted after {SHUTDOWN_SECONDS} s")
+
+    async def settle(self, units: Collection[str]) -> None:
+        # A template is not a unit, and systemd has nothing to say of it.
+        names = [name for name in units if "@." not in name]
+        start = calm_since = anyio.current_time()
+        first: dict[str, _Unit] = {}
+        while names:
+            shown, now = [await _show(name) for name in names], anyio.current_time()
+            for unit in shown:
+                if fault := unit.fault() or _relapse(first.setdefault(unit.name, unit), unit):
+                    raise Failure(fault)
+            if busy := [unit.name for unit in shown if unit.busy]:
+                calm_since = now
+                if now - start > START_SECONDS:
+                    raise Failure(f"{busy[0]} was still starting after {START_SECONDS} s")
+            elif now - calm_since >= STEADY_SECONDS or not any(unit.present for unit in shown):
+                return
+            await anyio.sleep(POLL_SECONDS)
+
+    async def check(self, check: HealthCheck) -> None:
+        if check.http:
+            await probes.get(check.http)
+        elif check.command:
+            await probes.command(check.command)
+        elif not (unit := await _show(check.unit)).active:
+            raise Failure(f"{unit.name} is {unit.facts['ActiveState']}")
+
+    async def _restart_self(self) -> None:
+        """The step is done again after the restart, and must then pass over this."""
+        if await blocking(self.state.get, _OWN_RESTART) is None:
+            await blocking(self.state.put, _OWN_RESTART, b"")
+            await run("systemctl", "restart", "--no-block", OWN_UNIT)
+            await anyio.sleep(START_SECONDS)
+        await blocking(self.state.remove, _OWN_RESTART)
+
+
+async def _show(name: str) -> _Unit:
+    lines = (await run("systemctl", "show", f"--property={_PROPERTIES}", "--", name)).splitlines()
+    return _Unit(name, {key: value for key, _, value in (each.partition("=") for each in lines)})
+
+
+async def _command(verb: str, unit: _Unit) -> None:
+    # A unit that has hit its start limit would refuse even the config that cures it.
+    if unit.facts["ActiveState"] not in ("active", "inactive"):
+        await run("systemctl", "reset-failed", "--", unit.name)
+    try:
+        await run("systemctl", verb, unit.name)
+    except Failure as error:
+        raise Failure((await _show(unit.name)).fault() or str(error)) from None
+
+
+async def _retire(unit: _Unit) -> None:
+    if unit.facts["ActiveState"] != "failed":
+        await run("systemctl", "stop", "--", unit.name)
+    if (await _show(unit.name)).facts["ActiveState"] == "failed":
+        await run("systemctl", "reset-failed", "--", unit.name)
+
+
+def _relapse(first: _Unit, unit: _Unit) -> str:
+    """A quick restart can come and go between two looks."""
+    if int(unit.facts.get("NRestarts") or 0) > int(first.facts.get("NRestarts") or 0):
+        return f"{unit.name} keeps restarting; see `journalctl -u {unit.name}` on the node"
+    return ""

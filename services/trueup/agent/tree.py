@@ -1,0 +1,252 @@
+"""Files under a root. Every call blocks.
+
+The kernel is never asked to follow a link: each directory is opened from the one above it. So no
+link, however it is swapped in, can lead a write outside the root. Paths go through `resolve` first.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import posixpath
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trueup.agent.entries import (
+    ABSENT,
+    Absent,
+    Directory,
+    Entry,
+    File,
+    HardLink,
+    Special,
+    Symlink,
+    resolve,
+)
+from trueup.domain.digests import of_bytes
+from trueup_schemas.ignition import DEFAULT_DIRECTORY_MODE, DEFAULT_FILE_MODE
+
+_SCRATCH = ".trueup-new"
+"""Always the same name, so that a write which is cut short is cleared up by its repeat."""
+_SETTLED_NS = 100_000_000
+"""Timestamps are coarse, so a younger file could change again without showing it."""
+_COMPARED = {"digest": "content", "target": "link", "mode": "mode", "uid": "owner", "gid": "owner"}
+_OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_NOT_THERE = (FileNotFoundError, NotADirectoryError)
+
+
+class Tree:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        # Without root, a sandbox can neither give files away nor read those that it locks.
+        self._privileged = os.geteuid() == 0
+        self._digests: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._unsynced: set[str] = set()
+
+    def look(self, path: str) -> Entry:
+        with contextlib.suppress(*_NOT_THERE), self._at(path) as (parent, name):
+            found = os.lstat(name, dir_fd=parent)
+            mode, uid, gid = stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid
+            match stat.S_IFMT(found.st_mode):
+                case stat.S_IFREG:
+                    return File(digest=self._digest(path, found), mode=mode, uid=uid, gid=gid)
+                case stat.S_IFDIR:
+                    return Directory(mode=mode, uid=uid, gid=gid)
+                case stat.S_IFLNK:
+                    return Symlink(target=os.readlink(name, dir_fd=parent), uid=uid, gid=gid)
+            return Special()
+        return ABSENT
+
+    def read(self, path: str) -> bytes:
+        with self._open(path) as descriptor, open(descriptor, "rb", closefd=False) as stream:
+            return stream.read()
+
+    def attributes(self, path: str) -> dict[str, bytes]:
+        with contextlib.suppress(OSError), self._open(path) as descriptor:
+            return {name: os.getxattr(descriptor, name) for name in os.listxattr(descriptor)}
+        return {}
+
+    def names(self, directory: str) -> list[str]:
+        with contextlib.suppress(*_NOT_THERE), self._at(f"{directory}/.") as (descriptor, _):
+            return os.listdir(descriptor)  # noqa: PTH208
+        return []
+
+    def writable(self, path: str) -> bool:
+        try:
+            with self._at(path) as (parent, _):
+                return not os.statvfs(parent).f_flag & os.ST_RDONLY
+        except _NOT_THERE:
+            return path != "/" and self.writable(posixpath.dirname(path))
+
+    def difference(self, path: str, wanted: Entry) -> str:
+        """How the path differs from what is wanted there; "" if it does not."""
+        found = self.look(path)
+        if found == ABSENT or wanted == ABSENT:
+            return "" if found == wanted else "missing" if found == ABSENT else "should not exist"
+        if isinstance(wanted, HardLink):
+            return "" if self._inode(path) == self._inode(wanted.target) else "not a hard link"
+        if type(found) is not type(wanted):
+            return f"not a {type(wanted).__name__.lower()}"
+        if isinstance(wanted, File | Directory):
+            wanted = replace(wanted, mode=self._mode(wanted))
+        for field, word in _COMPARED.items():
+            differs = getattr(found, field, None) != getattr(wanted, field, None)
+            if differs and (self._privileged or word != "owner"):
+                return f"{word} mismatch"
+        return ""
+
+    def write(self, path: str, entry: Entry, data: bytes = b"") -> None:
+        """Replace what is at the path. It is durable only after `sync`."""
+        self._digests.pop(path, None)
+        self._unsynced.add(posixpath.dirname(path))
+        with self._at(path, create=True) as (parent, name):
+            was_directory = _is_directory(parent, name)
+            if was_directory and not isinstance(entry, Directory):
+                os.rmdir(name, dir_fd=parent)
+            if isinstance(entry, Absent):
+                _unlink(parent, name)
+            elif isinstance(entry, Directory):
+                if not was_directory:
+                    _unlink(parent, name)
+                    os.mkdir(name, 0o700, dir_fd=parent)
+                self._unsynced.add(path)
+                with _closing(os.open(name, _OPEN_DIRECTORY, dir_fd=parent)) as descriptor:
+                    self._own(descriptor, entry)
+            else:
+                _unlink(parent, _SCRATCH)
+                try:
+                    self._make(parent, entry, data)
+                    os.rename(_SCRATCH, name, src_dir_fd=parent, dst_dir_fd=parent)
+                except OSError:
+                    _unlink(parent, _SCRATCH)
+                    raise
+
+    def sync(self) -> None:
+        while self._unsynced:
+            directory = self._unsynced.pop()
+            with contextlib.suppress(*_NOT_THERE), self._at(f"{directory}/.") as (descriptor, _):
+                os.fsync(descriptor)
+
+    def get(self, path: str) -> bytes | None:
+        """The bytes of a file by any path, or None if there is none."""
+        with contextlib.suppress(*_NOT_THERE):
+            return self.read(resolve(path, self.look, follow=True))
+        return None
+
+    def put(self, path: str, data: bytes, mode: int = DEFAULT_FILE_MODE) -> None:
+        """Write one of root's files by any path, atomically and durably."""
+        entry = File(digest=of_bytes(data), mode=mode, uid=0, gid=0)
+        self.write(resolve(path, self.look), entry, data)
+        self.sync()
+
+    def remove(self, path: str) -> None:
+        if self._inode(path := resolve(path, self.look)):
+            self.write(path, ABSENT)
+            self.sync()
+
+    def _make(self, parent: int, entry: Entry, data: bytes) -> None:
+        match entry:
+            case Symlink():
+                os.symlink(entry.target, _SCRATCH, dir_fd=parent)
+                if self._privileged:
+                    os.chown(_SCRATCH, entry.uid, entry.gid, dir_fd=parent, follow_symlinks=False)
+            case HardLink():
+                with self._at(entry.target) as (at, name):
+                    os.link(name, _SCRATCH, src_dir_fd=at, dst_dir_fd=parent, follow_symlinks=False)
+            case File():
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                with os.fdopen(os.open(_SCRATCH, flags, 0o600, dir_fd=parent), "wb") as stream:
+                    stream.write(data)
+                    stream.flush()
+                    self._own(stream.fileno(), entry)
+                    for name, value in entry.attributes.items() if self._privileged else ():
+                        os.setxattr(stream.fileno(), name, value)
+                    os.fsync(stream.fileno())
+
+    def _own(self, descriptor: int, entry: File | Directory) -> None:
+        # In this order, because a change of owner clears the setuid and setgid bits.
+        if self._privileged:
+            os.fchown(descriptor, entry.uid, entry.gid)
+        os.fchmod(descriptor, self._mode(entry))
+
+    def _mode(self, entry: File | Directory) -> int:
+        least = 0 if self._privileged else 0o400 if isinstance(entry, File) else 0o700
+        return entry.mode | least
+
+    def _digest(self, path: str, found: os.stat_result) -> str:
+        version = found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+        if (known := self._digests.get(path)) and known[0] == version:
+            return known[1]
+        settled = time.time_ns() - found.st_ctime_ns > _SETTLED_NS
+        with self._open(path) as descriptor, open(descriptor, "rb", closefd=False) as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        if settled:
+            self._digests[path] = version, digest
+        return digest
+
+    def _inode(self, path: str) -> tuple[int, int] | None:
+        with contextlib.suppress(*_NOT_THERE), self._at(path) as (parent, name):
+            found = os.lstat(name, dir_fd=parent)
+            return found.st_dev, found.st_ino
+        return None
+
+    @contextlib.contextmanager
+    def _open(self, path: str) -> Iterator[int]:
+        with self._at(path) as (at, name), _closing(os.open(name, _OPEN_FILE, dir_fd=at)) as opened:
+            if not stat.S_ISREG(os.fstat(opened).st_mode):
+                raise FileNotFoundError(errno.ENOENT, "Not a regular file")
+            yield opened
+
+    @contextlib.contextmanager
+    def _at(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        """The directory that holds a path, and its name there."""
+        *above, name = [each for each in path.split("/") if each] or ["."]
+        if ".." in (*above, name):
+            raise ValueError(f"{path} is not resolved")
+        parent = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for each in above:
+                child = _enter(parent, each, create=create)
+                os.close(parent)
+                parent = child
+            yield parent, name
+        except OSError as error:
+            error.filename = path
+            raise
+        finally:
+            os.close(parent)
+
+
+def _enter(parent: int, name: str, *, create: bool) -> int:
+    try:
+        return os.open(name, _OPEN_DIRECTORY, dir_fd=parent)
+    except FileNotFoundError:
+        if not create:
+            raise
+    os.mkdir(name, DEFAULT_DIRECTORY_MODE, dir_fd=parent)
+    os.fsync(parent)
+    return os.open(name, _OPEN_DIRECTORY, dir_fd=parent)
+
+
+def _is_directory(parent: int, name: str) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)
+    return False
+
+
+def _unlink(parent: int, name: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=parent)
+
+
+@contextlib.contextmanager
+def _closing(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
