@@ -57,7 +57,7 @@ class _Services(click.Group):
             cmd_name,
             callback=start,
             params=[*shared, *([LISTEN] if cmd_name == "api" else []), *wiring.options(cmd_name)],
-            help=inspect.getdoc(wiring.builder(cmd_name)),
+            help=inspect.getdoc(wiring.build_function(cmd_name)),
         )
 
 

@@ -41,7 +41,7 @@ def names() -> list[str]:
 
 
 def options(name: str) -> list[click.Parameter]:
-    declared: list[click.Parameter] = getattr(builder(name), "__click_params__", [])
+    declared: list[click.Parameter] = getattr(build_function(name), "__click_params__", [])
     for option in declared:
         option.envvar = option.envvar or "TRUEUP_" + option.opts[-1][2:].upper().replace("-", "_")
     return declared[::-1]
@@ -50,10 +50,10 @@ def options(name: str) -> list[click.Parameter]:
 def services(name: str, plane: Plane, values: Mapping[str, object]) -> tuple[Service, ...]:
     """Build one module's services. `values` may hold the options of others too."""
     own = {option.name: values[option.name] for option in options(name) if option.name}
-    built = builder(name)(plane, **own)
+    built = build_function(name)(plane, **own)
     return built if isinstance(built, tuple) else (built,)
 
 
-def builder(name: str) -> Callable[..., Service | tuple[Service, ...]]:
+def build_function(name: str) -> Callable[..., Service | tuple[Service, ...]]:
     build: Callable[..., Service] = importlib.import_module(f"{__name__}.{name}").build
     return build
