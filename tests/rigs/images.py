@@ -1,8 +1,11 @@
-"""The objects of image mode and pinning, and what a node's disk shows of them."""
+"""The objects of image mode and pinning, and a fleet to try them on."""
 
 import subprocess
 
-from rigs.programs import require
+from rigs.fleet import Fleet
+from rigs.programs import require, require_root
+from rigs.waiting import eventually
+from trueup.agent.images.slots import MARKER
 from trueup_schemas import names
 from trueup_schemas.core import Secret
 from trueup_schemas.os_images import Containerfile, MachineOSConfig, MachineOSConfigSpec
@@ -55,3 +58,57 @@ def is_stored(root, image):
     place = f"containers-storage:[vfs@{storage}+{storage.parent}/run]{image}"
     command = [require("skopeo"), "inspect", "--config", place]
     return storage.is_dir() and subprocess.run(command, capture_output=True).returncode == 0
+
+
+def older(resource):
+    """The manifest in v1alpha1."""
+    return resource.api.older["v1alpha1"].down(resource.manifest())
+
+
+def require_image_tools():
+    require_root()
+    for name in ("buildah", "skopeo", "umoci"):
+        require(name)
+
+
+class ImageFleet(Fleet):
+    """It trusts these registries, and notes each drain."""
+
+    def __init__(self, folder, *registries, nodes="worker=2", **options):
+        require_image_tools()
+        self._drains = folder / "drains"
+        self._drains.touch()
+        flags = [f"--insecure-registry={each.host}" for each in registries]
+        flags += ["--drain-command", f"echo $TRUEUP_NODE >>{self._drains}"]
+        super().__init__(folder, nodes, flags=flags, **options)
+
+    def images(self):
+        """What the nodes' roots were unpacked from."""
+        return {self.read(node, MARKER) for node in self.nodes}
+
+    def disruptions(self):
+        """Equal before and after, if no node has drained, rebooted or changed its root."""
+        roots = [self.root(node).stat().st_ino for node in self.nodes]
+        return self._drains.read_text(), self.boot_ids(), roots, self.images()
+
+    def holding(self, what="mcp/worker"):
+        """The conditions that are True, with their messages."""
+        conditions = self.get(what).get("status", {}).get("conditions", ())
+        return {c["type"]: c.get("message", "") for c in conditions if c["status"] == "True"}
+
+    def says(self, kind, words, what="mcp/worker"):
+        """Wait until a condition is True with these words, and give all that are True."""
+
+        def probe():
+            self.wait(what, kind)
+            holding = self.holding(what)
+            assert words in holding.get(kind, ""), holding
+            return holding
+
+        return eventually(probe)
+
+    def builds(self):
+        return {each["metadata"]["name"]: each for each in self.get("machineosbuilds")["items"]}
+
+    def current_image(self):
+        return self.get("machineosconfig/worker")["status"]["currentImagePullSpec"]
