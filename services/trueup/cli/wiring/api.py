@@ -1,5 +1,7 @@
 import ssl
 
+import click
+
 from trueup.api import build_logs, history, ignition, plans
 from trueup.api.exchange import Access, Caller
 from trueup.api.service import service
@@ -8,7 +10,8 @@ from trueup.runtime.runtime import Runtime
 from trueup.runtime.service import Service
 
 
-def build(plane: Plane) -> Service:
+@click.option("--jaeger-url", default="", help="Where users reach Jaeger, for links to traces.")
+def build(plane: Plane, jaeger_url: str) -> Service:
     """Serve the HTTPS API."""
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(plane.state.certificate, plane.state.key)
@@ -23,7 +26,7 @@ def build(plane: Plane) -> Service:
     routes = [
         plans.ROUTE,
         _backup.route(plane.state),
-        *history.routes(),
+        *history.routes(jaeger_url),
         build_logs.ROUTE,
         ignition.ROUTE,
     ]
