@@ -68,7 +68,7 @@ class Cloud(Table):
             else:
                 if not self.error:
                     self.instances.pop(job.name, None)
-                changed |= self.play(instances.terminated(key, job.uid, self.error, self))
+                changed |= self.play(instances.terminated(key, job.uid, self.error, self.now, self))
         return changed
 
     def scale(self, replicas, **options):

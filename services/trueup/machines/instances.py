@@ -74,7 +74,9 @@ def launched(
         yield Put(status if error else moved_on)
 
 
-def terminated(key: str, uid: str, error: Failure | None, view: View) -> Iterator[Step]:
+def terminated(
+    key: str, uid: str, error: Failure | None, now: datetime, view: View
+) -> Iterator[Step]:
     """The status goes last, so that after a crash the whole removal comes round again."""
     status = view.get(MachineStatus, key)
     if not (status and status.uid == uid and (leave := condition(status, TERMINABLE))):

@@ -4,7 +4,7 @@ from functools import partial
 
 from trueup.machines import instances, lifecycle, metrics, sets
 from trueup.machines.instances import Removal
-from trueup.machines.provider import Impossible, Keys, Order, Provider
+from trueup.machines.provider import Keys, Order, Provider
 from trueup.machines.records import NAME
 from trueup.runtime.controller import Controller
 from trueup.runtime.errors import Failure
@@ -31,20 +31,19 @@ def service(provider: Provider, keys: Keys, *tasks: Task) -> Service:
     """`tasks` are the provider's own, if it has any."""
 
     async def call(runtime: Runtime, key: str, job: Order | Removal) -> None:
-        error = None
+        note = instances.launched if isinstance(job, Order) else instances.terminated
         try:
             if isinstance(job, Order):
                 await provider.launch(job, keys.invitation(job.uid, job.token))
             else:
                 await provider.terminate(job.uid, job.name)
-        except Failure as failure:
-            error = failure
-        if isinstance(job, Order):
-            await runtime.update(partial(instances.launched, key, job.uid, error, runtime.now()))
-        else:
-            await runtime.update(partial(instances.terminated, key, job.uid, error))
-        if error and not (isinstance(job, Order) and isinstance(error, Impossible)):
-            raise error
+        except Exception as error:
+            # Only a Failure's words are known to hold no secret.
+            vague = Failure(f"the provider raised {type(error).__name__}; see the service's log")
+            failure = error if isinstance(error, Failure) else vague
+            await runtime.update(partial(note, key, job.uid, failure, runtime.now()))
+            raise
+        await runtime.update(partial(note, key, job.uid, None, runtime.now()))
 
     return Service(
         NAME,

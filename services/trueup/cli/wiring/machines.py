@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from trueup.agent.control import UNMANAGED, Goal
 from trueup.agent.disk import Disk
 from trueup.agent.images import sandbox_images
 from trueup.agent.local import blocking
@@ -20,7 +19,7 @@ from trueup.machines.keys import DerivedKeys
 from trueup.machines.local import LocalProvider
 from trueup.machines.service import service
 from trueup.runtime.service import Service
-from trueup_schemas.ignition import Config, RenderedSpec
+from trueup_schemas.ignition import Config
 
 
 @click.option(
@@ -63,7 +62,6 @@ def _ignite(folder: Path, config: Config) -> None:
     try:
         with tempfile.TemporaryDirectory(dir=folder) as forgotten:
             originals = Originals(host.tree, None, Tree(Path(forgotten)), "/originals")
-            goal = Goal(UNMANAGED.target, RenderedSpec(config=config))
-            Disk(host.tree, originals).write(lay_out(goal, originals, host.setting))
+            Disk(host.tree, originals).write(lay_out(config, originals, host.setting))
     finally:
         host.close()
