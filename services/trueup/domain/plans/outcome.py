@@ -43,9 +43,7 @@ class Outcome:
     def pools(self) -> Iterator[PoolPlan]:
         budgets = accounts(self._will)
         for name, pool in self._will.pools.items():
-            moving = [
-                each for each in pool.members if each.wanted and each.wanted != self._start(each)
-            ]
+            moving = list(filter(self._moves, pool.members))
             if moving or self._is_touched(pool):
                 yield self._plan(pool, moving, budgets[name])
 
@@ -56,6 +54,10 @@ class Outcome:
                 configs = inputs.selected(self.after, pool.resource)
                 for each in unreachable(self.after, former.goal.rendering, new, configs):
                     yield f"if pool {name} has nodes, this is refused: {each}"
+        members = self._will.members.values()
+        drifted = [e.name for e in members if e.report and e.report.drift and self._moves(e)]
+        if drifted:
+            yield f"{', '.join(_few(drifted))}: an update also undoes drift, which may cost more"
         for name, member in self._will.members.items():
             was = self._was.members.get(name)
             if was and was.membership.pool and not member.membership.pool:
@@ -85,7 +87,7 @@ class Outcome:
             cost=self._cost(changes),
             nodes=groups,
             waves=_waves(pool, len(moving), budgets),
-            holds=tuple(_holds(pool, moving, budgets, self.now)) if moving else (),
+            holds=tuple(_holds(pool, budgets, self.now)) if moving else (),
             errors=_few([*_errors(pool), *errors]),
         )
 
@@ -94,6 +96,9 @@ class Outcome:
         was, result = self._was.pools.get(name), self.before.get(RenderResult, name)
         rendered = result.rendering.target if result and result.rendering else None
         return (was.target or was.progress.last_good or rendered) if was else None
+
+    def _moves(self, member: Member) -> bool:
+        return member.wanted is not None and member.wanted != self._start(member)
 
     def _start(self, member: Member) -> Target | None:
         """A node that has never reported, as none has offline, is taken to be up to date."""
@@ -172,9 +177,7 @@ def _stuck(account: Account) -> list[Member]:
     ]
 
 
-def _holds(
-    pool: Pool, moving: Sequence[Member], budgets: Sequence[Account], now: datetime
-) -> Iterator[str]:
+def _holds(pool: Pool, budgets: Sequence[Account], now: datetime) -> Iterator[str]:
     shut = gates(pool, now)
     yield from (each.message for each in (shut.paused, shut.window, shut.halt) if each)
     if pool.reverted:
@@ -184,7 +187,6 @@ def _holds(
     for account in budgets:
         if len(_stuck(account)) >= account.limit:
             yield f"the budget of {account.owner} ({account.limit}) is used up"
-    yield from _few([f"{e.name} has drifted" for e in moving if e.report and e.report.drift])
 
 
 def _few(lines: Sequence[str]) -> tuple[str, ...]:
