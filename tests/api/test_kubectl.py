@@ -187,11 +187,12 @@ def test_a_second_apply_of_a_core_kind_removes_what_the_manifest_dropped(kubectl
 
 def test_get_watches_and_wait_waits(client, api_plane):
     api_plane.put(pool("watched"))
+    only = "--field-selector=metadata.name=watched"
     paused = "--for=jsonpath={.spec.paused}=true"
 
     with (
         client.start("wait", "mcp/watched", paused, "--timeout=60s") as wait,
-        client.start("get", "mcp", "watched", "-w", "--output-watch-events") as watch,
+        client.start("get", "mcp", only, "-w", "--output-watch-events") as watch,
     ):
         try:
             assert watch.stdout.readline().split()[:4] == ["EVENT", "NAME", "CONFIG", "UPDATED"]

@@ -22,6 +22,21 @@ from trueup.runtime.jetstream.records import JetStreamStore
 from trueup.runtime.service import Service
 from trueup_schemas import catalog
 
+MCO = "/apis/machineconfiguration.openshift.io"
+CONFIGS, POOLS, NODES = f"{MCO}/v1/machineconfigs", f"{MCO}/v1/machineconfigpools", "/api/v1/nodes"
+
+
+def merge(http, path, patch):
+    return http.patch(path, json=patch, headers={"Content-Type": "application/merge-patch+json"})
+
+
+@contextlib.contextmanager
+def watching(http, path, **query):
+    """The events of a watch, which has begun by the time that they are given."""
+    with http.stream("GET", path, params={"watch": "true", **query}) as answer:
+        answer.raise_for_status()
+        yield map(json.loads, answer.iter_lines())
+
 
 class Api:
     """One copy of the service. `http` is an admin's client, and `reader` a read-only one."""

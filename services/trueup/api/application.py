@@ -13,6 +13,7 @@ from prometheus_client import Histogram
 
 from trueup.api.exchange import Request, Response
 from trueup.api.limits import Limits
+from trueup.api.presenter import CHUNK_BYTES
 from trueup.api.rejections import Rejection
 from trueup.api.router import Answer, Router
 from trueup.runtime.errors import Conflict, Failure, TooLarge
@@ -86,7 +87,7 @@ class Application:
         if isinstance(response.body, bytes):
             headers.append((b"content-length", b"%d" % len(response.body)))
             await send(start)
-            await send({"type": "http.response.body", "body": response.body})
+            await _write(send, response.body, more=False)
         else:
             async with contextlib.aclosing(response.body) as rest:
                 await send(start)
@@ -176,11 +177,18 @@ class Application:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(stop_when_left)
             try:
-                await send({"type": "http.response.body", "body": first, "more_body": True})
+                await _write(send, first, more=True)
                 async for piece in rest:
-                    await send({"type": "http.response.body", "body": piece, "more_body": True})
-                await send({"type": "http.response.body"})
+                    await _write(send, piece, more=True)
+                await _write(send, b"", more=False)
             except Failure as failure:
                 # The answer stays unfinished, so that the client cannot take it for a whole one.
                 self._runtime.log.failure("an answer broke off", failure, request=name)
             tasks.cancel_scope.cancel()
+
+
+async def _write(send: Send, data: bytes, *, more: bool) -> None:
+    """In slices, so that a client on a thin line is seen to make progress."""
+    for start in range(0, len(data) or 1, CHUNK_BYTES):
+        piece, last = data[start : start + CHUNK_BYTES], start + CHUNK_BYTES >= len(data)
+        await send({"type": "http.response.body", "body": piece, "more_body": more or not last})

@@ -76,19 +76,20 @@ class _Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self.transport.is_closing():
-            return
-        super().data_received(data)
-        if self._head is not None:
-            self._head += len(data)
-            if self._head > self._limits.head_bytes:
-                self._refuse(431, f"the request's head is over {self._limits.head_bytes} bytes")
-            else:
-                self._expect_head()
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._head = 0
+        limit = self._limits.head_bytes
+        while data and not self.transport.is_closing():
+            room = len(data)
+            if self._head is not None:
+                room = min(room, limit - self._head)
+                self._head += room
+            if not room:
+                self._refuse(431, f"the request's head is over {limit} bytes")
+                return
+            super().data_received(data[:room])
+            data = data[room:]
+        # This also bounds the time spent passing over the body of a request that was refused.
+        if self.cycle is None or self.cycle.response_complete:
+            self._expect_head()
 
     def on_headers_complete(self) -> None:
         self._head = None
@@ -96,6 +97,10 @@ class _Connection(HttpToolsProtocol):
             self._slow_head.cancel()
             self._slow_head = None
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head = 0
+        super().on_message_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -81,9 +81,12 @@ def present(view: View, resource: Resource) -> Json:
 
 
 def withdrawn(
-    new: Resource, served: Json, stored: Resource | None
+    new: Resource, served: Json, stored: Resource | None, *, cordons: bool = False
 ) -> tuple[Resource, list[Problem]]:
-    """Take out of an edited object what `present` put in, and say which of that was edited."""
+    """Take out of an edited object what `present` put in, and say which of that was edited.
+
+    `cordons` says that the client asked for a cordon, rather than sent back one that it was shown.
+    """
     if isinstance(new, MachineConfigPool):
         given, shown = new.manifest().get("spec", {}), served.get("spec", {})
         problems: list[Problem] = [
@@ -95,11 +98,12 @@ def withdrawn(
             new, spec=replace(new.spec, configuration=None, pinned_image_sets=())
         ), problems
     if isinstance(new, Node) and isinstance(stored, Node):
-        return _own_part(new, served, stored)
+        return _own_part(new, served, held=not (cordons or stored.spec.unschedulable))
     return new, []
 
 
-def _own_part(node: Node, served: Json, stored: Node) -> tuple[Node, list[Problem]]:
+def _own_part(node: Node, served: Json, *, held: bool) -> tuple[Node, list[Problem]]:
+    """`held` says that a cordon, if one is shown, is not the operator's."""
     given, shown = node.metadata.annotations, served["metadata"].get("annotations", {})
     remedy = "change the pool's configs, or ask for a retry with the annotation trueup.dev/repair"
     problems = [
@@ -110,7 +114,7 @@ def _own_part(node: Node, served: Json, stored: Node) -> tuple[Node, list[Proble
     own = {key: value for key, value in given.items() if key not in nodes.ANNOTATIONS}
     node = replace(node, metadata=replace(node.metadata, annotations=own))
     # Kept, a drain's cordon would become the operator's, and never be lifted.
-    if served.get("spec", {}).get("unschedulable") and not stored.spec.unschedulable:
+    if held and served["spec"].get("unschedulable"):
         if not node.spec.unschedulable:
             message = "is held by a drain, or set in the node's cluster"
             problems.append(Problem("spec.unschedulable", message, "wait, or uncordon it there"))
@@ -139,6 +143,8 @@ def _node(view: View, node: Node) -> Json:
 
 
 def _pool(view: View, pool: MachineConfigPool) -> Json:
+    if not view.get(MachineConfigPool, pool.key):  # A dry run.
+        return pool.manifest()
     result, configuration = view.get(RenderResult, pool.key), None
     if result and result.uid == pool.metadata.uid and result.rendering:
         configuration = Configuration(
@@ -148,8 +154,7 @@ def _pool(view: View, pool: MachineConfigPool) -> Json:
                 for name in result.rendering.sources
             ),
         )
-    sets = pins.pins_for(view, pool.key) if view.get(MachineConfigPool, pool.key) else ()
-    pinned = tuple(NameReference(name=each.name) for each in sets)
+    pinned = tuple(NameReference(name=each.name) for each in pins.pins_for(view, pool.key))
     spec = replace(pool.spec, configuration=configuration, pinned_image_sets=pinned)
     return _joined(replace(pool, spec=spec), pool_status.served_status(view, pool))
 

@@ -28,15 +28,21 @@ def redacted(manifest: Json) -> Json:
     metadata = dict(manifest["metadata"])
     if _LAST_APPLIED in metadata.get("annotations", ()):
         metadata["annotations"] = metadata["annotations"] | {_LAST_APPLIED: HIDDEN}
-    return {
-        key: metadata if key == "metadata" else _hide(value, within=False)
-        for key, value in manifest.items()
-    }
+    shown: Json = _hide(manifest | {"metadata": None}, within=False)
+    return shown | {"metadata": metadata}
 
 
-def _hide(value: Any, *, within: bool) -> Any:
+def _hide(value: Any, *, within: bool, field: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _hide(each, within=within or key in _FIELDS) for key, each in value.items()}
+        return {
+            key: _hide(each, within=within or key in _FIELDS, field=key)
+            for key, each in value.items()
+        }
     if isinstance(value, list):
         return [_hide(each, within=within) for each in value]
-    return HIDDEN if within and isinstance(value, str) else value
+    if within and isinstance(value, str):
+        return HIDDEN
+    # After its first line, the message of a failed build quotes what the build printed.
+    if field == "message" and isinstance(value, str) and "\n" in value:
+        return value.partition("\n")[0] + f" {HIDDEN}"
+    return value

@@ -6,6 +6,8 @@ from trueup.runtime.errors import Failure
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.resource import Resource
 
+NAME_LIMIT = 253
+
 _REASONS = {
     400: "BadRequest",
     401: "Unauthorized",
@@ -49,7 +51,7 @@ class Rejection(Failure):
 
 def about(kind: type[Resource], name: str, code: int, what: str, reason: str = "") -> Rejection:
     """A rejection that names its object as Kubernetes does."""
-    api = kind.api
+    api, name = kind.api, name[:NAME_LIMIT]
     resource = f"{api.plural}.{api.group}".rstrip(".")
     details = {"name": name, "group": api.group, "kind": api.plural}
     return Rejection(code, f'{resource} "{name}" {what}', reason=reason, details=details)
@@ -61,7 +63,7 @@ def not_found(kind: type[Resource], name: str) -> Rejection:
 
 def invalid(kind: type[Resource], name: str, problems: Iterable[Problem]) -> Rejection:
     """kubectl prints the causes, and other clients the message, so both tell it all."""
-    problems = list(problems)
+    problems, name = list(problems), name[:NAME_LIMIT]
     causes = [
         {
             "reason": "FieldValueInvalid",

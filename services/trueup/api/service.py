@@ -2,11 +2,8 @@
 
 import socket
 import ssl
-import uuid
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-
-from msgspec.structs import replace
 
 from trueup.api import listening, projections
 from trueup.api.application import Application
@@ -14,6 +11,7 @@ from trueup.api.exchange import Authenticate, Route
 from trueup.api.index import Index
 from trueup.api.limits import Limits
 from trueup.api.router import Router
+from trueup.api.writes import born
 from trueup.domain import admission, builtin
 from trueup.domain.steps import Put
 from trueup.domain.view import View
@@ -53,8 +51,6 @@ def service(
 
 
 def _built_in(view: View, now: datetime) -> Iterator[Put]:
-    for each in builtin.RESOURCES:
-        if not view.get(type(each), each.key):
-            born = now.replace(microsecond=0)
-            metadata = replace(each.metadata, uid=str(uuid.uuid4()), creation_timestamp=born)
-            yield Put(admission.settled(None, replace(each, metadata=metadata)))
+    return (
+        Put(born(each, now)) for each in builtin.RESOURCES if not view.get(type(each), each.key)
+    )

@@ -1,0 +1,120 @@
+"""What a write request asks for, given what is stored: the object before, and the object after."""
+
+import re
+from dataclasses import dataclass
+
+from trueup.api import projections
+from trueup.api.rejections import Rejection, about, invalid, not_found
+from trueup.api.scopes import Scope
+from trueup.domain import admission
+from trueup.domain.parsing import parse
+from trueup.domain.refusal import Caution, Refused
+from trueup.domain.view import View
+from trueup_schemas.base import Json, Problem
+from trueup_schemas.columns import at
+from trueup_schemas.configs import MachineConfig
+from trueup_schemas.resource import Resource
+
+_VERSION = at("metadata", "resourceVersion")
+_CORDON = at("spec", "unschedulable")
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    old: Resource | None
+    new: Resource | None
+    warnings: tuple[Problem, ...] = ()
+
+
+def existing(view: View, scope: Scope) -> Resource:
+    if old := view.get(scope.kind, scope.key):
+        return old
+    if scope.kind is MachineConfig and (why := admission.made_config(view, scope.key)):
+        raise about(scope.kind, scope.name, 403, f"cannot be changed or deleted: it {why}")
+    raise not_found(scope.kind, scope.name)
+
+
+def creation(scope: Scope, manifest: Json) -> Edit:
+    new, warnings = _parsed(scope, manifest)
+    new, dropped = projections.withdrawn(new, {}, None)
+    return Edit(None, new, (*warnings, *dropped))
+
+
+def revision(view: View, scope: Scope, served: Json, edited: Json, patch: object = None) -> Edit:
+    """`edited` is what the client made of the served object, by `patch` if it sent one."""
+    old = existing(view, scope)
+    _check_preconditions(view, scope, old, edited.get("metadata"))
+    new, warnings = _parsed(scope, edited)
+    cordons = isinstance(patch, dict) and _CORDON(patch) is True
+    new, problems = projections.withdrawn(new, served, old, cordons=cordons)
+    if _VERSION(edited) not in (None, "", _VERSION(served)):
+        # The client saw an earlier status, so a difference is no edit. A cordon may be either.
+        if bool(_CORDON(edited)) != bool(_CORDON(served)):
+            raise _changed_since(scope)
+        problems = []
+    elif patch is not None and edited.get("status") != scope.in_version(served).get("status"):
+        problems.append(Caution("status", "is dropped, as only trueup writes it", "remove it"))
+    if refusals := [each for each in problems if not isinstance(each, Caution)]:
+        raise invalid(scope.kind, scope.name, refusals)
+    return Edit(old, new, (*warnings, *problems))
+
+
+def deletion(view: View, scope: Scope, options: Json) -> Edit:
+    orphans = options.get("orphanDependents") in (True, "true")
+    if orphans or options.get("propagationPolicy") == "Orphan":
+        raise Rejection(400, "trueup cannot orphan what an object made; leave out --cascade")
+    old = existing(view, scope)
+    _check_preconditions(view, scope, old, options.get("preconditions"))
+    return Edit(old, None)
+
+
+def admitted(view: View, scope: Scope, edit: Edit, max_objects: int) -> Edit:
+    if not edit.old and any(view.get(each, scope.key) for each in projections.sources(scope.kind)):
+        raise about(scope.kind, scope.name, 409, "already exists", "AlreadyExists")
+    new = edit.new and admission.settled(edit.old, edit.new)
+    try:
+        warnings = admission.admit(view, edit.old, new, max_objects=max_objects)
+    except Refused as refusal:
+        if new:
+            raise invalid(scope.kind, scope.name, refusal.problems) from None
+        raise about(scope.kind, scope.name, 403, f"cannot be deleted: {refusal}") from None
+    return Edit(edit.old, new, (*edit.warnings, *warnings))
+
+
+def _parsed(scope: Scope, manifest: Json) -> tuple[Resource, tuple[Problem, ...]]:
+    """The checked resource, which must be the one that the path names."""
+    manifest = _matched(manifest, apiVersion=scope.api_version, kind=scope.kind.__name__)
+    if isinstance(metadata := manifest.get("metadata"), dict):
+        manifest["metadata"] = _matched(metadata, name=scope.name, namespace=scope.namespace)
+    try:
+        parsed = parse(manifest)
+    except Refused as refusal:
+        raise invalid(scope.kind, scope.name, refusal.problems) from None
+    return parsed.resource, parsed.warnings
+
+
+def _matched(given: Json, **from_path: str) -> Json:
+    wanted = {field: value for field, value in from_path.items() if value}
+    for field, value in wanted.items():
+        if given.get(field) not in (None, "", value):
+            raise Rejection(400, f"the object's {field} is not {value}, which the path calls for")
+    return given | wanted
+
+
+def _check_preconditions(view: View, scope: Scope, old: Resource, given: object) -> None:
+    """A version is good until what users write has changed. A moving status does not spoil it."""
+    if not isinstance(given, dict):
+        return
+    if given.get("uid") not in (None, "", old.metadata.uid):
+        raise about(scope.kind, scope.name, 409, "has another uid, as it was made again")
+    if (version := given.get("resourceVersion")) in (None, ""):
+        return
+    if not (isinstance(version, str) and re.fullmatch(r"[0-9]{1,19}", version)):
+        raise Rejection(400, "metadata.resourceVersion must be a number in quotes, as served")
+    if int(version) < view.revision(scope.kind, scope.key):
+        raise _changed_since(scope)
+
+
+def _changed_since(scope: Scope) -> Rejection:
+    what = "cannot be written: the object has been modified; get it again, and change that"
+    return about(scope.kind, scope.name, 409, what)

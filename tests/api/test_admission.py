@@ -1,0 +1,114 @@
+"""What is refused because of what else is stored."""
+
+import pytest
+from msgspec.structs import replace
+
+from builders import machine_config, node, pool
+from trueup.domain import builtin
+from trueup.domain.admission import admit
+from trueup.domain.refusal import Refused
+from trueup.domain.rendering import render
+from trueup.domain.view import Draft
+from trueup_schemas.configs import RenderResult
+from trueup_schemas.core import ConfigMap, Namespace, Secret
+from trueup_schemas.resource import ObjectMeta
+from trueup_schemas.settings import MachineConfiguration, Overrides, SettingsSpec
+
+DISK = {"disks": [{"device": "/dev/sdb", "wipeTable": True}]}
+FIPS = machine_config("fips", fips=True)
+
+
+def stored(*records):
+    return Draft(records=[*builtin.RESOURCES, *records])
+
+
+def rendered(*configs):
+    return RenderResult(
+        name="worker", uid="", inputs="", rendering=render("worker", configs).rendering
+    )
+
+
+def refusal(view, old, new):
+    with pytest.raises(Refused) as caught:
+        admit(view, old, new)
+    return str(caught.value)
+
+
+def test_a_first_boot_setting_is_refused_only_where_nodes_run():
+    assert admit(stored(node("m", "master")), None, FIPS) == ()
+
+    text = refusal(stored(node("w")), None, FIPS)
+
+    assert text.startswith("spec.fips: in pool worker, cannot change on running nodes")
+    assert "MachineConfig fips" in text
+
+
+def test_a_custom_pool_that_inherits_the_setting_is_named():
+    view = stored(pool("infra"), node("i", "worker", "infra"))
+
+    assert "in pool infra" in refusal(view, None, FIPS)
+
+
+def test_taking_a_first_boot_setting_away_is_refused_however_it_is_done():
+    view = stored(node("w"), FIPS, rendered(FIPS))
+    worker = next(each for each in builtin.RESOURCES if each.key == "worker")
+    elsewhere = replace(worker, spec=pool("master").spec)
+
+    for old, new in (
+        (FIPS, None),
+        (FIPS, machine_config("fips")),
+        (FIPS, machine_config("fips", role="other", fips=True)),
+        (worker, elsewhere),
+    ):
+        assert "no config sets it any more" in refusal(view, old, new)
+
+
+def test_the_rest_of_such_a_config_may_change_and_a_twin_may_go():
+    twin = machine_config("twin", fips=True)
+    view = stored(node("w"), FIPS, twin, rendered(FIPS))
+
+    assert admit(view, FIPS, machine_config("fips", {"/etc/a": "a"}, fips=True)) == ()
+    assert admit(view, twin, None) == ()
+
+
+def test_an_override_lets_disks_change():
+    disk = machine_config("disk", storage=DISK)
+    spec = SettingsSpec(irreconcilable_validation_overrides=Overrides(storage=("Disks",)))
+    settings = MachineConfiguration(metadata=ObjectMeta(name="cluster"), spec=spec)
+
+    assert "irreconcilableValidationOverrides" in refusal(stored(node("w")), None, disk)
+    assert admit(stored(node("w"), settings), None, disk) == ()
+
+
+def test_two_faults_that_slipped_in_can_be_mended_one_at_a_time():
+    disk = machine_config("disk", storage=DISK)
+
+    assert admit(stored(node("w"), FIPS, disk, rendered()), FIPS, None) == ()
+
+
+@pytest.mark.parametrize("each", builtin.RESOURCES, ids=lambda each: each.key)
+def test_built_in_objects_stay(each):
+    assert "is built in" in refusal(stored(), each, None)
+
+
+def test_a_namespace_must_exist_and_goes_only_when_empty():
+    space = Namespace(metadata=ObjectMeta(name="team"))
+    held = ConfigMap(metadata=ObjectMeta(name="a", namespace="team"))
+
+    assert "kubectl create namespace team" in refusal(stored(), None, held)
+    assert "still holds configmaps" in refusal(stored(space, held), space, None)
+    assert admit(stored(space), space, None) == ()
+
+
+def test_an_immutable_secret_keeps_its_data_and_any_secret_its_type():
+    secret = Secret(metadata=ObjectMeta(name="a", namespace="default"), type="Opaque")
+    frozen = replace(secret, immutable=True)
+
+    assert "immutable" in refusal(stored(), frozen, replace(frozen, data={"a": b""}))
+    assert "immutable" in refusal(stored(), frozen, secret)
+    assert "type: cannot change" in refusal(stored(), secret, replace(secret, type="other"))
+    assert admit(stored(), secret, frozen) == ()
+
+
+def test_the_name_of_a_rendered_config_is_not_for_users():
+    assert "trueup makes" in refusal(stored(), None, machine_config("rendered-worker-" + "0" * 32))

@@ -1,0 +1,99 @@
+"""Watches: where they start, what they send, and how they end."""
+
+import pytest
+
+from builders import machine_config
+from rigs.api import CONFIGS, merge, watching
+from trueup_schemas.configs import MachineConfig
+
+
+def version(api):
+    return api.http.get(CONFIGS).json()["metadata"]["resourceVersion"]
+
+
+def seen(event):
+    return event["type"], event["object"]["metadata"]["name"]
+
+
+@pytest.fixture(scope="module")
+def forgetful(api_plane):
+    return api_plane.api(watch_events=3, bookmark_seconds=0.05)
+
+
+def test_a_watch_sends_what_happened_since_a_list(api, api_plane):
+    api_plane.put(machine_config("before"), machine_config("gone"))
+    since = version(api)
+    api_plane.put(machine_config("after"))
+    api_plane.delete(MachineConfig, "gone")
+
+    with watching(api.http, CONFIGS, resourceVersion=since) as events:
+        added, deleted = next(events), next(events)
+        patched = merge(api.http, f"{CONFIGS}/before", {"spec": {"fips": True}}).json()
+        modified = next(events)
+
+    assert [seen(added), seen(deleted)] == [("ADDED", "after"), ("DELETED", "gone")]
+    assert modified == {"type": "MODIFIED", "object": patched}
+    versions = [int(e["object"]["metadata"]["resourceVersion"]) for e in (added, deleted, modified)]
+    assert int(since) < versions[0] < versions[1] < versions[2]
+
+
+def test_an_object_enters_and_leaves_a_selection(api, api_plane):
+    api_plane.put(machine_config("roving", role="a"))
+
+    with watching(api.http, CONFIGS, labelSelector="picked,!dropped") as events:
+        for label, expected in (("picked", "ADDED"), ("other", "MODIFIED"), ("dropped", "DELETED")):
+            merge(api.http, f"{CONFIGS}/roving", {"metadata": {"labels": {label: ""}}})
+            assert seen(next(events)) == (expected, "roving")
+
+
+def test_an_object_that_is_made_again_is_deleted_and_added(api, api_plane):
+    api_plane.put(machine_config("phoenix"))
+    since = version(api)
+    api_plane.delete(MachineConfig, "phoenix")
+    api_plane.put(machine_config("phoenix"))
+
+    with watching(api.http, CONFIGS, resourceVersion=since) as events:
+        assert [next(events)["type"], next(events)["type"]] == ["DELETED", "ADDED"]
+
+
+def test_initial_events_end_with_a_bookmark(api, api_plane):
+    api_plane.put(machine_config("initial"))
+    query = {"fieldSelector": "metadata.name=initial", "resourceVersion": version(api)}
+
+    with watching(api.http, CONFIGS, sendInitialEvents="true", **query) as events:
+        assert seen(next(events)) == ("ADDED", "initial")
+        assert next(events)["object"]["metadata"]["annotations"] == {
+            "k8s.io/initial-events-end": "true"
+        }
+
+
+def test_a_version_that_is_too_old_or_too_new_is_gone(forgetful, api_plane):
+    since = version(forgetful)
+    api_plane.put(*(machine_config(f"many-{number}") for number in range(4)))
+
+    for start in (since, "999999"):
+        with watching(forgetful.http, CONFIGS, resourceVersion=start) as events:
+            assert [(each["type"], each["object"]["code"]) for each in events] == [("ERROR", 410)]
+
+
+def test_a_quiet_watch_gets_bookmarks_until_its_token_is_revoked(forgetful):
+    since = version(forgetful)
+
+    with watching(
+        forgetful.reader, CONFIGS, resourceVersion=since, allowWatchBookmarks=1
+    ) as events:
+        bookmark = next(events)
+        del forgetful.tokens["reader"]
+        *_, last = events
+
+    assert (bookmark["type"], bookmark["object"]["metadata"]["resourceVersion"]) == (
+        "BOOKMARK",
+        since,
+    )
+    assert (last["type"], last["object"]["code"]) == ("ERROR", 401)
+
+
+@pytest.mark.slow
+def test_a_watch_ends_at_its_timeout(api):
+    with watching(api.http, CONFIGS, resourceVersion=version(api), timeoutSeconds=1) as events:
+        assert list(events) == []
