@@ -6,14 +6,14 @@ are made even when nothing is exported, because timelines follow them too.
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.metadata import entry_points
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from trueup.runtime.errors import Failure
@@ -100,13 +100,30 @@ def _processors() -> tuple[SpanProcessor, ...]:
     return tuple(_processor(name.strip()) for name in wanted.split(",") if name.strip() != "none")
 
 
+class _ByService(SpanExporter):
+    """Some exporters, such as Zipkin's, give a whole batch the service name of its first span."""
+
+    def __init__(self, exporter: SpanExporter) -> None:
+        self._exporter = exporter
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        batches: dict[int, list[ReadableSpan]] = {}
+        for span in spans:
+            batches.setdefault(id(span.resource), []).append(span)
+        failed = SpanExportResult.FAILURE in [self._exporter.export(b) for b in batches.values()]
+        return SpanExportResult.FAILURE if failed else SpanExportResult.SUCCESS
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()
+
+
 def _processor(name: str) -> SpanProcessor:
     if name == "otlp":
         protocol = _setting("PROTOCOL") or "http/protobuf"
         name = _OTLP.get(protocol, protocol)
     for exporter in entry_points(group="opentelemetry_traces_exporter", name=name):
         return BatchSpanProcessor(
-            exporter.load()(),
+            exporter.load()() if name in _OTLP.values() else _ByService(exporter.load()()),
             max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else QUEUE_SPANS,
             schedule_delay_millis=(
                 None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else BATCH_MILLISECONDS
