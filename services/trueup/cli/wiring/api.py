@@ -2,7 +2,7 @@ import ssl
 
 import click
 
-from trueup.api import build_logs, history, ignition, plans
+from trueup.api import build_logs, explanations, history, ignition, plans
 from trueup.api.exchange import Access, Caller
 from trueup.api.service import service
 from trueup.cli.wiring import Plane, _backup
@@ -29,5 +29,6 @@ def build(plane: Plane, jaeger_url: str) -> Service:
         *history.routes(jaeger_url),
         build_logs.ROUTE,
         ignition.ROUTE,
+        explanations.ROUTE,
     ]
     return service(plane.listener(), tls, authenticate, routes=routes)
