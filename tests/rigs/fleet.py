@@ -112,7 +112,8 @@ class _Fleet:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("TRUEUP_", "OTEL_"))
+            # Without cached bytecode, each process would compile all of trueup as it starts.
+            if not name.startswith(("TRUEUP_", "OTEL_", "PYTHONDONTWRITEBYTECODE"))
         }
         self.env = inherited | {"PATH": search_path(), "KUBECONFIG": str(self.kubeconfig)}
         self.env |= {"KUBECACHEDIR": str(self.folder / "kube-cache")} | (env or {})

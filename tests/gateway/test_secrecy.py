@@ -1,0 +1,78 @@
+"""File contents and secrets reach the nodes, and nothing that people or collectors read."""
+
+import asyncio
+import base64
+import json
+
+import pytest
+
+from builders import file, machine_config
+from rigs.fleet import Fleet
+from trueup.trust import joining
+from trueup.trust.passes import Invitation
+
+MARKER = "xyzzy7plugh7marker"
+
+
+def spellings(text):
+    """The text itself, and its base64 at each of the three alignments."""
+    encoded = (base64.b64encode(bytes(shift) + text.encode()).decode() for shift in range(3))
+    return [text, *(each[4:-4] for each in encoded)]
+
+
+@pytest.mark.slow
+def test_a_marker_in_a_file_or_secret_is_in_no_log_span_event_status_or_error(tmp_path, otlp):
+    env = otlp.environment | {"TRUEUP_LOG_LEVEL": "debug"}
+    with Fleet(tmp_path, "worker=1", env=env) as fleet:
+        login = ("--docker-server=r.example", "--docker-username=u", f"--docker-password={MARKER}")
+        fleet.kubectl(
+            "create", "secret", "docker-registry", "pull-secret", "-n", "openshift-config", *login
+        )
+        unit = {"name": "a.service", "contents": f"[Service]\nExecStart=/bin/echo {MARKER}\n"}
+        user = {"name": "core", "passwordHash": f"$6$salt${MARKER}"}
+        fleet.apply(machine_config("50-a", {"/etc/a": MARKER}, units=[unit], users=[user]))
+        fleet.wait()
+        assert fleet.read("worker-0", "/etc/a") == MARKER
+
+        broken = file("/etc/b", MARKER)
+        broken["contents"]["compression"] = "gzip"
+        refused = fleet.trueup(
+            "apply",
+            "-f",
+            "-",
+            stdin=json.dumps(machine_config("b", [broken]).manifest()),
+            check=False,
+        )
+        assert refused.returncode == 1
+        (fleet.root("worker-0") / "etc/a").write_text(f"drifted {MARKER}")
+        fleet.wait(condition="NodeDegraded")
+        fleet.apply(machine_config("60-clash", {"/etc/a/below": MARKER}))
+        fleet.wait(condition="RenderDegraded")
+        token = fleet.token()
+
+        as_reader = ("--kubeconfig", fleet.read_only_kubeconfig)
+        places = {
+            "errors": refused.stderr,
+            "events": fleet.kubectl("get", "events", "-A", "-o", "json").stdout,
+            "status": fleet.kubectl(
+                "get", "mcp,nodes,machineconfignodes,jointokens", "-o", "json"
+            ).stdout,
+            "read-only": fleet.kubectl(*as_reader, "get", "mc", "-o", "json").stdout,
+            "history": repr(asyncio.run(history(fleet))),
+        }
+    places |= {"logs": fleet.logs(), "spans": repr(otlp.spans)}
+    places["nats"] = (fleet.state / "nats/nats.log").read_text()
+    for place in ("status", "logs", "spans", "events", "history"):
+        assert "worker-0" in places[place], f"nothing was caught in {place}"
+    secrets = [
+        *spellings(MARKER),
+        Invitation.decode(token).seed,
+        joining.credential(fleet.root("worker-0").parent).seed,
+        fleet.directory.users.find("admin").token,
+    ]
+    assert [place for place, text in places.items() if any(each in text for each in secrets)] == []
+
+
+async def history(fleet):
+    async with fleet.store() as store:
+        return await store.history.recent()
