@@ -6,13 +6,13 @@ import pytest
 
 from builders import machine_config
 from rigs.fleet import CORE, SplitFleet
-from rigs.images import login, os_config, require_image_tools, running
+from rigs.images import login, os_config, processes_running, require_image_tools, running
 from rigs.registry import os_files
 from rigs.waiting import eventually
 from trueup.agent.images.slots import MARKER
 from trueup_schemas.names import CONFIG_NAMESPACE, REBUILD
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 
 def test_a_pool_enters_and_leaves_image_mode_through_a_killed_builder(
@@ -49,7 +49,10 @@ def test_a_pool_enters_and_leaves_image_mode_through_a_killed_builder(
             command, env=fleet.env, stdout=subprocess.PIPE, text=True
         ) as follower:
             assert any("at-42" in line for line in follower.stdout)
-            fleet.restart("builder")
+            assert processes_running(gate)
+            fleet.kill("builder")
+            eventually(lambda: not processes_running(gate))
+            fleet.start("builder")
             registry.push("gate", {"open": ""})
             fleet.wait()
             followed = follower.stdout.read()

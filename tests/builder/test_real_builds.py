@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from builders import machine_config, pool
-from rigs.images import login, os_config, running
+from rigs.images import login, os_config, processes_running, running
 from rigs.programs import require, require_root
 from rigs.registry import ARCHITECTURE, os_files
 from rigs.waiting import until
@@ -63,14 +63,6 @@ async def site(world, tmp_path, registry, locked_registry, base_image):
     with site.stack:
         yield site
         await world.stop()
-
-
-def processes_running(word):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            found += [path] * (word.encode() in path.read_bytes())
-    return found
 
 
 async def test_the_image_holds_the_config_packages_and_the_work_of_its_own_architecture(
@@ -199,3 +191,14 @@ async def test_a_superseded_or_overlong_build_leaves_no_process(site, world, reg
     assert "--build-timeout" in (await site.outcome("Failed", "TimedOut")).message
     assert world.get(Build, first).state is BuildState.INTERRUPTED
     await until(lambda: not processes_running("sleep\x003155"))
+
+
+async def test_a_builder_without_buildah_says_so(site, world, registry, tmp_path, monkeypatch):
+    for name in ("setpriv", "unshare", "sh", "mount", "mkdir", "ln", "env", "rm"):
+        (tmp_path / name).symlink_to(require(name))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    await world.put(os_config(host=registry.host))
+
+    await site.start()
+
+    assert "needs buildah" in (await site.outcome("Failed", "BaseImageUnavailable")).message

@@ -1,6 +1,8 @@
 """The objects of image mode and pinning, and a fleet to try them on."""
 
+import contextlib
 import subprocess
+from pathlib import Path
 
 from rigs.fleet import Fleet
 from rigs.programs import require, require_root
@@ -58,6 +60,14 @@ def is_stored(root, image):
     place = f"containers-storage:[vfs@{storage}+{storage.parent}/run]{image}"
     command = [require("skopeo"), "inspect", "--config", place]
     return storage.is_dir() and subprocess.run(command, capture_output=True).returncode == 0
+
+
+def processes_running(word):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            found += [path] * (word.encode() in path.read_bytes())
+    return found
 
 
 def older(resource):

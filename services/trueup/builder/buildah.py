@@ -16,7 +16,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from trueup.builder.confinement import DROPPED, confined, privileged
+from trueup.builder.confinement import DROPPED, confined, explained, privileged
 from trueup.builder.tool import CONTEXT_FILE, Rejected, Stage
 from trueup.containers.facts import Auth, Facts, ImageError, OciConfig
 from trueup.containers.programs import (
@@ -128,7 +128,7 @@ class _Bench:
             with self._logins(auth) as logins:
                 await self._build(stage, f"--authfile={logins}", *options, output=note)
         except ImageError as error:
-            if transcript.pulling:
+            if transcript.pulling or "no space left on device" in str(error):
                 raise ImageError(f"{transcript.step}: {error}") from None
             cause = re.sub(r'^building at STEP ".*?": (while running runtime: )?', "", str(error))
             if not transcript.step:
@@ -181,7 +181,10 @@ class _Bench:
         if self.insecure:
             command = ["env", f"CONTAINERS_REGISTRIES_CONF={conf}", *command]
         command = confined(command, self.folder, self.hidden)
-        return await run(command, seconds=seconds, output=output, name="buildah")
+        try:
+            return await run(command, seconds=seconds, output=output, name="buildah")
+        except ImageError as error:
+            raise explained(error) from None
 
     def _logins(self, auth: Auth) -> contextlib.AbstractContextManager[str]:
         return auth_file(self.folder / "logins", auth)

@@ -9,6 +9,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from trueup.containers.facts import ImageError
+
 DROPPED = "SYS_CHROOT,MKNOD,NET_RAW"
 """Capabilities with which a step could leave its root, make a disk's node, or watch the network."""
 
@@ -30,6 +32,7 @@ mount -c --bind . "$bench"
 cd "$bench"
 TMPDIR=$bench/tmp exec "$@"
 """
+_OWN_COMPLAINTS = ("setpriv:", "unshare:", "mount:", "env:", "confinement:")
 _TIED = ("setpriv", "--pdeathsig", "KILL")
 
 
@@ -41,3 +44,10 @@ def privileged(command: Sequence[str | Path]) -> list[str | Path]:
 def confined(command: Sequence[str | Path], bench: Path, hidden: Path) -> list[str | Path]:
     namespaces = ("unshare", "--pid", "--ipc", "--fork", "--mount-proc", "--kill-child")
     return privileged([*namespaces, "sh", "-c", _SCRIPT, "confinement", bench, hidden, *command])
+
+
+def explained(error: ImageError) -> ImageError:
+    """Add the remedy, if the command never got as far as buildah."""
+    if not str(error).startswith(_OWN_COMPLAINTS):
+        return error
+    return ImageError(f"{error}; the builder needs buildah, and the right to make namespaces")

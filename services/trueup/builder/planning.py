@@ -34,8 +34,7 @@ def plan(view: View, pool_name: str, now: datetime) -> Iterator[Step]:
     """The ImageResult comes last, so whoever sees it finds the objects that it names."""
     asked = layering.request(view, pool_name)
     resolution = _resolution(view, pool_name, asked)
-    base = resolution.image if resolution else str(Reference.of(asked.base)) if asked else ""
-    recipe = replace(asked.recipe, base=base) if asked and asked.recipe and asked.base else None
+    recipe = _recipe(asked, resolution)
     builds = [_listed(view, b) for b in view.all(Build).values() if b.recipe.pool == pool_name]
     config = layering.os_config(view, pool_name)
     if asked and asked.rebuild and config:
@@ -44,7 +43,7 @@ def plan(view: View, pool_name: str, now: datetime) -> Iterator[Step]:
     yield Put(resolution) if resolution else Delete(Resolution, pool_name)
 
     wanted = None
-    if asked and recipe and base and not asked.problems:
+    if asked and recipe and not asked.problems:
         wanted = _wanted(builds, recipe, asked, now)
     others = [_unwanted(each, now) for each in builds if not wanted or each.name != wanted.name]
     builds = [*others, wanted] if wanted else others
@@ -93,6 +92,14 @@ def _resolution(view: View, pool_name: str, asked: Request | None) -> Resolution
     if known and known.tag == asked.base:
         return replace(known, logins=asked.logins)
     return Resolution(name=pool_name, tag=asked.base, logins=asked.logins)
+
+
+def _recipe(asked: Request | None, resolution: Resolution | None) -> Recipe | None:
+    """The recipe, once its base is known by digest."""
+    if not (asked and asked.recipe and asked.base):
+        return None
+    base = resolution.image if resolution else str(Reference.of(asked.base))
+    return replace(asked.recipe, base=base) if base else None
 
 
 def _listed(view: View, build: Build) -> Build:

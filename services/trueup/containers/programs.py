@@ -63,7 +63,9 @@ async def run(
             tasks.start_soon(_drain, process.stderr, note)
         if process.returncode == 0:
             return bytes(printed)
-        raise _error(last_words(tail) or f"{name} ended with status {process.returncode}")
+        if process.returncode and process.returncode < 0:
+            raise ImageError(f"{name} was killed by signal {-process.returncode}")
+        raise _error(_last_words(tail) or f"{name} ended with status {process.returncode}")
     raise RegistryUnreachable(f"{name} did not finish within {seconds:.0f} s")
 
 
@@ -74,7 +76,7 @@ def decoded(text: bytes, kind: type[T], what: str) -> T:
         raise ImageError(f"{what} cannot be read: {error}") from None
 
 
-def last_words(printed: bytes | bytearray) -> str:
+def _last_words(printed: bytes | bytearray) -> str:
     """The error with which a tool ended, without its logger's wrapping."""
     text = printed.decode(errors="replace").strip()
     words = re.split(r"(?m)^(?:[Ee]rror: |time=\S+ level=fatal msg=)", text)[-1]
