@@ -1,0 +1,121 @@
+"""Killed before any write, the journal's own included, the agent finishes or goes back."""
+
+import asyncio
+import itertools
+import os
+import shutil
+
+import pytest
+
+from builders import file
+from rigs.agents import Plane, goal, policy, running, sandbox, snapshot
+from trueup.agent import journal
+from trueup.agent.journal import Step
+from trueup.agent.sandbox import Sandbox
+from trueup.agent.tree import Tree
+from trueup.runtime.errors import Failure
+from trueup_schemas.assignments import FailureReason, Phase
+
+UNIT = "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n"
+OLD = goal(
+    {"/etc/gone/file": "old", "/etc/kept": "old", "/etc/group": "replaced"},
+    kernel_arguments=("hugepages=32",),
+)
+NEW = goal(
+    [file("/etc/kept", "new"), {"path": "/etc/passwd", "append": [{"source": "data:,x"}]}],
+    units=[{"name": "app.service", "contents": UNIT, "enabled": True}],
+    users=[{"name": "core", "passwordHash": "$6$x"}],
+    kernel_arguments=("hugepages=4",),
+)
+
+
+class Killed(BaseException):
+    pass
+
+
+class Failing(Sandbox):
+    async def settle(self, units):
+        if self.tree.get("/etc/kept") == b"new":
+            raise Failure("app.service failed")
+
+
+class Fuse:
+    """Kills at the nth moment that comes before a write begins, or before it takes effect."""
+
+    def __init__(self, monkeypatch):
+        self.left = -1
+        for owner, name in ((Tree, "write"), (os, "rename")):
+            monkeypatch.setattr(owner, name, self._fused(getattr(owner, name)))
+
+    def _fused(self, function):
+        def fused(*arguments, **options):
+            self.left -= 1
+            if self.left == 0:
+                raise Killed
+            return function(*arguments, **options)
+
+        return fused
+
+
+async def live(directory, kind, plane):
+    """Run until the node is at rest, giving its report, or is killed."""
+    plane.reports.clear()
+    with sandbox(directory, kind) as host:
+        try:
+            async with running(host, plane) as agent:
+                answer = asyncio.create_task(plane.answer())
+                await asyncio.wait([agent, answer], return_when=asyncio.FIRST_COMPLETED)
+                answer.cancel()
+        except* Killed:
+            answer = None
+    return answer and answer.result()
+
+
+def state(directory):
+    return snapshot(directory / "root"), (directory / "cmdline").read_text().strip()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Sandbox, Failing])
+async def test_a_kill_at_any_write_leaves_one_whole_target(tmp_path, monkeypatch, kind):
+    start, node, plane, fuse = tmp_path / "start", tmp_path / "node", Plane(), Fuse(monkeypatch)
+    with sandbox(start):
+        pristine = state(start)
+    plane.assign(OLD)
+    await live(start, kind, plane)
+    plane.assign(NEW)
+    shutil.copytree(start, node, symlinks=True)
+    expected = await live(node, kind, plane)
+    whole, steps = state(node), set()
+    assert (whole == state(start)) == (expected.current == OLD.target) == (kind is Failing)
+    for moment in itertools.count(1):
+        shutil.rmtree(node)
+        shutil.copytree(start, node, symlinks=True)
+        plane.assign(NEW)
+        fuse.left = moment
+        if await live(node, kind, plane):
+            break
+        attempt = journal.decode((node / "agent/kept/journal.json").read_bytes()).attempt
+        steps.add(attempt and attempt.step)
+        report = await live(node, kind, plane)
+        assert (report.current, report.failure) == (expected.current, expected.failure), moment
+        assert state(node) == whole, moment
+        plane.assign(goal())
+        await live(node, kind, plane)
+        assert state(node) == pristine, moment
+    assert steps == {None} | {each for each in Step if kind is Failing or not each.backward}
+
+
+async def test_a_change_that_keeps_killing_the_agent_is_rolled_back(tmp_path):
+    class Deadly(Sandbox):
+        async def act(self, action):
+            if self.tree.get("/etc/bomb"):
+                raise Killed
+
+    plane = Plane()
+    plane.assign(goal({"/etc/bomb": "!"}), policy=policy({"/etc": "Restart app.service"}))
+    for _ in range(journal.MAX_RESTARTS + 1):
+        assert await live(tmp_path, Deadly, plane) is None
+    report = await live(tmp_path, Deadly, plane)
+    assert (report.phase, report.failure.reason) == (Phase.IDLE, FailureReason.ROLLED_BACK)
+    assert not (tmp_path / "root/etc/bomb").exists()

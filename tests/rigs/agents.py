@@ -1,0 +1,147 @@
+"""An agent or a host by itself: goals, a scripted control plane, and a look at the disk."""
+
+import asyncio
+import contextlib
+import os
+import stat
+from datetime import UTC, datetime
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from builders import machine_config
+from rigs.waiting import LIMIT
+from trueup.agent import images
+from trueup.agent.control import Goal
+from trueup.agent.machine import Agent
+from trueup.agent.sandbox import Sandbox
+from trueup.domain.rendering import render
+from trueup.runtime.errors import Unavailable
+from trueup.runtime.tracing import Tracer
+from trueup.runtime.wakeup import Wakeup
+from trueup_schemas.assignments import Assignment, Delivery, Phase
+from trueup_schemas.disruption import DisruptionPolicy
+
+
+def goal(files=None, **parts):
+    """It takes what `builders.machine_config` takes."""
+    rendered = render("worker", [machine_config("50-test", files, **parts)])
+    return Goal(rendered.rendering.target, rendered.spec)
+
+
+def policy(files=None, units=None):
+    """From a path or a unit to its actions, such as "None" or "Drain, Restart app.service"."""
+
+    def actions(text):
+        return [
+            {"type": kind} | ({kind.lower(): {"serviceName": unit}} if unit else {})
+            for kind, _, unit in (each.partition(" ") for each in text.split(", "))
+        ]
+
+    entries = {
+        "files": [{"path": path, "actions": actions(v)} for path, v in (files or {}).items()],
+        "units": [{"name": name, "actions": actions(v)} for name, v in (units or {}).items()],
+    }
+    return msgspec.convert(entries, DisruptionPolicy)
+
+
+def snapshot(*roots):
+    """Everything about the trees that a config can change."""
+    found = {}
+    for root in roots:
+        for path in root.rglob("*"):
+            facts = path.lstat()
+            if path.is_symlink():
+                body = str(path.readlink())
+            else:
+                body = path.read_bytes() if path.is_file() else None
+            key = os.path.join(root.name, path.relative_to(root))  # noqa: PTH118
+            found[key] = stat.filemode(facts.st_mode), facts.st_uid, facts.st_gid, body
+    return found
+
+
+def sandbox(directory, kind=Sandbox):
+    return contextlib.closing(kind(directory, images.sandbox_images(directory)))
+
+
+class Plane:
+    """A `ControlPlane` that hands out what the test says, and keeps every report."""
+
+    def __init__(self):
+        self.epoch, self.assignment, self.serial = "first", None, 0
+        self.reachable, self.drains = True, True
+        self.reports, self.blobs = [], {}
+        self._news, self._wakeup = False, Wakeup()
+
+    def assign(self, goal, *, granted=True, serial=None, **fields):
+        self.blobs[goal.target.blob] = msgspec.json.encode(goal.spec)
+        self.serial = serial or self.serial + 1
+        self.assignment = Assignment(
+            name="node", serial=self.serial, target=goal.target, granted=granted, **fields
+        )
+        self.poke()
+
+    def amend(self, **fields):
+        self.serial += 1
+        self.assignment = replace(self.assignment, serial=self.serial, **fields)
+        self.poke()
+
+    def poke(self):
+        self._news = True
+        self._wakeup.notify()
+
+    async def hears(self, holds):
+        """The newest report, once it is one that `holds`."""
+        try:
+            async with asyncio.timeout(LIMIT):
+                await self._wakeup.until(lambda: self.reports and holds(self.reports[-1]))
+        except TimeoutError:
+            raise AssertionError(f"the last report is {self.reports[-1:]}") from None
+        return self.reports[-1]
+
+    async def answer(self):
+        """The report with which the node comes to rest on the newest assignment."""
+        return await self.hears(
+            lambda report: (
+                report.serial == self.serial
+                and not report.phase.disrupting
+                and bool(report.phase != Phase.STAGING or report.failure)
+            )
+        )
+
+    async def exchange(self, report, traceparent):
+        await self.probe()
+        self._news = False
+        if [report] != self.reports[-1:]:
+            self.reports.append(report)
+            self._wakeup.notify()
+        drained = report.drain if self.drains else ""
+        return Delivery(epoch=self.epoch, assignment=self.assignment, drained=drained)
+
+    async def fetch(self, digest):
+        await self.probe()
+        return self.blobs[digest]
+
+    async def changed(self):
+        await self._wakeup.until(lambda: self._news)
+        self._news = False
+
+    async def probe(self):
+        await asyncio.sleep(0)
+        if not self.reachable:
+            raise Unavailable("the network is down")
+
+
+@contextlib.asynccontextmanager
+async def running(host, plane, **options):
+    """An agent. Leaving the block stops it dead, as a kill would."""
+    pins, now = images.sandbox_pins(host.tree.root.parent), partial(datetime.now, UTC)
+    agent = Agent("node", host, plane, pins, Tracer("agent"), now, **options)
+    task = asyncio.create_task(agent.run())
+    try:
+        yield task
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
