@@ -16,7 +16,7 @@ x-environment: &environment
   TRUEUP_INSECURE_REGISTRY: registry:5000
   OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
 
-x-check: &check {interval: 2s, timeout: 5s, retries: 5, start_period: 2m}
+x-check: &check {interval: 10s, timeout: 10s, retries: 3, start_period: 2m}
 
 x-service: &service
   <<: *trueup
@@ -29,7 +29,7 @@ x-service: &service
   cap_drop: [ALL]
   restart: unless-stopped
   depends_on:
-    nats: {condition: service_healthy}
+    nats: {condition: service_started}  # a service waits for it by itself
   healthcheck: &ready
     <<: *check
     test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9100/readyz"]

@@ -34,8 +34,6 @@ RULES = [
     for rule in group["rules"]
 ]
 GAUGES = rollout.GAUGES.gauges + bootimage.GAUGES.gauges + machines.GAUGES.gauges
-STEPS = 300
-"""Of five minutes each: longer than any rule waits."""
 
 
 def status(holds, reason=""):
@@ -98,16 +96,17 @@ CAUSES = {
 def case(alerts, cause):
     records, process = ([], cause) if isinstance(cause, dict) else (cause, {})
     series = PROCESS | process
+    steps = 12 * (25 if "TrueupPoolLeftPaused" in alerts else 2)  # twelve to the hour
     for family in Collector(GAUGES, Draft(records=[*HEALTHY, *records])).collect():
         for sample in family.samples:
             labels = ",".join(f'{key}="{value}"' for key, value in sample.labels.items())
             series[f"{sample.name}{{{labels}}}"] = f"{sample.value:d}+0"
     firing = {
         "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-        "eval_time": f"{5 * STEPS}m",
+        "eval_time": f"{5 * steps}m",
         "exp_samples": [{"labels": f'{{alertname="{each}"}}', "value": 1} for each in alerts],
     }
-    inputs = [{"series": name, "values": f"{each}x{STEPS}"} for name, each in series.items()]
+    inputs = [{"series": name, "values": f"{each}x{steps}"} for name, each in series.items()]
     return {"interval": "5m", "input_series": inputs, "promql_expr_test": [firing]}
 
 

@@ -1,6 +1,7 @@
 """What it takes to install trueup elsewhere, with no package index to ask."""
 
 import shutil
+import tomllib
 from importlib import metadata
 
 from packaging.requirements import Requirement
@@ -26,7 +27,8 @@ def libraries(*extra):
 
     Nothing that only the tests need is among them, so an undeclared import fails as for a user.
     """
-    found, pending = {}, [*_requirements("trueup"), *map(Requirement, extra)]
+    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    found, pending = {}, [Requirement(each) for each in (*declared, *extra)]
     while pending:
         each = pending.pop()
         if str(each) not in found:
@@ -40,7 +42,7 @@ def libraries(*extra):
     }
 
 
-def _requirements(name, extras=()):
+def _requirements(name, extras):
     return [
         each
         for each in map(Requirement, metadata.requires(name) or ())
