@@ -222,6 +222,7 @@ def test_every_kind_is_discovered_listed_and_explained(kubectl):
     [
         ("apply --server-side -f -", "server-side apply"),
         ("delete --cascade=orphan mcp worker", "orphan"),
+        ("get mc --as=someone", "impersonation"),
         ("get mc --field-selector spec.fips=true", "spec.fips"),
         ("patch mcp worker --subresource=status --type=merge -p {}", "machineconfigpools/status"),
         ("get --raw /apis/apps/v1/deployments", "deployments in apps/v1"),

@@ -189,6 +189,20 @@ def test_a_watcher_that_stops_reading_is_dropped(impatient, api_plane):
 
 
 @pytest.mark.slow
+def test_large_answers_share_one_allowance(api_plane):
+    api = api_plane.api(answers_bytes=30 * MIB)
+    blob = api_plane.portal.call(api_plane.world.store.blobs.put, b'"%b"' % (b"a" * 20 * MIB))
+    api_plane.put(RenderedConfig(name="wide", metadata=ObjectMeta(name="wide"), blob=blob))
+
+    with api.connect() as stalled:
+        stalled.sendall(head("GET", f"{CONFIGS}/wide"))
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        assert "too many large answers" in api.http.get(f"{CONFIGS}/wide").json()["message"]
+        assert api.http.get(POOLS).is_success
+    eventually(lambda: api.http.get(f"{CONFIGS}/wide").is_success)
+
+
+@pytest.mark.slow
 def test_without_its_store_the_api_says_so_and_then_recovers(api, api_plane, monkeypatch):
     monkeypatch.setattr("trueup.runtime.jetstream.stream.REQUEST_SECONDS", 0.3)
     api_plane.nats.kill()

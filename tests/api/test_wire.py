@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import copy
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trueup.api import patches, protobuf, tables
-from trueup.api.application import SharedSync
 from trueup.api.index import Served
+from trueup.api.limits import Limits
 from trueup.api.rejections import Rejection
 from trueup.api.scopes import resolve
 from trueup.api.selection import Selection
+from trueup.api.sharing import Shared
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 OWNED = {"data": {"a": "1", "b": "2"}, "ownerReferences": [{"uid": "1"}, {"uid": "2"}]}
@@ -132,7 +134,7 @@ async def test_readers_share_a_sync_but_never_one_that_began_before_they_asked()
         under_way.set()
         await go_on.wait()
 
-    sync = SharedSync(trip)
+    sync = Shared(SimpleNamespace(sync=trip), Limits()).sync
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(sync())
         await under_way.wait()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, MutableMapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, MutableMapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -11,11 +11,11 @@ import anyio
 import msgspec
 from prometheus_client import Histogram
 
-from trueup.api.exchange import Request, Response
+from trueup.api.exchange import CHUNK_BYTES, Request, Response
 from trueup.api.limits import Limits
-from trueup.api.presenter import CHUNK_BYTES
 from trueup.api.rejections import Rejection
 from trueup.api.router import Answer, Router
+from trueup.api.sharing import Shared
 from trueup.runtime.errors import Conflict, Failure, TooLarge
 from trueup.runtime.runtime import Runtime
 
@@ -28,36 +28,10 @@ REQUESTS = Histogram(
 )
 
 
-class SharedSync:
-    """One trip to the store serves all who were waiting when it set out."""
-
-    def __init__(self, sync: Callable[[], Awaitable[None]]) -> None:
-        self._sync = sync
-        self._lock = asyncio.Lock()
-        self._begun = self._ended = 0
-        self._failure: Failure | None = None
-
-    async def __call__(self) -> None:
-        # A trip that is already under way may have missed a write that this caller knows of.
-        needed = self._begun + 1
-        async with self._lock:
-            if self._ended < needed:
-                self._begun += 1
-                try:
-                    await self._sync()
-                    self._failure = None
-                except Failure as failure:
-                    self._failure = failure
-                self._ended = self._begun
-            if self._failure:
-                raise Rejection(503, str(self._failure))
-
-
 class Application:
     def __init__(self, runtime: Runtime, router: Router, limits: Limits) -> None:
         self._runtime, self._router, self._limits = runtime, router, limits
-        self._sync = SharedSync(runtime.sync)
-        self._held = 0
+        self._shared = Shared(runtime, limits)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         began, name = time.perf_counter(), "unrouted"
@@ -67,16 +41,14 @@ class Application:
             dict(parse_qsl(scope["query_string"].decode("latin-1"))),
             {key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]},
             self._runtime,
-            self._sync,
+            self._shared,
         )
-        first = b""
         try:
             name, answer = await self._router.route(request)
-            with self._room_for(request) as size:
-                request.body = await self._body(receive, size)
+            with self._shared.bodies.take(room := self._room_for(request)):
+                request.body = await self._body(receive, room)
                 response = await self._traced(name, answer, request)
-            if not isinstance(response.body, bytes):
-                first = await anext(response.body, b"")
+            first = b"" if isinstance(response.body, bytes) else await anext(response.body, b"")
         except Exception as error:
             response = self._refusal(error, name)
         REQUESTS.labels(name, response.code).observe(time.perf_counter() - began)
@@ -105,23 +77,17 @@ class Application:
         with self._runtime.tracer.span(name, parent=parent, attributes=attributes):
             return await answer(request)
 
-    @contextlib.contextmanager
-    def _room_for(self, request: Request) -> Iterator[int]:
-        """Set aside what the body may take, before any of it is read."""
-        limits, headers = self._limits, request.headers
-        unknown = limits.body_bytes if "transfer-encoding" in headers else 0
-        size = int(headers.get("content-length") or unknown)
-        if size > limits.body_bytes:
+    def _room_for(self, request: Request) -> int:
+        """What the body may take, known before any of it is read."""
+        limit, headers = self._limits.body_bytes, request.headers
+        if request.method == "GET":
+            return 0
+        size = int(headers.get("content-length") or limit * ("transfer-encoding" in headers))
+        if size > limit:
             raise self._too_large()
-        if size and self._held + size > limits.bodies_bytes:
-            raise Rejection(429, "too many large requests are under way; try again")
         if headers.get("content-encoding", "identity") != "identity":
             raise Rejection(415, "trueup does not read compressed requests")
-        self._held += size
-        try:
-            yield size
-        finally:
-            self._held -= size
+        return size
 
     async def _body(self, receive: Receive, room: int) -> bytes:
         body, more = bytearray(), room > 0

@@ -9,10 +9,12 @@ from functools import cached_property
 import msgspec
 
 from trueup.api.rejections import Rejection
+from trueup.api.sharing import Shared
 from trueup.runtime.runtime import Runtime
 from trueup_schemas.base import Problem, Record
 
 JSON = "application/json"
+CHUNK_BYTES = 256 * 1024
 MAX_VALUES = 1_000_000
 """Decoded, a small value takes up to a hundred times the room that it took as text."""
 MAX_WARNING_BYTES = 16 * 1024
@@ -45,12 +47,15 @@ class Request:
     headers: Mapping[str, str]
     """With names in lower case."""
     runtime: Runtime
-    sync: Callable[[], Awaitable[None]]
-    """`runtime.sync`, shared with the other requests that wait for one."""
+    shared: Shared
     caller: Caller = ANONYMOUS
     params: Mapping[str, str] = field(default_factory=dict)
     """What the `{names}` in the route's path matched."""
     body: bytes = b""
+
+    async def sync(self) -> None:
+        """`runtime.sync`, shared with the other requests that wait for one."""
+        await self.shared.sync()
 
     @property
     def token(self) -> str:

@@ -13,6 +13,8 @@ class Limits:
     """A record must fit in one 8 MiB NATS message, and `kubectl apply` sends a manifest twice."""
     bodies_bytes: int = 64 * MIB
     """All request bodies that are held at one time."""
+    answers_bytes: int = 256 * MIB
+    """All large answers that are on their way out at one time."""
     head_bytes: int = 64 * 1024
     objects: int = MAX_OBJECTS
     """Of one kind."""

@@ -5,19 +5,17 @@ from collections.abc import AsyncGenerator, Sequence
 import msgspec
 
 from trueup.api import redaction, tables
-from trueup.api.exchange import Access, Request
+from trueup.api.exchange import CHUNK_BYTES, Access, Request
 from trueup.api.index import Served
 from trueup.api.rejections import Rejection
 from trueup.api.scopes import Scope
 from trueup_schemas.base import Json
 
-CHUNK_BYTES = 256 * 1024
-
 
 class Presenter:
     def __init__(self, request: Request, scope: Scope) -> None:
         self._scope = scope
-        self._runtime = request.runtime
+        self._request = request
         self._redact = request.caller.access < Access.ADMIN
         self._table = _wants_table(request.headers.get("accept") or "*/*")
         self._include = request.query.get("includeObject", "Metadata")
@@ -28,7 +26,6 @@ class Presenter:
         return await self._whole(served)
 
     async def many(self, objects: Sequence[Served], version: int) -> AsyncGenerator[bytes, None]:
-        """In pieces, so that a list of large objects is never held all at once."""
         if self._table:
             yield await self._tabulate(objects, version)
             return
@@ -37,25 +34,36 @@ class Presenter:
             "apiVersion": self._scope.api_version,
             "metadata": {"resourceVersion": str(version)},
         }
-        chunk = bytearray(msgspec.json.encode(head)[:-1] + b',"items":[')
+        yield msgspec.json.encode(head)[:-1] + b',"items":['
         for position, served in enumerate(objects):
-            chunk += b"," * bool(position) + await self._whole(served)
-            if len(chunk) > CHUNK_BYTES:
-                yield bytes(chunk)
-                chunk.clear()
-        yield bytes(chunk + b"]}")
+            yield b"," * bool(position) + await self._whole(served)
+        yield b"]}"
+
+    async def paced(self, parts: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+        """Small parts joined and large ones cut, so that an answer is never held all at once."""
+        held = bytearray()
+        async for part in parts:
+            held += part
+            del part  # It may be large, and a watch lives long.
+            if len(held) > CHUNK_BYTES:
+                with self._request.shared.answers.take(len(held)):
+                    while held:
+                        yield bytes(held[:CHUNK_BYTES])
+                        del held[:CHUNK_BYTES]
+        if held:
+            yield bytes(held)
 
     async def _whole(self, served: Served) -> bytes:
         if not (served.blob or self._redact or self._scope.converted):
             return served.data
         manifest = served.manifest()
         # A blob outlives its record by a while; only a watch's last word on one can lack it.
-        if served.blob and (spec := await self._runtime.store.blobs.get(served.blob)):
+        if served.blob and (spec := await self._request.shared.blob(served.blob)):
             manifest["spec"] = msgspec.json.decode(spec) if self._redact else msgspec.Raw(spec)
         return msgspec.json.encode(self._scope.in_version(self._visible(manifest)))
 
     async def _tabulate(self, objects: Sequence[Served], version: int) -> bytes:
-        kind, now, rows = self._scope.kind, self._runtime.now(), []
+        kind, now, rows = self._scope.kind, self._request.runtime.now(), []
         for served in objects:
             manifest = self._visible(served.manifest())
             row: Json = {"cells": tables.cells(kind, manifest, now), "object": None}

@@ -54,6 +54,8 @@ class Router:
         return f"{verb} {scope.kind.__name__}", partial(self._resource, verb, scope)
 
     async def _require(self, request: Request, access: Access) -> None:
+        if "impersonate-user" in request.headers:
+            raise Rejection(403, "trueup has no impersonation; leave out --as")
         token = request.token
         caller = self._authenticate(request.runtime, token) if token else None
         if caller is None and token and access > Access.ANYONE:

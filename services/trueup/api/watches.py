@@ -9,7 +9,7 @@ import msgspec
 from trueup.api.exchange import Authenticate, Request
 from trueup.api.index import Served, Shelf, Transition
 from trueup.api.limits import Limits
-from trueup.api.presenter import CHUNK_BYTES, Presenter
+from trueup.api.presenter import Presenter
 from trueup.api.rejections import Rejection
 from trueup.api.scopes import Scope
 from trueup.api.selection import Selection
@@ -94,15 +94,12 @@ class _Watch:
             elif each.before and was:
                 yield b"DELETED", each.before.at(each.revision)
 
-    async def _lines(self, events: Iterable[tuple[bytes, Served]]) -> AsyncGenerator[bytes, None]:
-        chunk = bytearray()
-        for kind, served in events:
-            chunk += _line(kind, await self._presenter.one(served))
-            if len(chunk) > CHUNK_BYTES:
-                yield bytes(chunk)
-                chunk.clear()
-        if chunk:
-            yield bytes(chunk)
+    def _lines(self, events: Iterable[tuple[bytes, Served]]) -> AsyncGenerator[bytes, None]:
+        async def lines() -> AsyncGenerator[bytes, None]:
+            for kind, served in events:
+                yield _line(kind, await self._presenter.one(served))
+
+        return self._presenter.paced(lines())
 
 
 def _line(kind: bytes, data: bytes) -> bytes:

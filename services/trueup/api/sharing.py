@@ -1,0 +1,58 @@
+"""What requests share, so that many at once cost little more than one."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from trueup.api.limits import Limits
+from trueup.api.rejections import Rejection
+from trueup.runtime.errors import Failure
+from trueup.runtime.runtime import Runtime
+
+
+class Shared:
+    def __init__(self, runtime: Runtime, limits: Limits) -> None:
+        self.bodies = Allowance(limits.bodies_bytes, "requests")
+        self.answers = Allowance(limits.answers_bytes, "answers")
+        self._runtime = runtime
+        self._syncing, self._fetching = asyncio.Lock(), asyncio.Lock()
+        self._begun = self._ended = 0
+        self._failure: Failure | None = None
+
+    async def sync(self) -> None:
+        """One trip to the store serves all who were waiting when it set out."""
+        # A trip that is already under way may have missed a write that this caller knows of.
+        needed = self._begun + 1
+        async with self._syncing:
+            if self._ended < needed:
+                self._begun += 1
+                try:
+                    await self._runtime.sync()
+                    self._failure = None
+                except Failure as failure:
+                    self._failure = failure
+                self._ended = self._begun
+            if self._failure:
+                raise Rejection(503, str(self._failure))
+
+    async def blob(self, digest: str) -> bytes | None:
+        """One at a time, as its size is not known until it is here."""
+        async with self._fetching:
+            return await self._runtime.store.blobs.get(digest)
+
+
+class Allowance:
+    """Memory for one purpose. Whoever would overdraw it is refused rather than queued."""
+
+    def __init__(self, size: int, purpose: str) -> None:
+        self._size, self._purpose, self._taken = size, purpose, 0
+
+    @contextlib.contextmanager
+    def take(self, size: int) -> Iterator[None]:
+        if size and self._taken + size > self._size:
+            raise Rejection(429, f"too many large {self._purpose} are under way; try again")
+        self._taken += size
+        try:
+            yield
+        finally:
+            self._taken -= size
