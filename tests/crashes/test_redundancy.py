@@ -1,0 +1,62 @@
+"""Two copies of every service, on three NATS servers."""
+
+import asyncio
+import signal
+
+import msgspec
+import pytest
+
+from rigs.fleet import CORE
+from rigs.ordeal import Ordeal
+from rigs.programs import require
+from rigs.waiting import until
+from trueup.runtime.bus import connect
+
+pytestmark = pytest.mark.slow
+SERVICES = (*CORE, "drain")
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    env = {"TRUEUP_NATS_SERVER": require("nats-server-newest")}
+    with Ordeal(tmp_path_factory.mktemp("ordeal"), copies=2, cluster=True, env=env) as fleet:
+        yield fleet
+
+
+def leader(fleet):
+    """That of the records' stream, once all three servers hold it."""
+
+    async def ask():
+        async with connect(fleet.directory.bus("store"), "test") as client:
+            reply = await client.request("$JS.API.STREAM.INFO.TRUEUP_STATE", timeout=30)
+        cluster = msgspec.json.decode(reply.data)["cluster"]
+        assert [each["current"] for each in cluster["replicas"]] == [True, True]
+        return cluster["leader"]
+
+    return asyncio.run(until(ask))
+
+
+def test_two_copies_of_every_service_share_a_rollout(fleet):
+    with fleet.rollout():
+        fleet.release()
+
+
+def test_copies_that_were_frozen_for_a_whole_rollout_do_no_harm_in_the_next(fleet):
+    frozen = [fleet.parts[f"{name}-2"].process for name in ("render", "rollout", "drain")]
+    with fleet.rollout():
+        fleet.release()
+        for process in frozen:
+            process.send_signal(signal.SIGSTOP)
+    with fleet.rollout():
+        for process in frozen:
+            process.send_signal(signal.SIGCONT)
+
+
+def test_a_rollout_survives_the_loss_of_the_nats_leader_and_one_copy_of_everything(fleet):
+    lost = [leader(fleet), *(f"{name}-2" for name in SERVICES)]
+    with fleet.rollout():
+        fleet.release()
+        for name in lost:
+            fleet.kill(name)
+    fleet.start(lost[0])
+    assert leader(fleet)
