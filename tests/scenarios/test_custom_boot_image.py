@@ -76,6 +76,7 @@ def test_a_custom_image_is_kept_in_either_order(fleet, first):
         in fleet.kubectl("get", *IN, "events").stdout
     )
     assert fleet.condition(SETTINGS, "BootImageUpdateDegraded")["status"] == "False"
+    assert "adopt-boot-image=ami-0123" in fleet.trueup("explain", *IN, "machineset/aws").stdout
 
 
 def test_the_timeline_shows_which_machine_came_before_the_patch(fleet):
