@@ -1,0 +1,93 @@
+"""A RolloutPolicy and `trueup explain`, on twenty nodes."""
+
+import json
+
+import pytest
+
+from builders import machine_config
+from rigs.fleet import Fleet
+from rigs.programs import CHECKOUT
+from rigs.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+APP = {"name": "app.service", "contents": "[Service]\nExecStart=/bin/true\n"}
+POLICY = """
+apiVersion: trueup.dev/v1
+kind: RolloutPolicy
+metadata: {name: canary}
+spec:
+  machineConfigPoolSelector:
+    matchLabels: {pools.operator.machineconfiguration.openshift.io/worker: ""}
+  steps: [{nodes: 1, soak: 1s}]
+  healthChecks: [{unit: app.service, timeoutSeconds: 1}]
+  onFailure: Revert
+"""
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with Fleet(tmp_path_factory.mktemp("fleet"), nodes="worker=20") as fleet:
+        fleet.kubectl("patch", "mcp/worker", "--type=merge", "-p", '{"spec":{"maxUnavailable":10}}')
+        fleet.apply(machine_config("40-app", units=[APP]))
+        fleet.wait()
+        yield fleet
+
+
+def explained(fleet, what):
+    return json.loads(fleet.trueup("explain", what, "-o", "json").stdout)
+
+
+def test_a_bad_change_touches_one_node_of_twenty_and_is_reverted_unaided(fleet):
+    fleet.apply(POLICY)
+    before, masked = fleet.boot_ids(), {"name": "app.service", "mask": True}
+    fleet.apply(machine_config("50-bad", {"/etc/bad": ""}, units=[masked]))
+
+    eventually(lambda: fleet.condition("mcp/worker", "Degraded").get("reason") == "Reverted")
+    eventually(lambda: fleet.condition("mcp/worker", "Updating")["status"] == "False")
+    after = fleet.boot_ids()
+    [canary] = [name for name in fleet.nodes if after[name] != before[name]]
+    assert [fleet.read(name, "/etc/bad") for name in fleet.nodes] == [None] * 20
+    assert fleet.read(canary, "/etc/systemd/system/app.service") == APP["contents"]
+    assert fleet.condition("mcp/worker", "Updated")["status"] == "False"
+    [cause] = explained(fleet, "mcp/worker")["causes"]
+    assert f"{canary} rolled back" in cause["message"] and "app.service" in cause["message"]
+
+    fleet.apply(machine_config("50-bad", {"/etc/bad": "mended"}))
+    fleet.wait()
+    assert [fleet.read(name, "/etc/bad") for name in fleet.nodes] == ["mended"] * 20
+    fleet.kubectl("delete", "rolloutpolicy/canary")
+
+
+def test_the_commands_that_explain_gives_unblock_the_pool(fleet):
+    def follow_advice(what, reason):
+        def said():
+            causes = explained(fleet, what)["causes"]
+            assert [each["reason"] for each in causes] == [reason]
+            return causes[0]["command"]
+
+        command = eventually(said)
+        assert f"$ {command}" in fleet.trueup("explain", what).stdout
+        fleet.run("bash", "-c", command)
+        fleet.wait()
+
+    fleet.kubectl("patch", "mcp/worker", "--type=merge", "-p", '{"spec":{"paused":true}}')
+    fleet.apply(machine_config("60-note", {"/etc/note": "right"}))
+    follow_advice("mcp/worker", "Paused")
+    (fleet.root("worker-7") / "etc/note").write_text("wrong")
+    follow_advice("node/worker-7", "Drift")
+    assert fleet.read("worker-7", "/etc/note") == "right"
+
+
+@pytest.mark.parametrize(
+    ("what", "error"),
+    [("mcp/absent", "there is no MachineConfigPool absent"), ("mc/40-app", "cannot explain")],
+)
+def test_explain_refuses_what_it_does_not_know(fleet, what, error):
+    done = fleet.trueup("explain", what, check=False)
+    assert done.returncode == 1 and error in done.stderr
+
+
+def test_the_example_policy_is_accepted(fleet):
+    example = CHECKOUT / "deploy/examples/careful-rollout.yaml"
+    assert "created" in fleet.kubectl("apply", "--dry-run=server", "-f", example).stdout
