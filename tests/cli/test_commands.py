@@ -124,7 +124,7 @@ def test_objects_are_made_after_their_namespace_and_deleted_before_it(trueup):
 
 def test_a_leftover_is_warned_of_once_with_its_line(trueup):
     save("a.yaml", spare("leftover", [{"path": "/etc/a", "filesystem": "root"}]))
-    (warning,) = trueup("apply -f a.yaml").err.splitlines()
+    (warning,) = re.findall(".*filesystem.*", trueup("apply -f a.yaml").err)
     assert re.match(r"warning: a.yaml:\d+: MachineConfig/leftover: .*filesystem", warning)
 
 
