@@ -1,0 +1,110 @@
+"""A real host: Debian under systemd, enrolled as docs/hosts.md says and driven with kubectl."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from builders import machine_config
+from rigs.agents import snapshot
+from rigs.fleet import Fleet
+from rigs.nspawn import Debian
+from rigs.programs import CHECKOUT
+from rigs.waiting import eventually
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+
+POLICY = """
+apiVersion: operator.openshift.io/v1
+kind: MachineConfiguration
+metadata: {name: cluster}
+spec:
+  nodeDisruptionPolicy:
+    files:
+    - path: /etc/greeter
+      actions: [{type: Restart, restart: {serviceName: greeter.service}}]
+    units:
+    - name: greeter.service
+      actions: [{type: Restart, restart: {serviceName: greeter.service}}]
+    - name: trueup-agent.service
+      actions: [{type: Restart, restart: {serviceName: trueup-agent.service}}]
+"""
+UNIT = """\
+[Service]
+ExecStart=/bin/sh -c 'cp /etc/greeter/greeting /run/greeted && exec {}'
+[Install]
+WantedBy=multi-user.target
+"""
+MAX_RSS_MIB = 50
+
+
+def greeter(greeting, program="sleep infinity"):
+    unit = {"name": "greeter.service", "enabled": True, "contents": UNIT.format(program)}
+    return machine_config("50-greeter", {"/etc/greeter/greeting": greeting}, units=[unit])
+
+
+@pytest.fixture(scope="module")
+def debian(tmp_path_factory):
+    with Debian(tmp_path_factory.mktemp("host")) as debian:
+        debian.run("useradd", "--uid", "1000", "--create-home", "core")
+        yield debian
+
+
+def test_the_systemd_host_keeps_the_host_contract(debian):
+    contract = Path(__file__).with_name("test_host_contract.py")
+    words = ("-m", "pytest", "-q", "-p", "no:cacheprovider", f"--rootdir={CHECKOUT}", contract)
+    env = {"TRUEUP_TEST_HOST": "systemd", "container": "trueup-test"}
+    assert "skipped" not in debian.run(sys.executable, *words, env=env).stdout
+
+
+def test_a_real_host_is_enrolled_changed_rebooted_rolled_back_and_restored(debian, tmp_path):
+    def greeted():
+        assert debian.show("greeter.service", "ActiveState") == "active"
+        return debian.run("cat", "/run/greeted").stdout
+
+    def roll_out(*manifests):
+        fleet.apply(*manifests)
+        fleet.wait()
+
+    with Fleet(tmp_path, nodes="worker=0") as fleet:
+        debian.run("trueup", "join", fleet.token("--role", "worker"), "--name", "debian")
+        fleet.wait("node/debian", "Ready")
+        roll_out(POLICY)
+        etc, boots = snapshot(debian.root / "etc"), fleet.boot_ids()
+
+        # The service runs, and a policy restarts it without a reboot.
+        roll_out(greeter("hello"))
+        assert greeted() == "hello"
+        roll_out(greeter("goodbye"))
+        assert (greeted(), debian.boots, fleet.boot_ids()) == ("goodbye", 1, boots)
+
+        # A unit that fails a moment after it starts is rolled back.
+        fleet.apply(greeter("broken", "timeout 0.3 sleep 1"))
+        fleet.wait(condition="Degraded")
+        assert "greeter.service failed" in fleet.condition("mcp/worker", "Degraded")["message"]
+        assert greeted() == "goodbye"
+        roll_out(greeter("goodbye"))
+
+        # The agent can be restarted by its own policy.
+        agent = debian.show("trueup-agent.service", "MainPID")
+        dropin = {"name": "nice.conf", "contents": "[Service]\nNice=1\n"}
+        own = {"name": "trueup-agent.service", "dropins": [dropin]}
+        roll_out(machine_config("50-agent", units=[own]))
+        assert debian.show("trueup-agent.service", "MainPID") not in (agent, "0")
+
+        # A change with no policy really reboots the host, and the service comes up by itself.
+        roll_out(machine_config("50-motd", {"/etc/motd": "managed"}))
+        assert (greeted(), debian.boots) == ("goodbye", 2)
+        assert fleet.boot_ids() != boots
+
+        debian.run("chmod", "600", "/etc/motd")
+        eventually(lambda: "/etc/motd" in fleet.condition("mcp/worker", "Degraded")["message"])
+        status = f"/proc/{debian.show('trueup-agent.service', 'MainPID')}/status"
+        resident = int(debian.run("grep", "VmRSS", status).stdout.split()[1]) / 1024
+        print(f"the idle agent holds {resident:.1f} MiB")
+        assert resident < MAX_RSS_MIB
+
+        fleet.kubectl("delete", "mc", "50-motd", "50-agent", "50-greeter")
+        fleet.wait()
+        assert snapshot(debian.root / "etc") == etc
+        assert debian.show("greeter.service", "ActiveState") == "inactive"
