@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from builders import machine_config
 from rigs.ordeal import FILE, Ordeal
 from rigs.waiting import eventually
 
@@ -25,7 +26,10 @@ def test_a_rollout_survives_the_death_of(fleet, part):
         part = f"agent-{draining}" if part == "agent" else part
         fleet.kill(part)
         fleet.release()
+        if part == "render":  # It has done its share of this rollout, so give it more to miss.
+            fleet.apply(machine_config("50-missed", {"/etc/missed": ""}, role="master"))
         fleet.start(part)
+    fleet.wait("mcp/master")
 
 
 def test_a_rollout_survives_the_death_of_everything_at_once(fleet):

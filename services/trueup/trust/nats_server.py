@@ -58,6 +58,8 @@ port: {port}
 max_payload: 8MB
 max_control_line: 16KB
 max_connections: 1000000
+# A gateway that has hung gets its share of requests until it has missed two pings.
+ping_interval: "20s"
 
 # A large fleet may reconnect all at once.
 tls {{ cert_file: server.crt, key_file: server.key, timeout: 20 }}

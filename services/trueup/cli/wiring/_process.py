@@ -14,7 +14,7 @@ from trueup.cli import wiring
 from trueup.cli.wiring import Plane
 from trueup.runtime import health, logs, tracing
 from trueup.runtime.errors import Failure
-from trueup.runtime.jetstream.records import JetStreamStore
+from trueup.runtime.jetstream.shared import SharedStore
 
 API_PORT = 7443
 
@@ -88,11 +88,12 @@ def health_checks(address: Address | None) -> Iterator[list[Callable[[], bool]]]
 @contextlib.asynccontextmanager
 async def serving(
     names: Iterable[str], plane: Plane, values: Mapping[str, object]
-) -> AsyncIterator[JetStreamStore]:
+) -> AsyncIterator[SharedStore]:
     """Run services. It is entered once they have all caught up with the store."""
-    store = JetStreamStore(plane.client, replicas=plane.state.site.replicas)
+    store = SharedStore(plane.client, replicas=plane.state.site.replicas)
     services = [service for name in names for service in wiring.services(name, plane, values)]
     async with anyio.create_task_group() as tasks:
+        tasks.start_soon(store.relay)
         async with anyio.create_task_group() as starting:
             for service in services:
                 starting.start_soon(tasks.start, service.run, store)
