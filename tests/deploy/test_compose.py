@@ -94,7 +94,7 @@ def make_python_image(engine):
     with engine.importing(IMAGES["TRUEUP_BASE_IMAGE"], offline) as image:
         image.program(python, python)
         unused = ("site-packages", "dist-packages", "test", "idlelib", "tkinter", "ensurepip")
-        image.copy(library, library, without=(*unused, *(p.name for p in library.glob("config-*"))))
+        image.copy(library, library, without=(*unused, "config-*", "*.opt-?.pyc"))
         image.write("/venv/pyvenv.cfg", f"home = {python.parent}\n")
         image.link("/venv/bin/python3", python)
         for each in libraries("pip", "hatchling", "lightkube"):
@@ -103,6 +103,8 @@ def make_python_image(engine):
         image.libraries_of(*library.glob("lib-dynload/*.so"))
         for name in ("buildah", "skopeo", "umoci", "unshare", "setpriv", "mount"):
             image.program(require(name), f"/usr/bin/{name}")
+        # BusyBox's own shell would prefer its own `mount`.
+        image.program(require("dash"), "/usr/bin/sh")
         image.copy("/etc/containers/policy.json", "/etc/containers/policy.json")
 
 

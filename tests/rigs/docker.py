@@ -72,7 +72,7 @@ class Image:
 
     def copy(self, source, path, *, without=()):
         def wanted(entry):
-            return None if entry.name.rpartition("/")[2] in without else entry
+            return None if any(map(Path(entry.name).match, without)) else entry
 
         self._archive.add(source, str(path).lstrip("/"), filter=wanted)
 
