@@ -77,7 +77,8 @@ def admitted(view: View, scope: Scope, edit: Edit, max_objects: int) -> Edit:
     except Refused as refusal:
         if new:
             raise invalid(scope.kind, scope.name, refusal.problems) from None
-        raise about(scope.kind, scope.name, 403, f"cannot be deleted: {refusal}") from None
+        why = "\n".join(str(each) if each.path else f"it {each}" for each in refusal.problems)
+        raise about(scope.kind, scope.name, 403, f"cannot be deleted: {why}") from None
     return Edit(edit.old, new, (*edit.warnings, *warnings))
 
 
