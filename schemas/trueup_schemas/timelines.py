@@ -53,10 +53,10 @@ class Race(Struct):
 
 class RaceList(Struct):
     items: Annotated[tuple[Race, ...], doc("Oldest first.")]
-    omitted: Annotated[int, doc("How many older ones the limit left out.")]
+    more: Annotated[bool, doc("Whether the limit left older ones out.")]
 
 
 class Timeline(Struct):
     writes: Annotated[tuple[Write, ...], doc("Oldest first.")]
     races: Annotated[tuple[Race, ...], doc("Those that matter, among these writes.")]
-    omitted: Annotated[int, doc("How many older writes the limit left out.")]
+    more: Annotated[bool, doc("Whether the limit left older writes out.")]

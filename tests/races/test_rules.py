@@ -71,7 +71,7 @@ def test_a_copy_whose_original_changes_moments_later_is_a_race(history, template
         "machines created Machine/a-1 from revision 1 of MachineSet/a, which bootimage then "
         f"replaced. Machine/a-1 keeps the old {IMAGE}."
     )
-    assert race.rival.link == f"http://jaeger/trace/{3:032x}?uiFind={3:016x}"
+    assert race.rival.link == f"http://jaeger/trace/{3:032x}?uiFind={race.id}"
 
 
 def test_a_copy_of_what_was_already_replaced_is_a_race_however_late(history, template):
@@ -147,6 +147,14 @@ def test_a_lost_creation_lost_to_the_one_that_it_had_not_seen(history):
     assert [race.rival.writer for race in races.find(history)] == ["gateway"]
 
 
+def test_a_limit_keeps_the_newest_races(history, template):
+    for name in "123":
+        history.write("machines", f"Machine/ns/{name}", IMAGE, reads=[template])
+    history.write("bootimage", "MachineSet/ns/a", TEMPLATE_IMAGE)
+
+    assert {race.stale.key for race in races.find(history, limit=2)} == {"ns/2", "ns/3"}
+
+
 def test_the_order_in_which_history_arrives_changes_nothing(history, template):
     history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template])
     history.write("bootimage", "MachineSet/ns/a", TEMPLATE_IMAGE)
@@ -175,7 +183,8 @@ def test_a_timeline_has_causes_and_effects_and_nothing_else(history):
 
 
 def test_a_timeline_has_the_objects_made_from_this_one_and_the_reverse(history, template):
-    history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template])
+    roster = Version(kind="Roster", key="forgotten", revision=99)
+    history.write("machines", "Machine/ns/a-1", IMAGE, reads=[template], cause=roster)
 
     assert history.of("MachineSet/ns/a") == ["MachineSet/ns/a", "Machine/ns/a-1"]
     assert history.of("Machine/ns/a-1") == ["MachineSet/ns/a", "Machine/ns/a-1"]

@@ -1,26 +1,28 @@
 """A real Jaeger, with every port on loopback.
 
-The release that can be installed here predates OTLP, so spans go in by Zipkin's protocol, which
-keeps parents and attributes but drops links. `rigs.otlp` is the one to check links with.
+The release that conda-forge has predates OTLP. So a relay takes the OTLP that trueup exports, and
+passes each span on in Jaeger's older Thrift format, with links as references, as new releases do.
 """
 
 import contextlib
+import struct
 import subprocess
 
 import httpx2
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from rigs.kubernetes import free_ports
+from rigs.otlp import Receiver
 from rigs.programs import require
 from rigs.waiting import eventually
 
 _LISTENERS = (
     "query.http-server.host-port",
-    "collector.zipkin.host-port",
+    "collector.http-server.host-port",
     "admin.http.host-port",
     "query.grpc-server.host-port",
     "collector.grpc-server.host-port",
-    "collector.http-server.host-port",
     "http-server.host-port",
     "processor.jaeger-binary.server-host-port",
     "processor.jaeger-compact.server-host-port",
@@ -33,12 +35,6 @@ class Jaeger:
         self._log = folder / "jaeger.log"
         self._addresses = [f"127.0.0.1:{port}" for port in free_ports(len(_LISTENERS))]
         self.url = f"http://{self._addresses[0]}"
-        self.environment = {
-            "OTEL_TRACES_EXPORTER": "zipkin_json",
-            "OTEL_EXPORTER_ZIPKIN_ENDPOINT": f"http://{self._addresses[1]}/api/v2/spans",
-            "OTEL_BSP_SCHEDULE_DELAY": "100",
-            "TRUEUP_JAEGER_URL": self.url,
-        }
 
     def __enter__(self):
         flags = [f"--{name}={at}" for name, at in zip(_LISTENERS, self._addresses, strict=True)]
@@ -55,6 +51,8 @@ class Jaeger:
             stack.callback(self._process.kill)
             self._http = stack.enter_context(httpx2.Client(base_url=self.url, trust_env=False))
             eventually(self._ready)
+            relay = stack.enter_context(_Relay(self._http, f"http://{self._addresses[1]}"))
+            self.environment = relay.environment | {"TRUEUP_JAEGER_URL": self.url}
             self._stack = stack.pop_all()
         return self
 
@@ -67,12 +65,11 @@ class Jaeger:
         return found.raise_for_status().json()["data"]
 
     def spans(self, trace_id):
-        """A trace's spans by id, each with its `service`, `parent`, and `tags` as a dict."""
+        """A trace's spans by id, each with its `service`, and `tags` as a dict."""
         return {
             span["spanID"]: span
             | {
                 "service": trace["processes"][span["processID"]]["serviceName"],
-                "parent": next((each["spanID"] for each in span["references"]), ""),
                 "tags": {tag["key"]: tag["value"] for tag in span["tags"]},
             }
             for trace in self._http.get(f"/api/traces/{trace_id}").json()["data"] or ()
@@ -84,6 +81,65 @@ class Jaeger:
             raise RuntimeError(self._log.read_text()[-2000:])
         with contextlib.suppress(httpx2.TransportError):
             return self._http.get(f"http://{self._addresses[2]}/").is_success
+
+
+class _Relay(Receiver):
+    def __init__(self, http, collector):
+        super().__init__()
+        self._http, self._url = http, f"{collector}/api/traces"
+
+    def _collect(self, body):
+        for batch in ExportTraceServiceRequest.FromString(body).resource_spans:
+            resource = {each.key: each.value.string_value for each in batch.resource.attributes}
+            spans = [_span(span) for scope in batch.scope_spans for span in scope.spans]
+            _, data = _thrift({1: {1: resource["service.name"]}, 2: spans})
+            headers = {"Content-Type": "application/x-thrift"}
+            self._http.post(self._url, content=data, headers=headers).raise_for_status()
+
+
+def _span(span):
+    """The fields of a Span in jaeger.thrift, by number. Every tag becomes text."""
+    follows_from, sampled, text = _Int32(1), _Int32(1), _Int32(0)
+    return {
+        1: span.trace_id[8:],
+        2: span.trace_id[:8],
+        3: span.span_id,
+        4: span.parent_span_id or 0,
+        5: span.name,
+        6: [
+            {1: follows_from, 2: link.trace_id[8:], 3: link.trace_id[:8], 4: link.span_id}
+            for link in span.links
+        ],
+        7: sampled,
+        8: span.start_time_unix_nano // 1000,
+        9: (span.end_time_unix_nano - span.start_time_unix_nano) // 1000,
+        10: [
+            {1: tag.key, 2: text, 3: str(getattr(tag.value, tag.value.WhichOneof("value")))}
+            for tag in span.attributes
+        ],
+    }
+
+
+class _Int32(int):
+    pass
+
+
+def _thrift(value):
+    """A value's type code and bytes in Thrift's binary protocol. Dicts are structs; bytes, ids."""
+    match value:
+        case _Int32():
+            return 8, struct.pack(">i", value)
+        case int():
+            return 10, struct.pack(">q", value)
+        case bytes():
+            return 10, value
+        case str():
+            return 11, struct.pack(">i", len(value.encode())) + value.encode()
+        case list():
+            items = b"".join(_thrift(each)[1] for each in value)
+            return 15, struct.pack(">bi", 12, len(value)) + items
+    fields = ((number, *_thrift(each)) for number, each in value.items())
+    return 12, b"".join(struct.pack(">bh", code, at) + data for at, code, data in fields) + b"\0"
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from trueup_schemas.history import Attempt
 from trueup_schemas.timelines import RaceList, Timeline
 
 LIMIT = 200
-LARGEST_NUMBER = 10**9
+LARGEST = {"limit": 10_000, "sinceSeconds": 10**9}
 
 
 def routes(jaeger: str = "") -> tuple[Route, ...]:
@@ -30,10 +30,10 @@ async def _races(jaeger: str, request: Request) -> Response:
     limit, harmless = _number(request, "limit") or LIMIT, request.query.get("all", "false")
     if harmless not in ("true", "false"):
         raise Rejection(400, "all must be true or false")
-    find = partial(races.find, await _history(request), harmless=harmless == "true", jaeger=jaeger)
+    find = partial(races.find, harmless=harmless == "true", jaeger=jaeger, limit=limit + 1)
     # In a thread, as a full history takes long enough to hold up other requests.
-    found = await anyio.to_thread.run_sync(find)
-    return as_json(RaceList(items=tuple(found[-limit:]), omitted=max(0, len(found) - limit)))
+    found = await anyio.to_thread.run_sync(find, await _history(request))
+    return as_json(RaceList(items=tuple(found[-limit:]), more=len(found) > limit))
 
 
 async def _timeline(jaeger: str, request: Request) -> Response:
@@ -61,7 +61,7 @@ def _tell(history: Sequence[Attempt], kind: str, key: str, limit: int, jaeger: s
     return Timeline(
         writes=writes,
         races=tuple(r for r in found if (r.stale.kind, r.stale.key, r.stale.time) in listed),
-        omitted=len(history) - len(writes),
+        more=len(history) > limit,
     )
 
 
@@ -79,6 +79,6 @@ def _number(request: Request, name: str) -> int:
     text = request.query.get(name)
     if text is None:
         return 0
-    if not (text.isdecimal() and len(text) <= 10 and 0 < int(text) <= LARGEST_NUMBER):
-        raise Rejection(400, f"{name} must be a whole number from 1 to {LARGEST_NUMBER}")
+    if not (text.isdecimal() and len(text) <= 10 and 0 < int(text) <= LARGEST[name]):
+        raise Rejection(400, f"{name} must be a whole number from 1 to {LARGEST[name]}")
     return int(text)

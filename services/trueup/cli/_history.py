@@ -51,6 +51,6 @@ def print_race(race: Race) -> None:
     click.echo("\n".join(map(one_line, lines)))
 
 
-def note_omitted(count: int, what: str) -> None:
-    if count:
-        click.echo(f"{count} older {what} not shown; raise --limit to see them.", err=True)
+def note_more(more: bool, what: str) -> None:
+    if more:
+        click.echo(f"There are older {what}; raise --limit to see them.", err=True)

@@ -40,4 +40,4 @@ def command(
     if not races.items:
         hint = "" if harmless else " --all shows harmless ones."
         click.echo(f"No races found.{hint}", err=True)
-    _history.note_omitted(races.omitted, "races")
+    _history.note_more(races.more, "races")

@@ -51,7 +51,7 @@ def command(
     for race in timeline.races:
         click.echo()
         _history.print_race(race)
-    _history.note_omitted(timeline.omitted, "writes")
+    _history.note_more(timeline.more, "writes")
 
 
 def _object(words: tuple[str, ...], namespace: str) -> dict[str, str]:
@@ -63,7 +63,7 @@ def _object(words: tuple[str, ...], namespace: str) -> dict[str, str]:
 
 
 def _rows(timeline: Timeline) -> Iterator[tuple[object, ...]]:
-    racing = [write for race in timeline.races for write in (race.stale, race.rival)]
+    racing = {write.span_id for race in timeline.races for write in (race.stale, race.rival)}
     day = None
     for write in timeline.writes:
         previous, day = day, write.time.astimezone().date()
@@ -73,7 +73,7 @@ def _rows(timeline: Timeline) -> Iterator[tuple[object, ...]]:
             write.writer,
             f"{write.outcome.lower()} {write}",
             _at(write.cause) if write.cause else "",
-            ("RACE " if write in racing else "") + _detail(write),
+            ("RACE " if write.span_id in racing else "") + _detail(write),
         )
 
 

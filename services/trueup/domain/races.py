@@ -6,6 +6,7 @@ that field in the original, and nobody brought the copy up to date. A lost write
 lost to another copy of the same service, which is how copies share their work.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
@@ -23,14 +24,23 @@ SETTLE = timedelta(seconds=3)
 FIELDS_NAMED = 3
 
 
-def find(history: Iterable[Attempt], *, harmless: bool = False, jaeger: str = "") -> list[Race]:
-    """The races that matter, or the harmless ones too, oldest first."""
+def find(
+    history: Iterable[Attempt],
+    *,
+    harmless: bool = False,
+    jaeger: str = "",
+    limit: int | None = None,
+) -> list[Race]:
+    """The races that matter, or the harmless ones too, oldest first.
+
+    A limit keeps those of the newest writes. There can be many harmless races for each write.
+    """
     attempts = [each for each in history if each.kind != Event.__name__]
     judge = _Judge(attempts, jaeger)
     # Only a write with fields can hold a copy, which spares most of the work.
-    suspects = (each for each in attempts if harmless or each.fields or not each.revision)
+    suspects = (each for each in attempts[::-1] if harmless or each.fields or not each.revision)
     races = (race for each in suspects for race in judge.races(each) if harmless or race.matters)
-    return sorted(races, key=lambda race: (race.time, race.id))
+    return sorted(itertools.islice(races, limit), key=lambda race: (race.time, race.id))
 
 
 class _Judge:
@@ -107,13 +117,15 @@ class _Judge:
         matters: bool,
     ) -> Race:
         gap = rival.provenance.time - write.provenance.time
+        identity = digests.of_values(_made(write), write.provenance.time, rival.revision)[:16]
+        mark = identity if matters else ""
         return Race(
-            id=digests.of_values(_made(write), write.provenance.time, rival.revision)[:16],
+            id=identity,
             type=kind,
             matters=matters,
             over=timeline.revision(timeline.replaced(rival)),
-            stale=timeline.shown(write, self._jaeger),
-            rival=timeline.shown(rival, self._jaeger),
+            stale=timeline.shown(write, self._jaeger, mark),
+            rival=timeline.shown(rival, self._jaeger, mark),
             gap_ms=round(gap / timedelta(milliseconds=1), 1),
             consequence=consequence,
         )

@@ -58,7 +58,8 @@ def without(history: Iterable[Attempt], kind: str) -> list[Attempt]:
     return [hide(each) for each in history if each.kind != kind]
 
 
-def shown(attempt: Attempt, jaeger: str = "") -> Write:
+def shown(attempt: Attempt, jaeger: str = "", find: str = "") -> Write:
+    """Its link opens the write's span, or else the spans of its trace that mention `find`."""
     provenance, (trace, span) = attempt.provenance, _ids(attempt)
     return Write(
         kind=attempt.kind,
@@ -73,7 +74,7 @@ def shown(attempt: Attempt, jaeger: str = "") -> Write:
         made_from=tuple(map(revision, _sources(attempt))) if attempt.fields else (),
         trace_id=trace,
         span_id=span,
-        link=f"{jaeger.rstrip('/')}/trace/{trace}?uiFind={span}" if jaeger and trace else "",
+        link=f"{jaeger.rstrip('/')}/trace/{trace}?uiFind={find or span}" if jaeger else "",
     )
 
 
@@ -108,9 +109,10 @@ def _read(attempt: Attempt, kind: str, key: str) -> bool:
 
 
 def _sources(attempt: Attempt) -> Iterable[Version]:
+    """A user's write has no cause, and what the API read in order to check it is no source."""
     return (
         each
-        for each in attempt.provenance.reads
+        for each in (attempt.provenance.reads if attempt.provenance.cause else ())
         if each.revision and each.kind in catalog.kinds() and each != replaced(attempt)
     )
 
