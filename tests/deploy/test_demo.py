@@ -48,7 +48,7 @@ def test_the_demo_plays_every_chapter_and_leaves_nothing_behind():
         assert list(Path(scratch).iterdir()) == []
     lines = done.stdout.splitlines()
     assert "server time1.example.com iburst" in lines
-    assert any(line.startswith("worker: Updating, 1/3") for line in lines)
+    assert any(line.startswith("worker: Updating, ") for line in lines)
     if left_out := [line for line in lines if line.startswith("Leaving a chapter out")]:
         lacking(left_out[0])
     assert [line for line in lines if line.startswith("== ")][1:-1] == list(headings())

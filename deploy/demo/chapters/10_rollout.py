@@ -12,8 +12,8 @@ def look_around(demo: Session) -> None:
 
 
 def roll_out(demo: Session) -> None:
-    """Roll a change across the workers, one at a time"""
-    demo.trueup("apply -f deploy/examples/time-servers.yaml")
+    """Roll a change across the workers, with a pause after each canary"""
+    demo.trueup("apply -f deploy/demo/canary.yaml -f deploy/examples/time-servers.yaml")
     demo.trueup(WAIT)
     demo.cat("worker-2", TIME_SERVERS)
     demo.cat("master-0", TIME_SERVERS, exists=False)
@@ -26,6 +26,7 @@ def make_a_mistake(demo: Session) -> None:
 
 def undo(demo: Session) -> None:
     """Delete the config, and the nodes go back to how they were"""
+    demo.trueup("delete rolloutpolicy canary")
     demo.trueup("delete -f deploy/examples/time-servers.yaml")
     demo.trueup(WAIT)
     demo.cat("worker-2", TIME_SERVERS, exists=False)
