@@ -10,9 +10,9 @@ import pytest
 from builders import file
 from rigs.agents import Plane, goal, policy, running, sandbox, snapshot
 from trueup.agent import journal
+from trueup.agent.files.tree import Tree
+from trueup.agent.hosts.sandbox import Sandbox
 from trueup.agent.journal import Step
-from trueup.agent.sandbox import Sandbox
-from trueup.agent.tree import Tree
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import FailureReason, Phase
 

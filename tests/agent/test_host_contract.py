@@ -16,7 +16,7 @@ from rigs.agents import goal, sandbox, snapshot
 from rigs.programs import require_root
 from trueup.agent import images
 from trueup.agent.control import UNMANAGED, Unsupported
-from trueup.agent.systemd import Systemd
+from trueup.agent.hosts.systemd import Systemd
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import Drift, HealthCheck
 
@@ -231,6 +231,13 @@ async def test_drift_is_noticed_by_path_and_repaired(host, root, meddle, differe
     with pytest.raises(Failure, match=f"/etc/app/token .* {difference}"):
         await host.verify(wanted)
     assert (await apply(host, wanted)).files == {"/etc/app/token"}
+
+
+async def test_enabling_a_unit_that_a_config_disables_is_drift(host, root):
+    await apply(host, goal(units=[{"name": "off.service", "enabled": False}]))
+    (root / WANTS / "off.service").symlink_to("/usr/lib/systemd/system/off.service")
+    (drift,) = (await host.inspect()).drift
+    assert (drift.path, drift.difference) == (f"/{WANTS}/off.service", "should not exist")
 
 
 async def test_the_force_file_is_noticed(host, root):

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from trueup.agent import kernel
 from trueup.agent.control import Unsupported
-from trueup.agent.kernel import Grubby, GrubDropIn, KernelArguments, NoBootLoader, RpmOstree
-from trueup.agent.tree import Tree
+from trueup.agent.files.tree import Tree
+from trueup.agent.hosts import kernel
+from trueup.agent.hosts.kernel import Grubby, GrubDropIn, KernelArguments, NoBootLoader, RpmOstree
 from trueup.runtime.errors import Failure
 
 RPM_OSTREE = """

@@ -8,7 +8,7 @@ from builders import machine_config
 from rigs.agents import Plane, goal, policy, running, sandbox, snapshot
 from trueup.agent import journal, machine
 from trueup.agent.control import Goal
-from trueup.agent.sandbox import Sandbox
+from trueup.agent.hosts.sandbox import Sandbox
 from trueup.domain.rendering import render
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import FailureReason, HealthCheck, Phase

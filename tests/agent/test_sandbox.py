@@ -9,8 +9,8 @@ from builders import file
 from rigs.agents import goal, sandbox, snapshot
 from rigs.programs import require_root
 from trueup.agent.control import UNMANAGED, Unsupported
-from trueup.agent.entries import Symlink
-from trueup.agent.local import FIRST_BOOT
+from trueup.agent.files.entries import Symlink
+from trueup.agent.hosts.local import FIRST_BOOT
 from trueup_schemas.assignments import HealthCheck
 
 KEYS = [{"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 NEW"]}]

@@ -14,8 +14,8 @@ from builders import machine_config
 from rigs.waiting import LIMIT
 from trueup.agent import images
 from trueup.agent.control import Goal
+from trueup.agent.hosts.sandbox import Sandbox
 from trueup.agent.machine import Agent
-from trueup.agent.sandbox import Sandbox
 from trueup.domain.rendering import render
 from trueup.runtime.errors import Unavailable
 from trueup.runtime.tracing import Tracer

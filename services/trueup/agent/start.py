@@ -9,11 +9,11 @@ from pathlib import Path
 
 from trueup.agent import images
 from trueup.agent.control import ControlPlane, Pins
-from trueup.agent.local import LocalHost, blocking
+from trueup.agent.hosts.local import LocalHost, blocking
+from trueup.agent.hosts.sandbox import Sandbox
+from trueup.agent.hosts.systemd import Systemd
 from trueup.agent.machine import Agent
-from trueup.agent.sandbox import Sandbox
 from trueup.agent.steps import PATIENCE_SECONDS
-from trueup.agent.systemd import Systemd
 from trueup.runtime.errors import Failure
 from trueup.runtime.tracing import Tracer
 

@@ -102,16 +102,16 @@ class Steps:
         for check in attempt.checks:
             failed = f"a health check did not pass in {check.timeout_seconds} s"
             await _insist(partial(self.host.check, check), check.timeout_seconds, failed)
-        lost = f"the control plane was out of reach for {self.patience:g} s"
-        await _insist(partial(self._reach, journal), self.patience, lost)
+        await self._reach(journal)
 
     async def _reach(self, journal: Journal) -> None:
+        lost = f"the control plane was out of reach for {self.patience:g} s"
         # A sandbox cannot have changed the network, so the connection that it has is proof enough.
         if self.facts.host != "sandbox":
-            await self.talk.control.probe()
-        with anyio.move_on_after(RECHECK_SECONDS):
+            await _insist(self.talk.control.probe, self.patience, lost)
+        with anyio.move_on_after(self.patience):
             return await self._heard(journal)
-        raise Failure(self.talk.trouble or "no answer")
+        raise Failure(f"{lost}: {self.talk.trouble or 'no answer'}")
 
     async def _heard(self, journal: Journal) -> None:
         def told() -> bool:

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from trueup.agent.control import OsImages, Pins
-from trueup.agent.entries import ABSENT, Symlink, resolve
+from trueup.agent.files.entries import ABSENT, Symlink, resolve
+from trueup.agent.files.tree import Tree
 from trueup.agent.images.deployers import Bootc, Deployer, RpmOstree
 from trueup.agent.images.ostree import OstreeImages
 from trueup.agent.images.pinning import Pinner
 from trueup.agent.images.slots import Slots
 from trueup.agent.images.source import Source
 from trueup.agent.images.storage import ContainerStorage
-from trueup.agent.tree import Tree
 from trueup.containers.programs import COPY_SECONDS, run
 from trueup.containers.skopeo import Skopeo
 

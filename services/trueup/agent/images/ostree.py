@@ -13,9 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from trueup.agent.control import Unsupported
+from trueup.agent.files.tree import Tree
 from trueup.agent.images.deployers import Deployer, Deployment, Deployments, Run
 from trueup.agent.images.source import Source, check
-from trueup.agent.tree import Tree
 from trueup.containers.facts import Auth, ImageError
 from trueup_schemas.references import Reference
 from trueup_schemas.targets import Target
@@ -71,17 +71,22 @@ class OstreeImages:
         status = await self._status()
         if image == self._name(status.staged or status.booted):
             return
+        spare = next((each for each in status.spare if self._name(each) == image), None)
         if image == self._name(status.booted):
             await self._run("ostree", "admin", "undeploy", "0")
-        elif image:
+        elif not image:
+            await self._deploy(
+                self._memory.first, self._memory.stateroot, self._state / _ORIGIN[1:]
+            )
+        elif spare and not await self._source.skopeo.holds(_place(image)):
+            # A kubelet collects images that no container uses, and a rollback must not mind.
+            origin = self._origin(spare)
+            await self._deploy(spare.checksum, origin.parents[1].name, origin)
+        else:
             if not self._name(status.booted):
                 await self._keep_first(status)
             self._remember(deployed=self._memory.deployed | {str(Reference.of(image)): image})
             await self._require().stage(str(Reference.of(image)))
-        else:
-            origin, memory = self._state / _ORIGIN[1:], self._memory
-            options = ("--stage", f"--os={memory.stateroot}", f"--origin-file={origin}")
-            await self._run("ostree", "admin", "deploy", *options, memory.first)
 
     async def boot(self) -> None:
         """The boot loader does this."""
@@ -98,12 +103,21 @@ class OstreeImages:
         booted = status.booted
         if booted.checksum == self._memory.first:
             return
-        pattern = f"ostree/deploy/*/deploy/{booted.checksum}.{booted.serial}.origin"
-        if not (origin := next(self._source.root.glob(pattern), None)):
-            raise ImageError(f"the running deployment has no /{pattern}, so there is no way back")
+        origin = self._origin(booted)
         Tree(self._state).put(_ORIGIN, origin.read_bytes())
         await self._run("ostree", "admin", "pin", "1" if status.staged else "0")
         self._remember(first=booted.checksum, stateroot=origin.parents[1].name)
+
+    async def _deploy(self, checksum: str, stateroot: str, origin: Path) -> None:
+        """Stage a commit that ostree has. Unlike its own rollback, this carries /etc along."""
+        options = ("--stage", f"--os={stateroot}", f"--origin-file={origin}")
+        await self._run("ostree", "admin", "deploy", *options, checksum)
+
+    def _origin(self, deployment: Deployment) -> Path:
+        pattern = f"ostree/deploy/*/deploy/{deployment.checksum}.{deployment.serial}.origin"
+        if origin := next(self._source.root.glob(pattern), None):
+            return origin
+        raise ImageError(f"there is no /{pattern}, so there is no way back to that deployment")
 
     def _name(self, deployment: Deployment) -> str:
         return self._memory.deployed.get(deployment.image, "")

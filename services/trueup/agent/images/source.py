@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trueup.agent.control import Unsupported
-from trueup.agent.tree import Tree
+from trueup.agent.files.tree import Tree
 from trueup.containers.facts import CONFIG_LABEL, Auth, Facts
 from trueup.containers.skopeo import Skopeo
 from trueup_schemas.targets import Target

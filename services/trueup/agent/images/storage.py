@@ -6,8 +6,8 @@ import tomllib
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
+from trueup.agent.files.tree import Tree
 from trueup.agent.images.source import ARCHITECTURE, Source
-from trueup.agent.tree import Tree
 from trueup.containers.facts import Auth
 
 DROP_IN = "/etc/crio/crio.conf.d/50-pinned-images"

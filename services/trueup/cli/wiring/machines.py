@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from trueup.agent.disk import Disk
+from trueup.agent.files.disk import Disk
+from trueup.agent.files.originals import Originals
+from trueup.agent.files.placement import lay_out
+from trueup.agent.files.tree import Tree
+from trueup.agent.hosts.local import blocking
+from trueup.agent.hosts.sandbox import Sandbox
 from trueup.agent.images import sandbox_images
-from trueup.agent.local import blocking
-from trueup.agent.originals import Originals
-from trueup.agent.placement import lay_out
-from trueup.agent.sandbox import Sandbox
-from trueup.agent.tree import Tree
 from trueup.cli.wiring import Plane
 from trueup.cli.wiring._sandboxes import run_sandbox
 from trueup.machines import first_boot

@@ -10,11 +10,11 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from trueup.agent import kernel, probes
 from trueup.agent.control import OsImages
-from trueup.agent.local import LocalHost, blocking
-from trueup.agent.placement import Setting
-from trueup.agent.programs import run
+from trueup.agent.files.placement import Setting
+from trueup.agent.hosts import kernel, probes
+from trueup.agent.hosts.local import LocalHost, blocking
+from trueup.agent.hosts.programs import run
 from trueup.runtime import tracing
 from trueup.runtime.errors import Failure
 from trueup.runtime.logs import Log
@@ -26,6 +26,7 @@ STEADY_SECONDS = 2
 """systemd counts a simple service as started once it is forked, so it must also stay up."""
 START_SECONDS = 600
 POLL_SECONDS = 0.25
+REFUSAL_SECONDS = 30
 SHUTDOWN_SECONDS = 1800
 """As long as systemd itself gives a reboot."""
 
@@ -74,6 +75,7 @@ def _name_service(table: str, name: str) -> list[str] | None:
 
 
 class Systemd(LocalHost):
+    kind = "systemd"
     setting = Setting(name_service=_name_service, has_units=True)
 
     def __init__(self, state: Path, images: OsImages) -> None:
@@ -98,7 +100,7 @@ class Systemd(LocalHost):
 
     async def facts(self) -> HostFacts:
         boot_id = await anyio.Path("/proc/sys/kernel/random/boot_id").read_text()
-        return await blocking(self.describe, "systemd", boot_id.strip())
+        return await blocking(self.describe, boot_id.strip())
 
     async def act(self, action: Action) -> None:
         service = action.reload or action.restart
@@ -118,7 +120,12 @@ class Systemd(LocalHost):
 
     async def reboot(self) -> None:
         await run_sync(tracing.flush)
-        await run("systemctl", "reboot")
+        try:
+            await run("systemctl", "reboot")
+        except Failure:
+            # A quick shutdown can end systemctl before it has answered, and will end the agent too.
+            await anyio.sleep(REFUSAL_SECONDS)
+            raise
         await anyio.sleep(SHUTDOWN_SECONDS)
         raise Failure(f"the host had not rebooted after {SHUTDOWN_SECONDS} s")
 

@@ -12,8 +12,8 @@ import msgspec
 from anyio.to_thread import run_sync
 
 from trueup.agent.control import Unsupported
-from trueup.agent.programs import run
-from trueup.agent.tree import Tree
+from trueup.agent.files.tree import Tree
+from trueup.agent.hosts.programs import run
 from trueup.domain.changes import kernel_arguments
 from trueup_schemas.base import Struct
 

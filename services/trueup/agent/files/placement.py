@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from trueup.agent import units
-from trueup.agent.accounts import TABLES, Accounts, NameService
 from trueup.agent.control import Unsupported
-from trueup.agent.entries import Absent, Directory, File, HardLink, Symlink
-from trueup.agent.layout import Cause, Layout, Pristine
+from trueup.agent.files import units
+from trueup.agent.files.accounts import TABLES, Accounts, NameService
+from trueup.agent.files.entries import Absent, Directory, File, HardLink, Symlink
+from trueup.agent.files.layout import Cause, Layout, Pristine
 from trueup.domain.changes import linked
 from trueup.domain.contents import Undecodable, file_bytes
 from trueup_schemas import ignition

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
-from trueup.agent import probes, units
 from trueup.agent.control import OsImages
-from trueup.agent.entries import ABSENT
-from trueup.agent.kernel import Arguments, BootLoader
-from trueup.agent.layout import Layout
-from trueup.agent.local import FORCE_FILE, LocalHost, blocking
-from trueup.agent.placement import NEW_DIRECTORY
-from trueup.agent.tree import Tree
+from trueup.agent.files import units
+from trueup.agent.files.entries import ABSENT
+from trueup.agent.files.layout import Layout
+from trueup.agent.files.placement import NEW_DIRECTORY
+from trueup.agent.files.tree import Tree
+from trueup.agent.hosts import probes
+from trueup.agent.hosts.kernel import Arguments, BootLoader
+from trueup.agent.hosts.local import FORCE_FILE, LocalHost, blocking
 from trueup.domain.changes import kernel_arguments
 from trueup.domain.digests import of_values
 from trueup.runtime.errors import Failure
@@ -48,13 +49,15 @@ class _NextBoot(BootLoader):
 class Sandbox(LocalHost):
     """`directory` holds `root`, and beside it `boot-id`, `cmdline` and `actions.log`."""
 
+    kind = "sandbox"
+
     def __init__(self, directory: Path, images: OsImages) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         # A config may make setuid files, which other users of this machine must not reach.
         directory.chmod(0o700)
         self._node = Tree(directory)
         super().__init__(directory / "root", directory / "agent", images, _NextBoot(self._node))
-        if self._node.get("/boot-id") is None:
+        if self._node.get("/boot-id") is None or not self.tree.root.exists():
             self.tree.root.mkdir(exist_ok=True)
             self._furnish()
             self._start()
@@ -68,7 +71,7 @@ class Sandbox(LocalHost):
 
     async def facts(self) -> HostFacts:
         boot_id = await blocking(self._node.read, "/boot-id")
-        return await blocking(self.describe, "sandbox", boot_id.decode().strip())
+        return await blocking(self.describe, boot_id.decode().strip())
 
     async def prune(self, keep: Collection[Target]) -> None:
         await super().prune(keep)

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from trueup.agent.control import Unsupported
-from trueup.agent.entries import ABSENT, Entry, File, Symlink
-from trueup.agent.layout import Cause, Layout
+from trueup.agent.files.entries import ABSENT, Entry, File, Symlink
+from trueup.agent.files.layout import Cause, Layout
 from trueup_schemas.disruption import unit_name_problems
 from trueup_schemas.ignition import Unit
 
@@ -54,7 +54,9 @@ def disable(layout: Layout, unit: Unit) -> None:
         # An alias may belong to another unit, as display-manager.service does.
         names = (_name(target), unit.name)
         ours = isinstance(found, Symlink) and _name(found.target) in names
-        if ours and (claim is None or claim.cause.kind == "units"):
+        # Claiming a link that is not there yet makes enabling the unit by hand show as drift.
+        vacant = found == ABSENT and posixpath.dirname(link) != UNITS
+        if (ours or vacant) and (claim is None or claim.cause.kind == "units"):
             layout.claim(path, ABSENT, Cause(kind="units", name=unit.name), over=True)
 
 

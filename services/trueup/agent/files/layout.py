@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from trueup.agent.control import Unsupported
-from trueup.agent.entries import (
+from trueup.agent.files.entries import (
     ABSENT,
     Absent,
     Directory,

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import anyio
 
-from trueup.agent.entries import parents
+from trueup.agent.files.entries import parents
 
 SWEEP_SECONDS = 60
 """For what inotify cannot see, such as a mount over a path or a write through another link."""

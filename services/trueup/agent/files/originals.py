@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from msgspec.structs import replace
 
-from trueup.agent.entries import ABSENT, Entry, File
-from trueup.agent.layout import Claim
-from trueup.agent.tree import Tree
+from trueup.agent.files.entries import ABSENT, Entry, File
+from trueup.agent.files.layout import Claim
+from trueup.agent.files.tree import Tree
 from trueup.runtime.errors import Failure
 from trueup_schemas.base import Struct
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trueup.agent.entries import (
+from trueup.agent.files.entries import (
     ABSENT,
     Absent,
     Directory,

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from trueup.agent.accounts import SHADOW, hashes, with_hashes
-from trueup.agent.entries import ABSENT, Directory, Entry, File, HardLink, resolve
-from trueup.agent.layout import Cause, Layout
-from trueup.agent.originals import Inventory, Originals, Password
-from trueup.agent.placement import NEW_DIRECTORY
-from trueup.agent.tree import Tree
+from trueup.agent.files.accounts import SHADOW, hashes, with_hashes
+from trueup.agent.files.entries import ABSENT, Directory, Entry, File, HardLink, resolve
+from trueup.agent.files.layout import Cause, Layout
+from trueup.agent.files.originals import Inventory, Originals, Password
+from trueup.agent.files.placement import NEW_DIRECTORY
+from trueup.agent.files.tree import Tree
 from trueup.domain.changes import Changes
 from trueup_schemas.assignments import Drift
 
@@ -34,7 +34,8 @@ class Disk:
         for path, entry in self._steps(layout):
             if not self.tree.difference(path, entry):
                 continue
-            if path in layout.claims and (obstacle := self._obstacle(path, entry)):
+            needed = path in layout.claims or entry != ABSENT
+            if needed and (obstacle := self._obstacle(path, entry)):
                 layout.problems.append(f"{path} {obstacle}")
             if path in claims:
                 causes.add(claims[path].cause)

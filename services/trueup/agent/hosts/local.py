@@ -9,12 +9,11 @@ from functools import cache
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
-from typing import Literal, TypeVar, TypeVarTuple
+from typing import ClassVar, Literal, TypeVar, TypeVarTuple
 
 import msgspec
 from anyio.to_thread import run_sync
 
-from trueup.agent import kernel
 from trueup.agent.control import (
     UNMANAGED,
     Goal,
@@ -24,13 +23,14 @@ from trueup.agent.control import (
     RegistryAuth,
     Unsupported,
 )
-from trueup.agent.disk import Disk
-from trueup.agent.entries import ABSENT, Directory, resolve
-from trueup.agent.layout import Layout
-from trueup.agent.originals import Originals
-from trueup.agent.placement import KERNEL_ARGUMENTS, Setting, lay_out
-from trueup.agent.tree import Tree
-from trueup.agent.watch import Watch
+from trueup.agent.files.disk import Disk
+from trueup.agent.files.entries import ABSENT, Directory, Symlink, resolve
+from trueup.agent.files.layout import Layout
+from trueup.agent.files.originals import Originals
+from trueup.agent.files.placement import KERNEL_ARGUMENTS, Setting, lay_out
+from trueup.agent.files.tree import Tree
+from trueup.agent.files.watch import Watch
+from trueup.agent.hosts import kernel
 from trueup.domain.changes import Changes, kernel_arguments
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import HostFacts
@@ -49,11 +49,13 @@ _Arguments = TypeVarTuple("_Arguments")
 
 
 class LocalHost(Host):
-    setting = Setting()
+    kind: ClassVar[Literal["systemd", "sandbox"]]
+    setting: ClassVar[Setting] = Setting()
 
     def __init__(self, root: Path, state: Path, images: OsImages, loader: kernel.BootLoader):
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.tree, self.state, self.images = Tree(root), Tree(state), images
+        self._claim_state()
         self._kernel = kernel.KernelArguments(loader, self.state)
         self._disks: dict[str, Disk] = {}
         self._watch = Watch()
@@ -115,7 +117,7 @@ class LocalHost(Host):
     async def disturbed(self) -> None:
         await self._watch.wait()
 
-    def describe(self, host: Literal["systemd", "sandbox"], boot_id: str) -> HostFacts:
+    def describe(self, boot_id: str) -> HostFacts:
         release = self.tree.get("/etc/os-release") or self.tree.get("/usr/lib/os-release") or b""
         lines = (line.partition("=") for line in release.decode(errors="replace").splitlines())
         name = next((value for key, _, value in lines if key == "PRETTY_NAME"), "")
@@ -123,13 +125,21 @@ class LocalHost(Host):
             name = " ".join(shlex.split(name))
         system = os.uname()
         return HostFacts(
-            host=host,
+            host=self.kind,
             boot_id=boot_id,
             architecture=_ARCHITECTURES.get(system.machine, system.machine),
             os_image=name,
             kernel_version=system.release,
             agent_version=_version(),
         )
+
+    def _claim_state(self) -> None:
+        """A journal from the other kind of host would vouch for files that were never written."""
+        kind = self.state.get("/host")
+        if kind is None:
+            self.state.put("/host", self.kind.encode(), 0o600)
+        elif kind != self.kind.encode():
+            raise Failure(f"{self.state.root} is of a {kind.decode()} host; give another --state")
 
     def _disk(self, booted: str) -> Disk:
         folder = self.originals_folder(booted)
@@ -183,8 +193,11 @@ class LocalHost(Host):
     def _write(self, goal: Goal, booted: str) -> set[str]:
         layout = self._lay_out(goal, booted)
         _refuse(layout.problems if goal.target.image == booted else [])
-        self._disk(booted).write(layout)
-        return layout.claims.keys() | layout.scaffold
+        disk = self._disk(booted)
+        # A file that is put back brings its old label with it, but a link does not.
+        links = {p for p, e in disk.originals.inventory.originals.items() if isinstance(e, Symlink)}
+        disk.write(layout)
+        return layout.claims.keys() | layout.scaffold | links
 
     def _verify(self, goal: Goal, booted: str) -> None:
         for each in self._disk(booted).drift():

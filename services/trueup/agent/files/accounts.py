@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from trueup.agent.control import Unsupported
-from trueup.agent.entries import ABSENT, Absent, Directory, File
-from trueup.agent.layout import Cause, Layout
+from trueup.agent.files.entries import ABSENT, Absent, Directory, File
+from trueup.agent.files.layout import Cause, Layout
 from trueup_schemas.ignition import Owner, User
 
 SHADOW = "/etc/shadow"

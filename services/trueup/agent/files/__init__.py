@@ -1,0 +1,1 @@
+"""The file work of both hosts: from a config to a layout, and from a layout to the disk."""

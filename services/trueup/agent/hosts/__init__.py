@@ -1,0 +1,1 @@
+"""The two kinds of host, and the programs and probes that they use."""
