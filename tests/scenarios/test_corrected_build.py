@@ -8,7 +8,10 @@ from builders import machine_config
 from rigs.images import ImageFleet, login, os_config, running
 from rigs.waiting import eventually
 from trueup.builder.pruning import SPARES
-from trueup_schemas.names import CONFIG_NAMESPACE
+from trueup_schemas.assignments import HealthCheck
+from trueup_schemas.names import CONFIG_NAMESPACE, MCO_GROUP
+from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
+from trueup_schemas.resource import LabelSelector, ObjectMeta
 
 pytestmark = pytest.mark.slow
 
@@ -88,3 +91,19 @@ def test_a_node_that_cannot_pull_is_not_drained_and_finishes_unaided(fleet, lock
     fleet.wait()
     assert list(fleet.holding()) == ["Updated"]
     assert made(fleet) == {"locked\n"}
+
+
+def test_an_image_that_boots_unhealthy_is_rolled_back(fleet, registry):
+    fleet.wait()
+    image, contents = fleet.images(), made(fleet)
+    check = HealthCheck(unit="absent.service", timeout_seconds=1)
+    pools = LabelSelector(match_labels={f"pools.operator.{MCO_GROUP}/worker": ""})
+    spec = RolloutPolicySpec(machine_config_pool_selector=pools, health_checks=(check,))
+    fleet.apply(RolloutPolicy(metadata=ObjectMeta(name="checked"), spec=spec))
+    boots = fleet.boot_ids()
+
+    fleet.apply(making("unhealthy", registry.host))
+
+    fleet.says("NodeDegraded", "absent.service")
+    assert sum(boot != boots[node] for node, boot in fleet.boot_ids().items()) == 1
+    assert (fleet.images(), made(fleet)) == (image, contents)

@@ -33,6 +33,7 @@ LAST_LINES = 10
 LINE_LENGTH = 300
 
 _INSECURE = '[[registry]]\nlocation = "{}"\ninsecure = true\n'
+_OWN_LINES = ("Error: ", "error building at STEP", "subprocess exited with status")
 _STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: ")
 
 
@@ -95,7 +96,7 @@ class _Transcript:
                 self.step, self.lines, self.pulling = line, [], False
             elif line.startswith(("Trying to pull ", "Writing manifest ")):
                 self.pulling = line.startswith("Trying")
-            elif line and not line.startswith(("Error: ", "error building at STEP")):
+            elif line and not line.startswith(_OWN_LINES):
                 self.lines = [*self.lines[1 - LAST_LINES :], line]
 
 

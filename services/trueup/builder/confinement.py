@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trueup.containers.facts import ImageError
 
-DROPPED = "SYS_CHROOT,MKNOD,NET_RAW"
+DROPPED = "SYS_ADMIN,SYS_CHROOT,SYS_PTRACE,MKNOD,NET_RAW"
 """Capabilities with which a step could leave its root, make a disk's node, or watch the network."""
 
 # A working directory stays reachable after something is mounted over its path.

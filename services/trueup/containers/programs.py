@@ -28,6 +28,9 @@ _PASSED_ON = re.compile(
     r"|CONTAINERS_(STORAGE_|REGISTRIES_)?CONF|(?i:(https?|no)_proxy)"
 )
 _MISSING = re.compile(r"manifest unknown|name unknown|Image may not exist|404 \(?Not Found", re.I)
+_REPEATS = re.compile(
+    r'Error parsing image name "\S+": |initializing source \S+: |(?<=reading )manifest \S+ in '
+)
 _UNREACHABLE = re.compile(r"pinging container registry|dial tcp|i/o timeout|status: 5\d\d")
 
 
@@ -84,7 +87,7 @@ def _last_words(printed: bytes | bytearray) -> str:
         words = text.rpartition("\n")[2]
     if words.startswith('"'):
         words = words.strip('"').replace('\\"', '"').replace("\\n", " ")
-    return " ".join(re.sub(r'^Error parsing image name "\S+": ', "", words).split())[-1000:]
+    return " ".join(_REPEATS.sub("", words).split())[-1000:]
 
 
 class _DockerConfig(msgspec.Struct):

@@ -16,7 +16,7 @@ FIRST = "f1757"
 LOCAL = "ostree-unverified-image:containers-storage:"
 
 
-def bootc_status(booted, staged):
+def bootc_status(booted, staged, spare):
     def entry(image):
         source = {"image": image, "transport": "containers-storage"}
         source = source if image else {"image": "quay.test/fcos:stable", "transport": "registry"}
@@ -24,17 +24,21 @@ def bootc_status(booted, staged):
         return {"image": {"image": source, "imageDigest": "sha256:0"}, "ostree": commit}
 
     status = {"booted": entry(booted), "staged": None if staged is None else entry(staged)}
-    return {"kind": "BootcHost", "status": status | {"rollback": None}}
+    return {
+        "kind": "BootcHost",
+        "status": status | {"rollback": None if spare is None else entry(spare)},
+    }
 
 
-def rpm_ostree_status(booted, staged):
+def rpm_ostree_status(booted, staged, spare):
     def entry(image, **flags):
         reference = f"{LOCAL}{image}"
         origin = {"container-image-reference": reference} if image else {"origin": "fedora:stable"}
         return {"checksum": image[-5:] or FIRST, "serial": 0, "booted": False} | origin | flags
 
     pending = [] if staged is None else [entry(staged, staged=True)]
-    return {"deployments": [*pending, entry(booted, booted=True)], "transaction": None}
+    earlier = [] if spare is None else [entry(spare)]
+    return {"deployments": [*pending, entry(booted, booted=True), *earlier], "transaction": None}
 
 
 class Machine:
@@ -46,17 +50,19 @@ class Machine:
         self.labels = {"containers.bootc": "1"}
         deployments = root / "ostree/deploy/fedora/deploy"
         deployments.mkdir(parents=True)
-        (deployments / f"{FIRST}.0.origin").write_text("[origin]\n")
+        for checksum in (FIRST, ONE[-5:]):
+            (deployments / f"{checksum}.0.origin").write_text("[origin]\n")
         self.reboot()
 
     def reboot(self):
+        self.spare = None if self.staged is None else self.booted
         self.booted, self.staged = self.booted if self.staged is None else self.staged, None
         source = Source(self, self.root)
         self.images = OstreeImages(source, self.root, self.deployer(self.run), self.run)
 
     async def run(self, *words):
         if words[1] == "status":
-            return json.dumps(self.status(self.booted, self.staged)).encode()
+            return json.dumps(self.status(self.booted, self.staged, self.spare)).encode()
         self.commands.append(" ".join(words))
         if words[1] != "admin":
             self.staged = words[-1].rpartition("containers-storage:")[2]
@@ -108,6 +114,19 @@ async def test_a_pull_stages_nothing_and_a_switch_keeps_the_way_back(machine):
         f"ostree admin deploy --stage --os=fedora --origin-file={origin} {FIRST}",
     ]
     assert origin.read_text() == "[origin]\n"
+
+
+async def test_a_rollback_works_after_container_storage_has_lost_the_image(machine):
+    for image in (ONE, TWO):
+        await machine.images.pull(target(image), ())
+        await machine.images.switch(image)
+        machine.reboot()
+    machine.storage.clear()
+
+    await machine.images.switch(ONE)
+
+    origin = machine.root / "ostree/deploy/fedora/deploy/11111.0.origin"
+    assert machine.commands[-1].endswith(f"deploy --stage --os=fedora --origin-file={origin} 11111")
 
 
 async def test_a_switch_to_the_running_image_cancels_the_staged_one(machine):

@@ -23,6 +23,8 @@ class Deployment:
 class Deployments:
     booted: Deployment
     staged: Deployment | None
+    spare: tuple[Deployment, ...]
+    """Those that are kept to roll back to."""
 
 
 class Deployer(Protocol):
@@ -62,6 +64,7 @@ class _BootEntry(msgspec.Struct):
 class _BootcStatus(msgspec.Struct):
     booted: _BootEntry | None = None
     staged: _BootEntry | None = None
+    rollback: _BootEntry | None = None
 
 
 class _BootcHost(msgspec.Struct):
@@ -75,9 +78,9 @@ class Bootc:
     async def status(self) -> Deployments | None:
         text = await self.run("bootc", "status", "--json")
         status = decoded(text, _BootcHost, "bootc's status").status
-        booted = status.booted.deployment() if status.booted else None
-        staged = status.staged.deployment() if status.staged else None
-        return Deployments(booted, staged) if booted else None
+        entries = (status.booted, status.staged, status.rollback)
+        booted, staged, spare = (each.deployment() if each else None for each in entries)
+        return Deployments(booted, staged, (spare,) if spare else ()) if booted else None
 
     async def stage(self, image: str) -> None:
         await self.run("bootc", "switch", "--transport", "containers-storage", image)
@@ -113,7 +116,8 @@ class RpmOstree:
         entries = decoded(text, _RpmOstreeStatus, "rpm-ostree's status").deployments
         booted = next((each.deployment() for each in entries if each.booted), None)
         staged = next((each.deployment() for each in entries if each.staged), None)
-        return Deployments(booted, staged) if booted else None
+        spare = tuple(each.deployment() for each in entries if not (each.booted or each.staged))
+        return Deployments(booted, staged, spare) if booted else None
 
     async def stage(self, image: str) -> None:
         await self.run("rpm-ostree", "rebase", "--experimental", f"{_LOCAL}{image}")
