@@ -9,6 +9,7 @@ from builders import machine_config
 from rigs.agents import snapshot
 from rigs.fleet import Fleet
 from rigs.nspawn import Debian
+from rigs.otlp import Receiver
 from rigs.programs import CHECKOUT
 from rigs.waiting import eventually
 
@@ -66,7 +67,7 @@ def test_a_real_host_is_enrolled_changed_rebooted_rolled_back_and_restored(debia
         fleet.apply(*manifests)
         fleet.wait()
 
-    with Fleet(tmp_path, nodes="worker=0") as fleet:
+    with Receiver() as otlp, Fleet(tmp_path, nodes="worker=0", env=otlp.environment) as fleet:
         debian.run("trueup", "join", fleet.token("--role", "worker"), "--name", "debian")
         fleet.wait("node/debian", "Ready")
         roll_out(POLICY)
@@ -85,9 +86,13 @@ def test_a_real_host_is_enrolled_changed_rebooted_rolled_back_and_restored(debia
         assert greeted() == "goodbye"
         roll_out(greeter("goodbye"))
 
-        # The agent can be restarted by its own policy.
         agent = debian.show("trueup-agent.service", "MainPID")
-        dropin = {"name": "nice.conf", "contents": "[Service]\nNice=1\n"}
+        resident = debian.run("grep", "VmRSS", f"/proc/{agent}/status").stdout.split()[1]
+        assert int(resident) / 1024 < MAX_RSS_MIB
+
+        # The agent can be restarted by its own policy, here to send its spans.
+        settings = " ".join(f"{name}={value}" for name, value in otlp.environment.items())
+        dropin = {"name": "spans.conf", "contents": f"[Service]\nEnvironment={settings}\n"}
         own = {"name": "trueup-agent.service", "dropins": [dropin]}
         roll_out(machine_config("50-agent", units=[own]))
         assert debian.show("trueup-agent.service", "MainPID") not in (agent, "0")
@@ -96,13 +101,12 @@ def test_a_real_host_is_enrolled_changed_rebooted_rolled_back_and_restored(debia
         roll_out(machine_config("50-motd", {"/etc/motd": "managed"}))
         assert (greeted(), debian.boots) == ("goodbye", 2)
         assert fleet.boot_ids() != boots
+        (write,) = (span for span in otlp.spans if span.name == "write MachineConfig 50-motd")
+        steps = {"stage", "apply", "reboot", "verify"}
+        eventually(lambda: steps <= {span.name for span in otlp.trace(write.trace_id)})
 
         debian.run("chmod", "600", "/etc/motd")
         eventually(lambda: "/etc/motd" in fleet.condition("mcp/worker", "Degraded")["message"])
-        status = f"/proc/{debian.show('trueup-agent.service', 'MainPID')}/status"
-        resident = int(debian.run("grep", "VmRSS", status).stdout.split()[1]) / 1024
-        print(f"the idle agent holds {resident:.1f} MiB")
-        assert resident < MAX_RSS_MIB
 
         fleet.kubectl("delete", "mc", "50-motd", "50-agent", "50-greeter")
         fleet.wait()

@@ -2,15 +2,18 @@
 
 import os
 
+import anyio
 import msgspec
 import pytest
 
 from builders import file
-from rigs.agents import goal, sandbox, snapshot
+from rigs.agents import Plane, goal, sandbox, snapshot
 from rigs.programs import require_root
 from trueup.agent.control import UNMANAGED, Unsupported
 from trueup.agent.files.entries import Symlink
 from trueup.agent.hosts.local import FIRST_BOOT
+from trueup.agent.start import run_sandbox
+from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import HealthCheck
 
 KEYS = [{"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 NEW"]}]
@@ -85,6 +88,18 @@ async def test_a_loop_of_links_or_a_pipe_is_named(host, root):
     os.mkfifo(root / "etc/pipe")
     with pytest.raises(Unsupported, match=r"loop of links.*pipe is a device, socket or pipe"):
         await host.stage(goal({"/etc/loop/x": "", "/etc/pipe": ""}), ())
+
+
+async def test_a_state_directory_serves_one_agent_and_one_kind_of_host(host, root):
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(run_sandbox, "node", root.parent, plane := Plane())
+        await plane.hears(bool)
+        with pytest.raises(Failure, match="another agent is using"):
+            await run_sandbox("node", root.parent, Plane())
+        tasks.cancel_scope.cancel()
+    host.state.put("/host", b"systemd")
+    with pytest.raises(Failure, match="is of a systemd host"):
+        sandbox(root.parent)
 
 
 async def test_a_sandbox_runs_no_command(host, tmp_path):
