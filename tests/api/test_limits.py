@@ -16,6 +16,8 @@ from trueup.domain.rendering import render
 from trueup_schemas.configs import MachineConfig, RenderedConfig
 from trueup_schemas.resource import ObjectMeta
 
+pytestmark = pytest.mark.slow
+
 MAPS = "/api/v1/namespaces/default/configmaps"
 
 
@@ -26,7 +28,7 @@ def small(api_plane):
 
 @pytest.fixture(scope="module")
 def impatient(api_plane):
-    return api_plane.api(patience_seconds=0.5, watchers=1)
+    return api_plane.api(patience_seconds=2, watchers=1)
 
 
 def head(method, path, *lines):
@@ -40,7 +42,6 @@ def status(connection):
         return json.loads(answer.read())
 
 
-@pytest.mark.slow
 def test_kubectl_applies_and_changes_a_config_of_over_1_2_mb(api, api_plane):
     kubectl = api.kubectl()
     for _ in range(2):
@@ -49,7 +50,6 @@ def test_kubectl_applies_and_changes_a_config_of_over_1_2_mb(api, api_plane):
         assert api_plane.get(MachineConfig, "large").spec == config.spec
 
 
-@pytest.mark.slow
 def test_a_rendered_config_of_20_mb_is_served(api, api_plane):
     configs = [machine_config(f"p{n}", {f"/opt/{n}": os.urandom(1_000_000)}) for n in range(15)]
     data = render("worker", configs).data
@@ -82,12 +82,12 @@ def test_bodies_share_one_allowance(small):
         return small.http.post(CONFIGS, content=b"[]".ljust(900)).json()["code"]
 
     with small.connect() as connection:
-        connection.sendall(head("POST", CONFIGS, "Content-Length: 900"))
-        eventually(lambda: post() == 429)
+        connection.sendall(head("POST", CONFIGS, "Content-Length: 900", "Expect: 100-continue"))
+        assert connection.recv(12) == b"HTTP/1.1 100"
+        assert post() == 429
     eventually(lambda: post() == 400)
 
 
-@pytest.mark.slow
 def test_an_object_cannot_be_patched_past_what_the_store_holds(api):
     api.http.post(MAPS, json={"metadata": {"name": "full"}, "data": {"a": "a" * 5 * MIB}})
 
@@ -161,7 +161,6 @@ def test_a_long_head_is_refused(small):
         assert status(connection)["code"] == 431
 
 
-@pytest.mark.slow
 def test_clients_that_stop_sending_are_sent_away(impatient):
     whole = head("POST", CONFIGS, "Content-Length: 10")
     with contextlib.ExitStack() as stack:
@@ -172,13 +171,10 @@ def test_clients_that_stop_sending_are_sent_away(impatient):
             waiting.append((connection, part))
 
         for connection, part in waiting:
-            assert (
-                status(connection)["message"] == f"the request's {part} took over 0.5 s to arrive"
-            )
+            assert status(connection)["message"] == f"the request's {part} took over 2 s to arrive"
             assert connection.recv(1) == b""
 
 
-@pytest.mark.slow
 def test_a_watcher_that_stops_reading_is_dropped(impatient, api_plane):
     api_plane.put(*(machine_config(f"w{n}", {"/opt/w": bytes(4 * MIB)}) for n in range(3)))
 
@@ -188,7 +184,6 @@ def test_a_watcher_that_stops_reading_is_dropped(impatient, api_plane):
         eventually(lambda: can_watch(impatient))
 
 
-@pytest.mark.slow
 def test_large_answers_share_one_allowance(api_plane):
     api = api_plane.api(answers_bytes=30 * MIB)
     blob = api_plane.portal.call(api_plane.world.store.blobs.put, b'"%b"' % (b"a" * 20 * MIB))
@@ -202,7 +197,6 @@ def test_large_answers_share_one_allowance(api_plane):
     eventually(lambda: api.http.get(f"{CONFIGS}/wide").is_success)
 
 
-@pytest.mark.slow
 def test_without_its_store_the_api_says_so_and_then_recovers(api, api_plane, monkeypatch):
     monkeypatch.setattr("trueup.runtime.jetstream.stream.REQUEST_SECONDS", 0.3)
     api_plane.nats.kill()

@@ -208,7 +208,9 @@ def controllers(api, api_plane):
         for each in running:
             api_plane.portal.call(api_plane.world.stop, each)
 
-    eventually(lambda: "Updated" in holding(api.http.get(f"{POOLS}/worker").json()))
+    eventually(
+        lambda: {holding(each) for each in api.http.get(POOLS).json()["items"]} == {"Updated"}
+    )
     yield stop
     stop()
 

@@ -4,7 +4,6 @@ import contextlib
 import json
 import socket
 import ssl
-import subprocess
 
 import httpx2
 import pytest
@@ -12,7 +11,6 @@ from anyio.from_thread import start_blocking_portal
 
 from rigs.kubectl import Kubectl
 from rigs.nats import NatsServer
-from rigs.programs import require
 from rigs.services import World
 from trueup.api.exchange import Access, Caller
 from trueup.api.limits import Limits
@@ -20,6 +18,7 @@ from trueup.api.service import service
 from trueup.runtime.bus import connect
 from trueup.runtime.jetstream.records import JetStreamStore
 from trueup.runtime.service import Service
+from trueup.trust import certificates
 from trueup_schemas import catalog
 
 MCO = "/apis/machineconfiguration.openshift.io"
@@ -72,7 +71,7 @@ class Api:
 
     def kubectl(self, token="admin", program="kubectl"):
         path = self.plane.folder / f"kubeconfig-{self.port}-{token}"
-        cluster = {"server": self.url, "certificate-authority": str(self.plane.certificate)}
+        cluster = {"server": self.url, "certificate-authority": str(self.plane.authority)}
         config = {
             "current-context": "test",
             "clusters": [{"name": "test", "cluster": cluster}],
@@ -89,13 +88,13 @@ class Plane:
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
         self.certificate, self.key = folder / "server.crt", folder / "server.key"
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-        files = ["-keyout", self.key, "-out", self.certificate]
-        names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run(
-            [require("openssl"), *request.split(), *names, *files], check=True, capture_output=True
-        )
-        self.trust = ssl.create_default_context(cafile=self.certificate)
+        authority = certificates.new_authority()
+        server = certificates.new_server(authority, ["127.0.0.1"])
+        self.authority = folder / "ca.crt"
+        self.authority.write_bytes(authority.certificate)
+        self.certificate.write_bytes(server.certificate)
+        self.key.write_bytes(server.key)
+        self.trust = ssl.create_default_context(cafile=self.authority)
         self.nats = NatsServer(folder)
         self.nats.start()
         stack.callback(self.nats.kill)
