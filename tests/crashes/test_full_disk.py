@@ -40,7 +40,8 @@ def test_a_full_disk_gives_errors_and_loses_nothing(tmp_path, server):
     with Cramped(tmp_path, "worker=1", env={"TRUEUP_NATS_SERVER": require(server)}) as fleet:
         fleet.apply(machine_config("50-before", {"/etc/before": "kept"}))
         fleet.wait()
-        boots, acknowledged = fleet.boot_ids(), {}
+        fleet.kubectl("create", "cm", "first", "--from-literal=a=1")
+        boots, acknowledged = fleet.boot_ids(), {"first": "1"}
 
         fill(fleet.disk / "filler")
         for index in range(100):
@@ -49,7 +50,7 @@ def test_a_full_disk_gives_errors_and_loses_nothing(tmp_path, server):
             if done.returncode:
                 break
             acknowledged[name] = text
-        assert "store" in done.stderr or "JetStream" in done.stderr, done.stderr
+        assert "its disk is not full" in done.stderr
 
         (fleet.disk / "filler").unlink()
         fleet.restart("nats")

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import resource
 import shlex
 import socket
 from contextlib import AsyncExitStack
@@ -67,6 +68,9 @@ def command(state: Path, port: int, nodes: str | None, **values: Any) -> None:
     if nodes is None:
         nodes = remembered.read_text() if remembered.exists() else DEFAULT_NODES
     roles, program = _roles(nodes), nats_server.require()
+    with contextlib.suppress(ValueError, OSError):  # Each node holds a few descriptors.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with _local_nats.locked(state) as lock, contextlib.ExitStack() as stack:
         last_api, last_nats = _last_ports(State(state))
         listener = stack.enter_context(_listen(port, last_api))

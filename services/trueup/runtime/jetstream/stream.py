@@ -31,6 +31,7 @@ POLL_BYTES = 24 * 2**20
 HEADER_ALLOWANCE = 256
 """NATS counts headers towards its limit, and closes the connection of a client that is over it."""
 
+_REMEDY = "if this lasts, check that NATS is up and its disk is not full"
 _WRONG_SEQUENCE = (10071, 10164)
 _NOT_FOUND = (10037, 10059)
 
@@ -134,9 +135,9 @@ class Stream:
                 subject, data, timeout=REQUEST_SECONDS, headers=dict(headers) or None
             )
         except nats.errors.NoRespondersError:
-            raise Unavailable("NATS has no JetStream ready to answer") from None
+            raise Unavailable(f"NATS has no JetStream ready to answer; {_REMEDY}") from None
         except nats.errors.Error as error:
-            raise Unavailable(f"the store did not answer ({error})") from None
+            raise Unavailable(f"the store did not answer ({error}); {_REMEDY}") from None
         answer: Json = msgspec.json.decode(reply.data)
         if (refusal := answer.get("error")) is None:
             return answer
