@@ -24,6 +24,8 @@ from trueup_schemas.nodes import Node
 
 RETRY_SECONDS = 5.0
 """The longest wait between attempts: how often kubectl asks again for a refused eviction."""
+FINISH_SECONDS = 2.0
+"""A job's last write cancels the job, so it is shielded; but not so long as to delay a shutdown."""
 
 
 class Drainer(Protocol):
@@ -94,10 +96,9 @@ async def _work(drainer: Drainer, runtime: Runtime, node: str, job: DrainResult)
         with anyio.move_on_after(RETRY_SECONDS):
             await runtime.cache.changed.until(lambda: rules.confirmed(runtime.cache, job))
         if rules.confirmed(runtime.cache, job):
-            # Shielded, because this very write ends the job, and an Event may follow it.
-            with anyio.CancelScope(shield=True):
+            with anyio.move_on_after(FINISH_SECONDS, shield=True):
                 await runtime.update(lambda view: rules.finish(view, job, runtime.now()))
-            return
+                return
 
 
 async def _attempt(drainer: Drainer, runtime: Runtime, job: DrainResult) -> DrainResult:

@@ -44,7 +44,8 @@ class _Watch:
         async with aclosing(self._runtime.store.history.follow()) as batches:
             async for batch in batches:
                 oldest = self._runtime.now() - CATCH_UP
-                if fresh := [each for each in batch if each.provenance.time > oldest]:
+                writes = (each for each in batch if each.kind != Event.__name__)
+                if fresh := [each for each in writes if each.provenance.time > oldest]:
                     self._recent += fresh
                     self._unjudged = True
                     self._arrived.notify()
