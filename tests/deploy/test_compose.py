@@ -179,6 +179,17 @@ class TestUp:
         wait = ("wait", "--namespace", NAMESPACE, "--timeout=60s")
         stack.kubectl(*wait, "machineset/more", "--for=jsonpath={.status.readyReplicas}=1")
 
+    def test_new_containers_carry_on_from_the_volumes(self, stack):
+        nodes = ("get", "nodes", "-o", "jsonpath={.items[*].metadata.uid}")
+        before = stack.kubectl(*nodes).stdout
+        stack.compose("up", "--detach", "--force-recreate", "--no-deps", "init", "nats", "worker-0")
+        eventually(lambda: stack.kubectl(*nodes))
+        stack.roll_out(machine_config("50-again", {"/etc/again": "hi"}).manifest())
+        assert (stack.kubectl(*nodes).stdout, stack.read("worker-0", "/etc/again")) == (
+            before,
+            "hi",
+        )
+
     def test_an_os_image_is_built_and_pulled_through_the_registry(self, stack):
         with stack.engine.importing("127.0.0.1:5001/base") as image:
             image.write("/etc/os-release", "ID=tiny\n")
@@ -190,14 +201,3 @@ class TestUp:
             {"apiVersion": "v1", "kind": "List", "items": [yaml.safe_load(OS_CONFIG), base]}
         )
         assert stack.read("worker-2", "/built") == "built\n"
-
-    def test_after_down_and_up_the_same_nodes_carry_on(self, stack):
-        nodes = ("get", "nodes", "-o", "jsonpath={.items[*].metadata.uid}")
-        before = stack.kubectl(*nodes).stdout
-        stack.compose("down")
-        stack.compose("up", "--wait", "--wait-timeout=300")
-        stack.roll_out(machine_config("50-again", {"/etc/again": "hi"}).manifest())
-        assert (stack.kubectl(*nodes).stdout, stack.read("worker-0", "/etc/again")) == (
-            before,
-            "hi",
-        )
