@@ -169,6 +169,9 @@ class Agent:
 
     async def _stage(self, target: Target, delivery: Delivery) -> Changes:
         goal, current = await self._goals.fetch(target), self._node.journal.current
+        if target.image:
+            # Images that were staged and superseded would otherwise pile up in a paused pool.
+            await self._prune(target)
         changes = await self.host.stage(goal, delivery.registry_auth)
         if old := current and await self._goals.find(current):
             # What `plan` foretold, and on top of it whatever has drifted.
@@ -204,11 +207,12 @@ class Agent:
         async with self._writing:
             while node.journal.attempt:
                 await self._step(steps)
-        journal = node.journal
+        await self._prune(node.journal.pending)
+
+    async def _prune(self, wanted: Target | None) -> None:
+        journal = self._node.journal
         try:
-            await self.host.prune(
-                [*filter(None, (journal.current, journal.previous, journal.pending))]
-            )
+            await self.host.prune([*filter(None, (journal.current, journal.previous, wanted))])
         except Failure as error:
             log.failure("cannot free old specs and images", error, node=self.name)
 
