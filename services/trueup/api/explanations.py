@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from trueup.api.exchange import Access, Request, Response, Route, as_json
+from trueup.api.redaction import without_output
 from trueup.api.rejections import Rejection
 from trueup.domain import status
 from trueup.domain.explaining import machinesets
@@ -39,7 +42,11 @@ async def _explain(request: Request) -> Response:
     view = request.runtime.cache
     if view.get(stored, key) is None:
         raise Rejection(404, f"there is no {kind} {key}")
-    return as_json(explain(view, key, request.runtime.now()))
+    told = explain(view, key, request.runtime.now())
+    if request.caller.access < Access.ADMIN:
+        causes = (replace(each, message=without_output(each.message)) for each in told.causes)
+        told = replace(told, causes=tuple(causes))
+    return as_json(told)
 
 
 ROUTE = Route(

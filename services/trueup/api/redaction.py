@@ -1,5 +1,6 @@
 """What a read-only token may not see. Going by field name, it covers kinds that are yet to come."""
 
+import re
 from typing import Any
 
 from trueup_schemas.base import Json
@@ -32,6 +33,12 @@ def redacted(manifest: Json) -> Json:
     return shown | {"metadata": metadata}
 
 
+def without_output(message: str) -> str:
+    """A failed build's message quotes its step, and on further lines what the step printed."""
+    quote = re.search(r"(STEP [\d/]+:)|\n", message)
+    return f"{message[: quote.start()]}{quote[1] or ''} {HIDDEN}" if quote else message
+
+
 def _hide(value: Any, *, within: bool, field: str = "") -> Any:
     if isinstance(value, dict):
         return {
@@ -42,7 +49,4 @@ def _hide(value: Any, *, within: bool, field: str = "") -> Any:
         return [_hide(each, within=within) for each in value]
     if within and isinstance(value, str):
         return HIDDEN
-    # After its first line, the message of a failed build quotes what the build printed.
-    if field == "message" and isinstance(value, str) and "\n" in value:
-        return value.partition("\n")[0] + f" {HIDDEN}"
-    return value
+    return without_output(value) if field == "message" and isinstance(value, str) else value
