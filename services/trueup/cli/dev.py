@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import anyio
 import click
 
+from trueup.api.dashboard import pages
 from trueup.cli import wiring
 from trueup.cli.wiring import Plane, _local_nats, _process, _sandboxes
 from trueup.cli.wiring._local_nats import HOST
@@ -140,4 +141,7 @@ async def _serve(
             count = sum(map(len, roles.values()))
             click.echo(f"trueup is ready at {state.site.api}, with {count} sandbox nodes")
             click.echo(f"  export KUBECONFIG={shlex.quote(str(state.kubeconfig))}")
+            viewer = state.users.find("viewer")
+            token = viewer.token if viewer and viewer.read_only else ""
+            click.echo(f"  dashboard: {pages.address(state.site.api, token)}")
             await anyio.sleep_forever()

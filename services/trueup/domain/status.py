@@ -25,8 +25,7 @@ NODES_NAMED = 5
 def pool_status(pool: Pool, turns: Turns, before: PoolStatus | None, now: datetime) -> PoolStatus:
     metadata, members = pool.resource.metadata, pool.members
     before = before if before and before.uid == metadata.uid else None
-    # While the next target is being made, count the nodes that have the last one.
-    updated = [each for each in members if each.runs(each.wanted or _standing_order(pool, each))]
+    updated = [each for each in members if counts_as_updated(pool, each)]
     faults = [(each.name, fault) for each in members if (fault := each.degradation())]
     unavailable = sum(
         each.unavailable or bool(each.report and each.report.drift) for each in members
@@ -38,13 +37,18 @@ def pool_status(pool: Pool, turns: Turns, before: PoolStatus | None, now: dateti
         observed_generation=metadata.generation,
         configuration=_configuration(pool, before),
         machine_count=len(members),
-        updated_machine_count=0 if pool.reverted else len(updated),
-        ready_machine_count=0 if pool.reverted else sum(each.ready for each in updated),
+        updated_machine_count=len(updated),
+        ready_machine_count=sum(each.ready for each in updated),
         unavailable_machine_count=unavailable,
         degraded_machine_count=len(faults),
         conditions=(*_progress(pool, turns, make), *_degradation(pool, faults, make)),
         pool_synchronizers_status=_pinning(pool),
     )
+
+
+def counts_as_updated(pool: Pool, member: survey.Member) -> bool:
+    """While the next target is being made, the nodes that have the last one count."""
+    return not pool.reverted and member.runs(member.wanted or _standing_order(pool, member))
 
 
 def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:

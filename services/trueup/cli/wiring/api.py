@@ -3,6 +3,7 @@ import ssl
 import click
 
 from trueup.api import build_logs, explanations, history, ignition, plans
+from trueup.api.dashboard import feed, pages
 from trueup.api.exchange import Access, Caller
 from trueup.api.service import service
 from trueup.cli.wiring import Plane, _backup
@@ -30,5 +31,7 @@ def build(plane: Plane, jaeger_url: str) -> Service:
         build_logs.ROUTE,
         ignition.ROUTE,
         explanations.ROUTE,
+        feed.route(authenticate),
+        *pages.routes(),
     ]
     return service(plane.listener(), tls, authenticate, routes=routes)

@@ -1,0 +1,97 @@
+"""A line of JSON for each change to the summary, and one every little while to prove the line."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+
+import anyio
+import msgspec
+
+from trueup.api.dashboard.summary import READS, BuildSummary, PoolSummary, Summary, Tile, summarise
+from trueup.api.exchange import Access, Authenticate, Request, Response, Route
+from trueup.api.rejections import Rejection
+from trueup.runtime.runtime import Runtime
+from trueup_schemas.base import Struct
+
+BEAT_SECONDS = 2.0
+"""static/client.js takes a few missed beats for a lost connection."""
+REST_SECONDS = 0.25
+REST_FACTOR = 9
+"""A summary costs a survey of the fleet. Resting so much longer leaves it a tenth of our time."""
+MOST_VIEWERS = 100
+
+_NOTHING = Summary((), {}, ())
+
+
+class Frame(Struct):
+    """What has changed since the last frame. A node that has gone is null."""
+
+    user: str
+    admin: bool
+    revision: int
+    pools: tuple[PoolSummary, ...] | None = None
+    nodes: dict[str, Tile | None] | None = None
+    builds: tuple[BuildSummary, ...] | None = None
+
+
+def route(authenticate: Authenticate) -> Route:
+    return Route("GET", "/dashboard/feed", _Feed(authenticate).answer, Access.READER, reads=READS)
+
+
+class _Feed:
+    def __init__(self, authenticate: Authenticate) -> None:
+        self._authenticate = authenticate
+        self._viewers = 0
+        self._summary, self._revision, self._rested = _NOTHING, -1, 0.0
+
+    async def answer(self, request: Request) -> Response:
+        headers = (("cache-control", "no-store"), ("x-content-type-options", "nosniff"))
+        return Response(self._stream(request), content_type="application/x-ndjson", headers=headers)
+
+    async def _stream(self, request: Request) -> AsyncGenerator[bytes, None]:
+        if self._viewers >= MOST_VIEWERS:
+            raise Rejection(429, f"{MOST_VIEWERS} dashboards are open, which is the limit")
+        self._viewers += 1
+        try:
+            await request.sync()
+            runtime, sent = request.runtime, _NOTHING
+            # The stream just ends if the store or the token goes. The next request is told why.
+            with contextlib.suppress(Rejection):
+                while self._authenticate(runtime, request.token) == request.caller:
+                    summary, revision = await self._latest(runtime)
+                    yield msgspec.json.encode(_frame(request, revision, sent, summary)) + b"\n"
+                    sent = summary
+                    if runtime.cache.seen == revision:
+                        with anyio.move_on_after(BEAT_SECONDS):
+                            await runtime.cache.changed.wait()
+                    # Without this, an API that has lost the store would go on looking live.
+                    await request.sync()
+        finally:
+            self._viewers -= 1
+
+    async def _latest(self, runtime: Runtime) -> tuple[Summary, int]:
+        """Whoever wakes first makes the summary, and the others share it."""
+        if self._revision != runtime.cache.seen:
+            await anyio.sleep_until(rested := self._rested)
+            if self._rested == rested:
+                began = anyio.current_time()
+                self._summary = summarise(runtime.cache, runtime.now())
+                self._revision, ended = runtime.cache.seen, anyio.current_time()
+                rest = max(REST_SECONDS, REST_FACTOR * (ended - began))
+                self._rested = ended + min(rest, 2 * BEAT_SECONDS)
+        return self._summary, self._revision
+
+
+def _frame(request: Request, revision: int, sent: Summary, summary: Summary) -> Frame:
+    def changed_nodes() -> dict[str, Tile | None]:
+        gone = dict.fromkeys(sent.nodes.keys() - summary.nodes.keys())
+        return gone | {k: tile for k, tile in summary.nodes.items() if sent.nodes.get(k) != tile}
+
+    first = sent is _NOTHING
+    return Frame(
+        user=request.caller.name,
+        admin=request.caller.access == Access.ADMIN,
+        revision=revision,
+        pools=summary.pools if first or summary.pools != sent.pools else None,
+        nodes=changed_nodes() if first or summary.nodes != sent.nodes else None,
+        builds=summary.builds if first or summary.builds != sent.builds else None,
+    )

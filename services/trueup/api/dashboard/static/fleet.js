@@ -1,0 +1,162 @@
+// The pools, each with its nodes, and the panel for one node.
+
+import { paced } from "./client.js";
+import { arrange, fill, h, place } from "./dom.js";
+import { explanation } from "./explanation.js";
+import { Grid } from "./grid.js";
+import { NodePanel } from "./node.js";
+import { STATES, number, spaced } from "./words.js";
+
+export class FleetView {
+  #cards = new Map();
+  #only = null;
+  #fleet;
+  #chosen;
+
+  #search = h("input", {
+    type: "search",
+    placeholder: "Find a node",
+    "aria-label": "Find a node",
+    oninput: () => this.#draw(),
+  });
+  #filters = new Map(Object.keys(STATES).map((state) => [state, this.#filter(state)]));
+  #list = h("div.pools");
+  #panel = new NodePanel(() => this.#close());
+
+  element = h(
+    "div.split",
+    { onkeydown: (event) => event.key === "Escape" && this.#chosen && this.#close() },
+    h(
+      "div",
+      h(
+        "div.tools",
+        h("div.filters", { role: "group", "aria-label": "Show only" }, [...this.#filters.values()]),
+        this.#search,
+      ),
+      this.#list,
+    ),
+    this.#panel.element,
+  );
+
+  show(fleet, { node }) {
+    [this.#fleet, this.#chosen] = [fleet, node];
+    this.#draw();
+    this.#panel.show(fleet, node);
+    this.#explain();
+  }
+
+  #filter(state) {
+    const onclick = () => {
+      this.#only = this.#only === state ? null : state;
+      this.#draw();
+    };
+    return h("button", { "data-state": state, onclick });
+  }
+
+  #draw() {
+    const nodes = [...this.#fleet.nodes.values()];
+    const [byState, byPool] = ["state", "pool"].map((key) => Map.groupBy(nodes, (n) => n[key]));
+    for (const [state, button] of this.#filters) {
+      const count = byState.get(state)?.length ?? 0;
+      fill(button, h("span.sign"), STATES[state], " ", h("b", number(count)));
+      button.setAttribute("aria-pressed", state === this.#only);
+      button.classList.toggle("none", count === 0);
+      button.hidden = state === "unpooled" && !count && state !== this.#only;
+    }
+
+    const text = this.#search.value.trim().toLowerCase();
+    const passes = (node) => (!this.#only || node.state === this.#only) && node.name.includes(text);
+    const pools = [...this.#fleet.pools, ...(byPool.has("") ? [{ name: "" }] : [])];
+    this.#cards = new Map(pools.map(({ name }) => [name, this.#cards.get(name) ?? new Card()]));
+    for (const pool of pools) {
+      this.#cards.get(pool.name).show(pool, byPool.get(pool.name) ?? [], passes, this.#chosen);
+    }
+    arrange(this.#list, [...this.#cards.values()].map((card) => card.element));
+  }
+
+  #explain = paced(async () => {
+    for (const card of this.#cards.values()) await card.explain();
+  });
+
+  #close() {
+    this.#list.querySelector(".tile[aria-current=true]")?.focus();
+    location.hash = place({ view: "fleet" });
+  }
+}
+
+/** One pool, or the nodes that are in none. */
+class Card {
+  #pool;
+  #explained;
+  #head = h("div.head");
+  #bar = h("div.progress", { role: "progressbar", "aria-valuemin": 0 });
+  #conditions = h("ul.conditions", { "aria-label": "Conditions" });
+  #why = h("div.why");
+  #grid = new Grid();
+
+  element = h("section.card", this.#head, this.#bar, this.#why, this.#grid.element, this.#conditions);
+
+  show(pool, nodes, passes, chosen) {
+    this.#pool = pool;
+    this.element.setAttribute("aria-label", pool.name ? `Pool ${pool.name}` : "In no pool");
+    this.#grid.show(nodes, passes, chosen);
+    this.#bar.hidden = !pool.name || !nodes.length;
+    if (!pool.name) {
+      fill(this.#head, h("h2", "In no pool"), h("span.quiet", "These keep what they have."));
+      return;
+    }
+    const tally = `${number(pool.updated)} of ${number(pool.nodes)} updated`;
+    fill(
+      this.#head,
+      h("h2", pool.name),
+      badges(pool).map(([state, word]) => h("span.badge", { "data-state": state }, h("span.sign"), word)),
+      h("span.tally", tally, pool.unavailable > 0 && ` · ${number(pool.unavailable)} unavailable`),
+      h("a", { href: place({ view: "timeline", kind: "MachineConfigPool", key: pool.name }) }, "Timeline"),
+    );
+    this.#drawBar(nodes, tally);
+    fill(this.#conditions, pool.conditions.map(condition));
+  }
+
+  #drawBar(nodes, tally) {
+    const byState = Map.groupBy(nodes, (node) => node.state);
+    const parts = Object.keys(STATES).map((state) => {
+      const part = h("span", { "data-state": state });
+      part.style.flexGrow = byState.get(state)?.length ?? 0;
+      part.hidden = !byState.has(state);
+      return part;
+    });
+    this.#bar.replaceChildren(...parts);
+    this.#bar.setAttribute("aria-label", tally);
+    this.#bar.setAttribute("aria-valuemax", this.#pool.nodes);
+    this.#bar.setAttribute("aria-valuenow", this.#pool.updated);
+  }
+
+  /** An updated pool's explanation changes only with its summary, so it is not asked for again. */
+  async explain() {
+    const [pool, asked] = [this.#pool, JSON.stringify(this.#pool)];
+    if (!pool.name || (holds(pool, "Updated") && asked === this.#explained)) return;
+    const image = pool.image && h("p.quiet", "Image ", h("code", pool.image));
+    const [summary, ...causes] = await explanation("MachineConfigPool", pool.name);
+    fill(this.#why, summary, image, causes);
+    this.#explained = summary.matches(".problem") ? null : asked;
+  }
+}
+
+function holds(pool, type) {
+  return pool.conditions.some((each) => each.type === type && each.status === "True");
+}
+
+function badges(pool) {
+  const found = [
+    holds(pool, "Updated") && ["updated", "Updated"],
+    holds(pool, "Updating") && ["updating", "Updating"],
+    pool.paused && ["blocked", "Paused"],
+    holds(pool, "Degraded") && ["degraded", "Degraded"],
+  ].filter(Boolean);
+  return found.length ? found : [["waiting", "Not updated"]];
+}
+
+function condition({ type, status, reason, message }) {
+  const why = status === "True" && reason ? ` (${spaced(reason).toLowerCase()})` : "";
+  return h("li", { title: message, "data-status": status }, `${type}=${status}${why}`);
+}

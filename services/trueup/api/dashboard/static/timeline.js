@@ -1,0 +1,104 @@
+// Who wrote what, and the races among them. The API reads its whole history to answer, so this
+// view is a snapshot, and says when it was taken.
+
+import { get } from "./client.js";
+import { fill, h, place, problem } from "./dom.js";
+import { lanes, trace } from "./lanes.js";
+import { clock, moment, spaced } from "./words.js";
+
+const SPANS = { 900: "Last 15 minutes", 3600: "Last hour", 86400: "Last day", 604800: "Last week" };
+const WRITES = 300;
+const RACES = 10;
+
+export class TimelineView {
+  #fleet;
+  #about = {};
+  #asked = null;
+  #version;
+  #title = h("div.head");
+  #taken = h("span.quiet");
+  #span = h(
+    "select",
+    { "aria-label": "How far back", onchange: () => this.#load() },
+    Object.entries(SPANS).map(([value, text]) => h("option", { value, selected: value === "3600" }, text)),
+  );
+  #body = h("div.pools");
+
+  element = h(
+    "div",
+    h("div.tools", this.#title, this.#taken, this.#span, h("button", { onclick: () => this.#load() }, "Refresh")),
+    this.#body,
+  );
+
+  show(fleet, { kind, key }) {
+    const about = kind && key ? { kind, key } : {};
+    const moved = about.kind !== this.#about.kind || about.key !== this.#about.key;
+    [this.#fleet, this.#about] = [fleet, about];
+    const whole = h("a", { href: place({ view: "timeline" }) }, "Whole fleet");
+    fill(this.#title, about.kind ? [h("h2", `${kind}/${key}`), whole] : h("h2", "Whole fleet"));
+    if (!this.#asked || moved) this.#load();
+    else this.#date();
+  }
+
+  leave() {
+    this.#asked = null;
+  }
+
+  async #load() {
+    const [asked, about] = [(this.#asked = new Date()), this.#about];
+    const sinceSeconds = this.#span.value;
+    this.#version = this.#fleet.version;
+    this.#body.replaceChildren(h("p.card.quiet", "Loading…"));
+    this.#date();
+    const parts = await Promise.all([
+      get("trueup/v1/timeline", { ...about, sinceSeconds, limit: WRITES }),
+      // The fleet's newest writes may be far newer than its last race.
+      about.kind ? null : get("trueup/v1/races", { sinceSeconds, limit: RACES }),
+    ]).then(
+      ([timeline, all]) => [
+        races(all ?? { items: timeline.races.slice(-RACES), more: timeline.races.length > RACES }),
+        handoffs(timeline, this.#fleet),
+      ],
+      (error) => [h("div.card", problem(error))],
+    );
+    if (asked === this.#asked) this.#body.replaceChildren(...parts);
+  }
+
+  #date() {
+    const behind = this.#version === this.#fleet.version ? "" : "; there are newer writes";
+    fill(this.#taken, `As of ${clock(this.#asked)}${behind}`);
+  }
+}
+
+function handoffs(timeline, fleet) {
+  const key = "Newest first. A line joins each write to the one that caused it.";
+  const more = timeline.more && ` Only the newest ${WRITES} are shown; choose an object to see further back.`;
+  return h(
+    "section.card",
+    { "aria-label": "Handoffs" },
+    h("div.head", h("h2", "Handoffs"), timeline.writes.length > 0 && h("span.quiet", key, more)),
+    timeline.writes.length ? lanes(timeline, fleet) : h("p.quiet", "Nothing was written in this time."),
+  );
+}
+
+function races({ items, more }) {
+  const none = !items.length && h("span.quiet", "None that matters in this time.");
+  return h(
+    "section.card",
+    { "aria-label": "Races" },
+    h("div.head", h("h2", "Races"), none),
+    !none && h("ul.causes.races", items.toReversed().map(race)),
+    more && h("p.quiet", "There are older ones: ", h("code.command", "trueup races")),
+  );
+}
+
+function race({ type, over, stale, rival, gapMs, consequence }) {
+  const object = h("a", { href: place({ view: "timeline", kind: over.kind, key: over.key }) }, `${over.kind}/${over.key}`);
+  const sides = `: ${stale.writer} and ${rival.writer}, ${Math.abs(gapMs)} ms apart`;
+  return h(
+    "li",
+    h("p", h("strong", spaced(type)), " of ", object, sides, h("span.since", moment(stale.time))),
+    h("p", consequence),
+    h("p.advice.line", [stale, rival].map((write) => trace(write, `Trace of ${write.writer}`))),
+  );
+}
