@@ -26,7 +26,7 @@ lint: setup-dev ## Check style, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-schemas: setup-demo ## Write schemas/json from the types
+schemas: setup-dev ## Write schemas/json from the types
 	$(BIN)/python -m trueup_schemas.json_files schemas/json
 
 constraints: ## Pin the versions that are in .venv

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs what this checkout needs, into .venv and .tools. Running it again is quick.
 #
-#   deploy/setup.sh demo    trueup and nats-server
-#   deploy/setup.sh dev     those, pytest and the linters
+#   deploy/setup.sh demo    trueup, nats-server, and what it takes to build an image
+#   deploy/setup.sh dev     trueup, nats-server, pytest and the linters
 #   deploy/setup.sh test    those, and every outside program that the tests drive
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -56,9 +56,22 @@ nats_server() {
     fi
 }
 
+# The demo leaves a chapter out if it lacks these, so they are not worth asking for a password.
+image_programs() {
+    local program missing=()
+    for program in buildah skopeo umoci; do
+        have $program >/dev/null || missing+=("$program")
+    done
+    if ((${#missing[@]})); then
+        ((EUID == 0)) && install_packages "${missing[@]}" || return 0
+    fi
+    unpack own docker-registry "$TOOLS/bin" docker-registry || true
+    unpack own busybox-static "$TOOLS/bin" busybox || true
+}
+
 mkdir -p "$TOOLS/bin"
 case ${1:-} in
-    demo) virtual_environment ""; nats_server ;;
+    demo) virtual_environment ""; nats_server; image_programs ;;
     dev) virtual_environment dev; nats_server ;;
     test) virtual_environment dev; nats_server; test_programs ;;
     *) die "usage: deploy/setup.sh demo|dev|test" ;;
