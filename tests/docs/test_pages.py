@@ -39,7 +39,8 @@ def test_a_page_is_one_shell_session(tmp_path):
     page = (
         "```sh\nexport A=1  # kept\ncat >f <<'EOF'\n$ two  words\nEOF\n```\n"
         "<!-- not run: it would fail -->\n```sh\nfalse\n```\n```yaml\nfalse\n```\n"
-        "```console\n$ echo $A; \\\n  cat f\n1\n... two words\n$ echo error: x; false\nerror: x\n```"
+        "```console\n$ echo $A; \\\n  cat f\n1\n... two words\n"
+        "$ echo error: x; false\nerror: x\n```"
     )
     assert pages.run(page, tmp_path) == 4
 
