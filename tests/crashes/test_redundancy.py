@@ -11,6 +11,8 @@ from rigs.ordeal import Ordeal
 from rigs.programs import require
 from rigs.waiting import until
 from trueup.runtime.bus import connect
+from trueup.runtime.errors import Failure
+from trueup.runtime.jetstream.records import FIRST_SAFE_SERVER, JetStreamStore
 
 pytestmark = pytest.mark.slow
 SERVICES = (*CORE, "drain")
@@ -52,11 +54,21 @@ def test_copies_that_were_frozen_for_a_whole_rollout_do_no_harm_in_the_next(flee
             process.send_signal(signal.SIGCONT)
 
 
-def test_a_rollout_survives_the_loss_of_the_nats_leader_and_one_copy_of_everything(fleet):
-    lost = [leader(fleet), *(f"{name}-2" for name in SERVICES)]
-    with fleet.rollout():
-        fleet.release()
-        for name in lost:
-            fleet.kill(name)
-    fleet.start(lost[0])
+def test_rollouts_survive_the_loss_of_two_nats_leaders_in_turn_and_one_copy_of_everything(fleet):
+    for also in ([f"{name}-2" for name in SERVICES], []):
+        lost = leader(fleet)
+        with fleet.rollout():
+            fleet.release()
+            for name in (lost, *also):
+                fleet.kill(name)
+        fleet.start(lost)
     assert leader(fleet)
+
+
+async def test_a_cluster_of_an_old_nats_is_refused(nats_server):
+    async with connect(nats_server.address, "test") as client:
+        version = client.connected_server_version
+        if (version.major, version.minor, version.patch) >= FIRST_SAFE_SERVER:
+            pytest.skip("this machine's nats-server is recent")
+        with pytest.raises(Failure, match="or a single server"):
+            await JetStreamStore(client, replicas=3).prepare()

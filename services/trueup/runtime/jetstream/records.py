@@ -39,6 +39,12 @@ class JetStreamStore:
     async def prepare(self) -> str:
         server = self._client.connected_server_version
         if (server.major, server.minor, server.patch) < FIRST_SAFE_SERVER:
+            if self._replicas > 1:
+                # Its replicas can number one write differently, which defeats compare-and-set.
+                raise Failure(
+                    "a cluster of this nats-server can corrupt the store when it changes leader; "
+                    "use 2.10.23 or later, or a single server"
+                )
             log.once(
                 "this nats-server can lose acknowledged writes in a power failure",
                 version=f"{server.major}.{server.minor}.{server.patch}",
