@@ -37,10 +37,11 @@ class Service:
         store: Store,
         now: Clock = utc_now,
         *,
+        tracer: Tracer | None = None,
         task_status: TaskStatus[Runtime] = anyio.TASK_STATUS_IGNORED,
     ) -> None:
         """Run until cancelled. If the store is replaced, the tasks start again from nothing."""
-        log, tracer = Log(self.name), Tracer(self.name)
+        log, tracer = Log(self.name), tracer or Tracer(self.name)
         ready = metrics.READY.labels(self.name)
         for failures in itertools.count(1):
             try:

@@ -1,0 +1,252 @@
+"""Someone who changes the fleet at random, through the API's admission rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from trueup.domain.admission import admit, settled
+from trueup.runtime.tracing import traceparent
+from trueup.simulator import manifests, truth
+from trueup.simulator.fleet import Fleet
+from trueup.simulator.safety import OPERATOR
+from trueup.simulator.truth import SECRET, Harm
+from trueup.simulator.world import Feature
+from trueup_schemas import names
+from trueup_schemas.assignments import HealthCheck
+from trueup_schemas.configs import MachineConfig
+from trueup_schemas.core import Namespace
+from trueup_schemas.history import Provenance
+from trueup_schemas.machines import Machine, MachineSet
+from trueup_schemas.nodes import Node
+from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
+from trueup_schemas.pins import PinnedImageSet
+from trueup_schemas.policies import CanaryStep, RolloutPolicy, Window
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import ObjectMeta, Resource
+
+BUDGETS = (None, 1, 2, "50%")
+INFRA_ROLE = f"{names.NODE_ROLE_PREFIX}infra"
+WINDOWS = (Window(start="00:01", end="23:00"), Window(start="23:00", end="00:01"))
+"""One opens a minute into a run, and the other closes then."""
+
+
+class Operator:
+    def __init__(self, fleet: Fleet) -> None:
+        self.release = 0
+        """Of the boot image stream."""
+        self._fleet, self._world = fleet, fleet.world
+        self._records, self._dice = fleet.world.records, fleet.world.dice
+        self._undo: list[tuple[Resource, Resource | None]] = []
+
+    def found(self) -> None:
+        """Write what the fleet starts with."""
+        features, dice = self._world.features, self._dice
+        for name in (names.MCO_NAMESPACE, names.MACHINE_NAMESPACE):
+            self.apply(Namespace(metadata=ObjectMeta(name=name)))
+        for each in (manifests.SETTINGS, manifests.JOIN_TOKEN, manifests.LOGIN):
+            self.apply(each)
+        for name in ("worker", "infra")[: 1 + (Feature.INFRA in features)]:
+            self.apply(manifests.pool(name, dice.choice(BUDGETS)))
+        if Feature.MACHINES in features:
+            self.apply(manifests.stream(self.release))
+            image = dice.choice((manifests.CUSTOM_IMAGE, manifests.stock_image(self.release)))
+            self.apply(manifests.machine_set(image, 1))
+        for _ in range(dice.choice((2, 2, 3, 4)) - (Feature.MACHINES in features)):
+            self.join()
+
+    def openings(self) -> list[Callable[[], None]]:
+        """One action for each feature, so that no run has a feature and leaves it unused."""
+        return [self._actions(each)[0] for each in self._world.features if self._actions(each)]
+
+    def act(self) -> None:
+        always = [self.edit, self.edit, self.revert, self.pause, self.resize, self.cordon]
+        special = [action for each in self._world.features for action in self._actions(each)]
+        self._dice.choice([*always, self._dice.choice((self.join, self.repair)), *special])()
+
+    def apply(self, new: Resource, what: str = "") -> None:
+        old = self._records.get(type(new), new.key)
+        uid = f"uid-{len(self._world.store.log)}"
+        metadata = replace(new.metadata, uid=uid, creation_timestamp=self._world.now())
+        self._write(new, old, settled(old, replace(new, metadata=metadata)), what)
+
+    def delete(self, old: Resource) -> None:
+        self._write(old, old, None, f"deletes {type(old).__name__} {old.metadata.name}")
+
+    def mark(self, old: Resource, field: str, key: str, value: str | None) -> None:
+        """Set or remove a label or an annotation."""
+        marks = {
+            k: v for k, v in (getattr(old.metadata, field) | {key: value}).items() if v is not None
+        }
+        new = replace(old, metadata=replace(old.metadata, **{field: marks}))
+        self.apply(new, f"sets {key}={value} on {old.metadata.name}")
+
+    def configure(self, old: Any, **spec: object) -> None:
+        new = replace(old, spec=replace(old.spec, **spec))
+        self.apply(new, f"sets {spec} on {old.metadata.name}")
+
+    def edit(self, text: str = "") -> None:
+        places = [("10-boot", "worker", "/etc/boot"), ("20-live", "worker", manifests.LIVE_FILE)]
+        places += [("30-infra", "infra", "/etc/boot")] * (Feature.INFRA in self._world.features)
+        name, role, path = self._dice.choice(places)
+        text = text or f"{SECRET} {self._dice.choice('abc')}"
+        self._change(manifests.config(name, role, path, text), f"writes {name}: {text[5:].strip()}")
+
+    def harm(self) -> None:
+        self.edit(self._dice.choice((*Harm, Harm.CRASH)))
+
+    def clash(self) -> None:
+        config = manifests.config("40-clash", "worker", "/etc/boot/inner", SECRET)
+        self._change(config, "writes 40-clash, a file beneath another")
+
+    def revert(self) -> None:
+        if self._undo:
+            new, old = self._undo.pop()
+            if old:
+                self.apply(old, f"reverts {type(old).__name__} {old.key}")
+            elif present := self._records.get(type(new), new.key):
+                self.delete(present)
+
+    def remove(self, *kinds: type[Resource]) -> None:
+        if found := self._any(self._dice.choice(kinds)):
+            self.delete(found)
+
+    def pause(self) -> None:
+        pool = self._any(MachineConfigPool)
+        self.configure(pool, paused=not pool.spec.paused)
+
+    def resize(self) -> None:
+        self.configure(self._any(MachineConfigPool), max_unavailable=self._dice.choice(BUDGETS))
+
+    def cordon(self) -> None:
+        node, cluster = self._any(Node), self._fleet.cluster
+        if node and Feature.CLUSTER in self._world.features:
+            cluster.cordoned ^= {node.key}
+            cluster.changed.notify()
+            self._say(
+                f"{'un' * (node.key not in cluster.cordoned)}cordons {node.key} in the cluster"
+            )
+        elif node:
+            self.configure(node, unschedulable=not node.spec.unschedulable)
+
+    def join(self) -> None:
+        self._fleet.power_on(f"node-{len(self._fleet.hosts)}", manifests.TOKEN)
+
+    def repair(self, node: Node | None = None) -> None:
+        if node := node or self._any(Node):
+            self.mark(node, "annotations", names.REPAIR, str(len(self._world.store.log)))
+
+    def relabel(self) -> None:
+        if node := self._any(Node):
+            self.mark(
+                node, "labels", INFRA_ROLE, None if INFRA_ROLE in node.metadata.labels else ""
+            )
+
+    def toggle_infra(self) -> None:
+        if pool := self._records.get(MachineConfigPool, "infra"):
+            self.delete(pool)
+        else:
+            self.apply(manifests.pool("infra", self._dice.choice(BUDGETS)), "makes the pool infra")
+
+    def govern(self) -> None:
+        choices: dict[str, Any] = {
+            "steps": (CanaryStep(nodes=1, soak=self._dice.choice(("0s", "5s", "20s"))),),
+            "health_checks": (HealthCheck(unit="app.service", timeout_seconds=2),),
+            "on_failure": "Revert",
+            "max_unavailable": self._dice.choice(BUDGETS),
+            "windows": (self._dice.choice(WINDOWS),),
+        }
+        spec = {key: value for key, value in choices.items() if self._dice.random() < 0.4}
+        self._change(manifests.policy(**spec), f"writes a RolloutPolicy with {', '.join(spec)}")
+
+    def layer(self, texts: tuple[str, ...] = truth.SOUND_CONTAINERFILES) -> None:
+        pool, text = self._any(MachineConfigPool).key, self._dice.choice(texts)
+        self._change(manifests.os_config(pool, text), f"builds {pool} with {text.splitlines()[-1]}")
+
+    def rebuild(self) -> None:
+        if config := self._any(MachineOSConfig):
+            self.mark(config, "annotations", names.REBUILD, "")
+
+    def pin(self) -> None:
+        images = self._dice.sample((*truth.PINNABLE, truth.UNPINNABLE), 2)
+        role = self._any(MachineConfigPool).key
+        digits = " and ".join(each[-1] for each in images)
+        self._change(manifests.pinned_set(role, images), f"pins images {digits} for {role}")
+
+    def scale(self) -> None:
+        self.configure(self._any(MachineSet), replicas=self._dice.randrange(3))
+
+    def publish(self) -> None:
+        self.release += 1
+        self.apply(manifests.stream(self.release), f"publishes stream {self.release}")
+
+    def customise(self) -> None:
+        replicas = self._any(MachineSet).spec.replicas
+        self.apply(manifests.machine_set(manifests.CUSTOM_IMAGE, replicas), "sets a custom image")
+
+    def tamper(self) -> None:
+        host = self._dice.choice(list(self._fleet.hosts.values()))
+        if self._dice.random() < 0.3:
+            host.forced = True
+            self._say(f"touches the force file on {host.name}")
+        elif host.disk:
+            host.drifted.add(path := self._dice.choice(sorted(host.disk)))
+            host.excused |= host.busy
+            self._say(f"edits {path} on {host.name} by hand")
+        host.disturb()
+
+    def automate(self) -> None:
+        self.mark(self._any(MachineConfigPool), "annotations", names.AUTO_REPAIR, "true")
+
+    def rack(self) -> None:
+        if node := self._any(Node):
+            self.mark(node, "labels", truth.RACK, self._dice.choice(("1", "2", None)))
+
+    def _actions(self, feature: Feature) -> list[Callable[[], None]]:
+        actions: dict[Feature, list[Callable[[], None]]] = {
+            Feature.INFRA: [self.relabel, self.relabel, self.toggle_infra],
+            Feature.POLICY: [self.govern, lambda: self.remove(RolloutPolicy)],
+            Feature.IMAGES: [
+                *(self.layer, self.layer, self.rebuild),
+                *[lambda: self.layer(truth.BROKEN_CONTAINERFILES)] * 2,
+                lambda: self.remove(MachineOSConfig, MachineOSBuild),
+            ],
+            Feature.PINS: [self.pin, self.pin, lambda: self.remove(PinnedImageSet)],
+            Feature.MACHINES: [
+                *(self.scale, self.scale, self.publish, self.publish, self.customise),
+                lambda: self.remove(Machine),
+            ],
+            Feature.BAD_CONFIGS: [
+                self.harm,
+                self.harm,
+                self.clash,
+                lambda: self.remove(MachineConfig),
+            ],
+            Feature.DRIFT: [self.tamper, self.tamper, self.automate, self.repair],
+            Feature.PER_NODE: [lambda: self.edit(truth.PER_RACK), self.rack, self.rack],
+        }
+        return actions.get(feature, [])
+
+    def _any(self, kind: type[Resource]) -> Any:
+        found = self._records.all(kind)
+        return found[self._dice.choice(sorted(found))] if found else None
+
+    def _change(self, new: Resource, what: str) -> None:
+        self._undo.append((new, self._records.get(type(new), new.key)))
+        self.apply(new, what)
+
+    def _say(self, what: str) -> None:
+        self._world.note(OPERATOR, what, count="operator actions", notable=True)
+
+    def _write(self, it: Resource, old: Resource | None, new: Resource | None, what: str) -> None:
+        if new == old:
+            return
+        world, kind = self._world, type(it)
+        admit(self._records, old, new)
+        if what:
+            self._say(what)
+        with world.tracer.span("apply", parent=""):
+            by = Provenance(writer=OPERATOR, time=world.now(), traceparent=traceparent())
+        data = msgspec.json.encode(new) if new else b""
+        world.store.land(kind.__name__, it.key, data, self._records.revision(kind, it.key), by)

@@ -1,0 +1,66 @@
+"""Every record as it is, and as it was at any revision: what a writer had seen when it decided."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from trueup.domain.view import R
+from trueup.runtime.store import Entry
+from trueup_schemas import catalog
+from trueup_schemas.base import Record
+
+
+class Records:
+    """Also a `View`, and one that is never stale."""
+
+    def __init__(self) -> None:
+        self._tables: defaultdict[type[Record], dict[str, Any]] = defaultdict(dict)
+        self._writes: defaultdict[type[Record], list[tuple[Entry, Any]]] = defaultdict(list)
+        self._revisions: dict[tuple[type[Record], str], int] = {}
+
+    def add(self, entry: Entry) -> tuple[Record | None, Record | None]:
+        """Take in a write, and give the record before and after it."""
+        kind = catalog.records()[entry.kind]
+        record = msgspec.json.decode(entry.data, type=kind) if entry.data else None
+        before = self._tables[kind].pop(entry.key, None)
+        if record:
+            self._tables[kind][entry.key] = record
+        self._writes[kind].append((entry, record))
+        self._revisions[kind, entry.key] = entry.revision if record else 0
+        return before, record
+
+    def get(self, kind: type[R], key: str) -> R | None:
+        return self._tables[kind].get(key)
+
+    def all(self, kind: type[R]) -> Mapping[str, R]:
+        return self._tables[kind]
+
+    def revision(self, kind: type[Record], key: str) -> int:
+        return self._revisions.get((kind, key), 0)
+
+    def at(self, revision: int) -> "Past":
+        return Past(self._writes, revision)
+
+
+class Past:
+    """A `View` of one revision."""
+
+    def __init__(self, writes: Mapping[type[Record], list[tuple[Entry, Any]]], at: int) -> None:
+        self.at = at
+        self._writes = writes
+        self._tables: dict[type[Record], dict[str, Any]] = {}
+
+    def get(self, kind: type[R], key: str) -> R | None:
+        return self.all(kind).get(key)
+
+    def all(self, kind: type[R]) -> Mapping[str, R]:
+        if kind not in self._tables:
+            last = {e.key: record for e, record in self._writes[kind] if e.revision <= self.at}
+            self._tables[kind] = {key: record for key, record in last.items() if record}
+        return self._tables[kind]
+
+    def revision(self, kind: type[Record], key: str) -> int:
+        seen = (e.revision for e, _ in self._writes[kind] if e.key == key and e.revision <= self.at)
+        return max(seen) if self.get(kind, key) else 0

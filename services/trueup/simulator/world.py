@@ -1,0 +1,118 @@
+"""What all parts of one run share: the clock, the dice, the store, and the account of events."""
+
+import random
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+from trueup.runtime.store import Entry
+from trueup.simulator.loop import VirtualLoop
+from trueup.simulator.records import Records
+from trueup.simulator.spans import CountingTracer
+from trueup.simulator.store import MemoryStore
+from trueup_schemas.base import Record, Struct
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+class Feature(StrEnum):
+    """Each run has a few. With all at once, they would mostly keep each other from happening."""
+
+    INFRA = "a second pool"
+    POLICY = "policies"
+    IMAGES = "images"
+    PINS = "pins"
+    CLUSTER = "a cluster"
+    MACHINES = "machines"
+    BAD_CONFIGS = "bad configs"
+    DRIFT = "drift"
+    PER_NODE = "per-node values"
+    DOUBLED = "doubled services"
+
+
+class Fault(StrEnum):
+    """What may befall any one call. A run draws a rate for each."""
+
+    CRASH = "crashes after a write"
+    LATE_WRITE = "late writes"
+    LOST_WRITE = "lost writes"
+    LOST_ACK = "lost acknowledgements"
+    STALE_VIEW = "stale views"
+    EXPIRED_WATCH = "expired watches"
+    LOST_MESSAGE = "lost messages"
+    LATE_MESSAGE = "late messages"
+    AGENT_CRASH = "agent crashes"
+    DISK_ERROR = "disk errors"
+    REFUSAL = "refusals by a cluster or cloud"
+    NO_RETURN = "nodes that never return"
+
+
+class Breach(Struct):
+    promise: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Happening:
+    time: float
+    actor: str
+    what: str | tuple[Entry, Record | None]
+    notable: bool = False
+
+
+Witness = Callable[[Entry, Record | None, Record | None], None]
+
+
+class World:
+    def __init__(self, seed: int) -> None:
+        self.dice = random.Random(seed)
+        self.loop, self.tracer, self.records = VirtualLoop(), CountingTracer(), Records()
+        self.store = MemoryStore(self.now, self._written)
+        self.features = [each for each in Feature if self.dice.random() < 0.3]
+        self.rates: dict[Fault, float] = {}
+        self.tally: Counter[str] = Counter()
+        self.timeline: list[Happening] = []
+        self.witnesses: list[Witness] = []
+        self.last_activity = 0.0
+        self.breach: Breach | None = None
+        self.over = self.loop.create_future()
+
+    def now(self) -> datetime:
+        return START + timedelta(seconds=self.loop.time())
+
+    def strikes(self, fault: Fault, victim: str) -> bool:
+        if fault not in self.rates or self.dice.random() >= self.rates[fault]:
+            return False
+        self.note(victim, f"fault: {fault}", count=fault)
+        return True
+
+    def latency(self) -> float:
+        return 0.001 + self.dice.random() * 0.02
+
+    def delay(self) -> float:
+        """Long enough for much else to happen first."""
+        return 0.05 * 200 ** self.dice.random()
+
+    def note(self, actor: str, what: str, *, count: str = "", notable: bool = False) -> None:
+        if count:
+            self.tally[str(count)] += 1
+        self._add(Happening(self.loop.time(), actor, what, notable))
+
+    def broke(self, promise: str, message: str) -> None:
+        """End the run. The first breach is the one that counts."""
+        if not self.over.done():
+            self.breach = Breach(promise=promise, message=message)
+            self.over.set_result(None)
+
+    def _written(self, entry: Entry) -> None:
+        before, after = self.records.add(entry)
+        self._add(Happening(self.loop.time(), entry.provenance.writer, (entry, after)))
+        for witness in self.witnesses:
+            witness(entry, before, after)
+
+    def _add(self, happening: Happening) -> None:
+        if not self.over.done():
+            self.last_activity = happening.time
+            self.timeline.append(happening)
