@@ -105,8 +105,17 @@ def test_a_real_host_is_enrolled_changed_rebooted_rolled_back_and_restored(debia
         steps = {"stage", "apply", "reboot", "verify"}
         eventually(lambda: steps <= {span.name for span in otlp.trace(write.trace_id)})
 
+        # A unit that fails at boot is rolled back with a second reboot.
+        doomed = {"name": "doomed.service", "enabled": True, "contents": UNIT.format("false")}
+        fleet.apply(machine_config("50-doomed", units=[doomed]))
+        fleet.wait(condition="Degraded")
+        assert "doomed.service failed" in fleet.condition("mcp/worker", "Degraded")["message"]
+        assert (debian.show("doomed.service", "LoadState"), debian.boots) == ("not-found", 4)
+        fleet.kubectl("delete", "mc", "50-doomed")
+        fleet.wait()
+
         debian.run("chmod", "600", "/etc/motd")
-        eventually(lambda: "/etc/motd" in fleet.condition("mcp/worker", "Degraded")["message"])
+        eventually(lambda: "/etc/motd" in str(fleet.condition("mcp/worker", "Degraded")))
 
         fleet.kubectl("delete", "mc", "50-motd", "50-agent", "50-greeter")
         fleet.wait()

@@ -116,3 +116,9 @@ def test_a_marker_in_a_file_or_secret_reaches_no_log_span_or_event(fleet, receiv
     for text in (fleet.logs(), repr(receiver.spans), events, statuses):
         assert marker not in text
         assert base64.b64encode(marker.encode()).decode()[:24] not in text
+
+
+def test_the_agent_never_guesses_its_host_or_runs_unenrolled(fleet, tmp_path):
+    assert "Missing option '--host'" in fleet.trueup("agent", check=False).stderr
+    stranger = fleet.trueup("agent", "--host", "sandbox", "--state", tmp_path, check=False)
+    assert "enrol this host with `trueup join`" in stranger.stderr

@@ -275,6 +275,19 @@ async def test_a_check_of_a_missing_unit_fails(host):
         await host.check(HealthCheck(unit="none.service"))
 
 
+async def test_a_check_of_a_unit_that_is_there_passes(host):
+    await apply(host, goal(units=[{"name": "systemd-journald.service", "contents": APP}]))
+    await host.check(HealthCheck(unit="systemd-journald.service"))
+
+
+async def test_only_a_real_host_runs_a_command_and_its_output_is_not_quoted(host, tmp_path):
+    check = HealthCheck(command=("sh", "-c", f"touch {tmp_path}/ran; echo secret >&2; exit 3"))
+    real = host.kind == "systemd"
+    with pytest.raises(Failure, match=r"^sh exited with 3$") if real else contextlib.nullcontext():
+        await host.check(check)
+    assert (tmp_path / "ran").exists() == real
+
+
 async def test_an_http_check_needs_2xx_and_quotes_no_secret(host):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -14,7 +14,6 @@ from trueup.agent.files.entries import Symlink
 from trueup.agent.hosts.local import FIRST_BOOT
 from trueup.agent.start import run_sandbox
 from trueup.runtime.errors import Failure
-from trueup_schemas.assignments import HealthCheck
 
 KEYS = [{"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 NEW"]}]
 
@@ -100,11 +99,6 @@ async def test_a_state_directory_serves_one_agent_and_one_kind_of_host(host, roo
     host.state.put("/host", b"systemd")
     with pytest.raises(Failure, match="is of a systemd host"):
         sandbox(root.parent)
-
-
-async def test_a_sandbox_runs_no_command(host, tmp_path):
-    await host.check(HealthCheck(command=("touch", str(tmp_path / "ran"))))
-    assert not (tmp_path / "ran").exists()
 
 
 async def test_keys_join_those_in_authorized_keys_where_sshd_reads_no_fragments(host, root):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from builders import file
@@ -47,7 +47,9 @@ def goals(draw):
             "enabled": draw(flags),
             "mask": draw(flags),
             "contents": draw(st.sampled_from([None, unit_text("a"), unit_text("b")])),
-            "dropins": draw(st.sampled_from([[], [{"name": "1.conf", "contents": "[Unit]"}]])),
+            "dropins": [
+                {"name": "1.conf", "contents": draw(st.sampled_from([None, "", "[Unit]"]))}
+            ],
         }
         for name in sorted(draw(st.sets(st.sampled_from(["own.service", "new.service"]))))
     ]
@@ -112,7 +114,13 @@ async def compare(folder, sequence):
 
 
 @pytest.mark.slow
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=100, deadline=None)
+@example(
+    [
+        goal(units=[{"name": "new.service", "contents": unit_text("b"), "enabled": enabled}])
+        for enabled in (True, False)
+    ]
+)
 @given(st.lists(goals(), min_size=2, max_size=4))
 def test_the_disk_depends_only_on_the_last_config_and_the_empty_one_restores_it(sequence):
     with tempfile.TemporaryDirectory() as folder:

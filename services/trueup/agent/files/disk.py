@@ -83,9 +83,10 @@ class Disk:
     def _steps(self, layout: Layout) -> Iterator[tuple[str, Entry]]:
         """What belongs at each path, in order: letting go from below, then building from above."""
         inventory = self.originals.inventory
-        wanted = {path: claim.entry for path, claim in layout.claims.items()}
-        for path in sorted(inventory.originals.keys() - wanted - layout.scaffold, reverse=True):
-            yield path, self.originals.look(path)
+        wanted = {path: each.entry for path, each in layout.claims.items() if each.entry != ABSENT}
+        going = (inventory.originals.keys() | layout.claims) - wanted.keys() - layout.scaffold
+        for path in sorted(going, reverse=True):
+            yield path, ABSENT if path in layout.claims else self.originals.look(path)
         for path in layout.scaffold:
             # No config gives it a mode, so one that the host's operator has set is left alone.
             if path in inventory.claims or not isinstance(self.tree.look(path), Directory):

@@ -97,8 +97,9 @@ def _strays(layout: Layout, name: str) -> Iterator[tuple[str, str]]:
     for folder in layout.pristine.names(units):
         if folder.endswith(tuple(_FOLDERS.values())):
             for each in layout.pristine.names(f"{units}/{folder}"):
-                if name in (each, _instance(each, "")):
-                    yield f"{units}/{folder}/{each}", _instance(name, "")
+                link = f"{units}/{folder}/{each}"
+                if name in (each, _instance(each, "")) and layout.original(link) != ABSENT:
+                    yield link, _instance(name, "")
 
 
 def _install_section(layout: Layout, name: str, path: str) -> dict[str, list[str]]:
