@@ -46,7 +46,6 @@ class Tile(NamedTuple):
 
 class PoolSummary(Struct, omit_defaults=False):
     name: str
-    config: str
     image: str
     paused: bool
     nodes: int
@@ -114,7 +113,6 @@ def _pool(view: View, pool: Pool, queue: Turns, now: datetime) -> PoolSummary:
     present = status.pool_status(pool, queue, view.get(PoolStatus, pool.name), now)
     return PoolSummary(
         name=pool.name,
-        config=pool.target.config if pool.target else "",
         image=pool.target.image if pool.target else "",
         paused=pool.paused,
         nodes=present.machine_count,

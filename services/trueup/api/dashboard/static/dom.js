@@ -30,14 +30,15 @@ function present(children) {
 export function fill(element, ...children) {
   const wanted = present(children).map((each) => (each instanceof Node ? each : new Text(each)));
   const had = [...element.childNodes];
-  const focused = element.contains(document.activeElement) && document.activeElement.href;
+  const focused = element.contains(document.activeElement) && document.activeElement;
   wanted.forEach((child, index) => {
     if (child.localName === "details") child.open = had[index]?.open;
     if (!had[index]) element.append(child);
     else if (!had[index].isEqualNode(child)) had[index].replaceWith(child);
   });
   had.slice(wanted.length).forEach((each) => each.remove());
-  if (focused) [...element.querySelectorAll("a")].find((each) => each.href === focused)?.focus();
+  const stops = focused && !focused.isConnected ? [...element.querySelectorAll("a, summary")] : [];
+  stops.find((each) => each.href === focused.href)?.focus({ preventScroll: true });
 }
 
 /** Have exactly these elements as children, and move none that is already in its place. */

@@ -1,11 +1,13 @@
 // The pools, each with its nodes, and the panel for one node.
 
 import { paced } from "./client.js";
-import { arrange, fill, h, place } from "./dom.js";
+import { arrange, facts, fill, h, place } from "./dom.js";
 import { explanation } from "./explanation.js";
 import { Grid } from "./grid.js";
 import { NodePanel } from "./node.js";
-import { STATES, number, spaced } from "./words.js";
+import { STATES, number } from "./words.js";
+
+const ROOM_KEPT = 120; // Pixels.
 
 export class FleetView {
   #cards = new Map();
@@ -90,7 +92,7 @@ class Card {
   #explained;
   #head = h("div.head");
   #bar = h("div.progress", { role: "progressbar", "aria-valuemin": 0 });
-  #conditions = h("ul.conditions", { "aria-label": "Conditions" });
+  #conditions = h("div");
   #why = h("div.why");
   #grid = new Grid();
 
@@ -114,7 +116,7 @@ class Card {
       h("a", { href: place({ view: "timeline", kind: "MachineConfigPool", key: pool.name }) }, "Timeline"),
     );
     this.#drawBar(nodes, tally);
-    fill(this.#conditions, pool.conditions.map(condition));
+    fill(this.#conditions, conditions(pool));
   }
 
   #drawBar(nodes, tally) {
@@ -137,6 +139,9 @@ class Card {
     if (!pool.name || (holds(pool, "Updated") && asked === this.#explained)) return;
     const image = pool.image && h("p.quiet", "Image ", h("code", pool.image));
     const [summary, ...causes] = await explanation("MachineConfigPool", pool.name);
+    // Causes come and go during a rollout. Keeping their room holds the grid still under a pointer.
+    const room = holds(pool, "Updating") ? Math.min(this.#why.offsetHeight, ROOM_KEPT) : 0;
+    this.#why.style.minHeight = `${room}px`;
     fill(this.#why, summary, image, causes);
     this.#explained = summary.matches(".problem") ? null : asked;
   }
@@ -156,7 +161,12 @@ function badges(pool) {
   return found.length ? found : [["waiting", "Not updated"]];
 }
 
-function condition({ type, status, reason, message }) {
-  const why = status === "True" && reason ? ` (${spaced(reason).toLowerCase()})` : "";
-  return h("li", { title: message, "data-status": status }, `${type}=${status}${why}`);
+function conditions(pool) {
+  const holding = pool.conditions.filter((each) => each.status === "True").map((each) => each.type);
+  const rows = pool.conditions.map(({ type, status, reason, message }) => [
+    type,
+    [status, reason, message].filter(Boolean).join(" · "),
+  ]);
+  const summary = h("summary", `Conditions: ${holding.join(", ") || "none is True"}`);
+  return h("details.conditions", summary, facts(Object.fromEntries(rows)));
 }

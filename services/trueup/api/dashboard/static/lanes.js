@@ -5,7 +5,8 @@ import { h, place, svg } from "./dom.js";
 import { clock, moment } from "./words.js";
 
 const ROW = 28; // Pixels, as in views.css.
-const LANE = 68;
+const LANE = 76;
+const ASIDE = 13;
 const SERVICES = ["api", "render", "builder", "rollout", "gateway", "drain", "bootimage", "machines"];
 const USERS = "users";
 
@@ -53,11 +54,17 @@ function drawing(names, points, races, racing) {
   );
 }
 
-/** Along the lane that it starts in, and then across. */
+/** A long line runs beside its lane, or it would seem to touch the writes that it passes. */
 function join(selector, from, to) {
   if (!from || !to) return null;
-  const bend = to.y + Math.sign(from.y - to.y) * ROW;
-  return svg(selector, { d: `M${from.x} ${from.y}V${bend}C${from.x} ${to.y} ${to.x} ${bend} ${to.x} ${to.y}` });
+  const step = Math.sign(to.y - from.y) * ROW;
+  const curve = (x, y, end) => `C${x} ${y + step * 0.7} ${end} ${y + step * 0.3} ${end} ${y + step}`;
+  const x = from.x + (to.x < from.x ? -ASIDE : ASIDE);
+  const path =
+    to.y - from.y === step
+      ? curve(from.x, from.y, to.x)
+      : `${curve(from.x, from.y, x)}V${to.y - step}${curve(x, to.y - step, to.x)}`;
+  return svg(selector, { d: `M${from.x} ${from.y}${path}` });
 }
 
 function row(write, racing, fleet) {

@@ -97,7 +97,7 @@ function race({ type, over, stale, rival, gapMs, consequence }) {
   const sides = `: ${stale.writer} and ${rival.writer}, ${Math.abs(gapMs)} ms apart`;
   return h(
     "li",
-    h("p", h("strong", spaced(type)), " of ", object, sides, h("span.since", moment(stale.time))),
+    h("p", h("strong", spaced(type)), " of ", object, sides, h("span.since", `\u00a0· ${moment(stale.time)}`)),
     h("p", consequence),
     h("p.advice.line", [stale, rival].map((write) => trace(write, `Trace of ${write.writer}`))),
   );

@@ -1,0 +1,50 @@
+import json
+
+import pytest
+
+from builders import NOW
+from trueup_schemas.assignments import Presence
+
+pytestmark = pytest.mark.slow
+
+NODES = 2000
+
+
+def test_two_thousand_nodes_stay_usable(site, page, expect):
+    site.put_many(record for index in range(NODES) for record in site.worker(f"worker-{index}"))
+    with site.frames() as frames:
+        assert len(json.dumps(next(frames))) < 50 * NODES
+    browser = page.context.new_cdp_session(page)
+    browser.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def work():
+        """The page's own processor time, which a busy machine does not stretch."""
+        metrics = browser.send("Performance.getMetrics")["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+
+    page.goto(site.address())
+    expect(page.locator(".tile")).to_have_count(NODES)
+    expect(page.locator(".summary").last).to_contain_text(f"{NODES} of {NODES} nodes")
+    loaded = work()
+    page.evaluate(
+        """() => {
+            window.touched = new Set();
+            const note = (changes) => changes.forEach((each) => touched.add(each.target.value));
+            const what = {subtree: true, attributeFilter: ["data-state", "title"]};
+            new MutationObserver(note).observe(document.querySelector(".grid.small"), what);
+        }"""
+    )
+
+    site.plane.put(Presence(name="worker-1234", online=False, since=NOW))
+    expect(page.locator(".tile[data-state=silent]")).to_have_count(1)
+    changed = work() - loaded
+
+    assert page.evaluate("[...touched]") == ["worker-1234"]
+    assert loaded < 3 and changed < 0.5
+    page.locator(".filters [data-state=silent]").click()
+    page.locator(".tile", has_text="worker-1234").click()
+    expect(page.locator(".tile")).to_have_count(1)
+    expect(page.locator(".panel")).to_contain_text("worker-1234 is silent")
+    page.locator(".filters [data-state=silent]").click()
+    page.locator("[type=search]").fill("worker-199")
+    expect(page.locator(".tile")).to_have_count(11)
