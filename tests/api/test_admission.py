@@ -87,8 +87,11 @@ def test_two_faults_that_slipped_in_can_be_mended_one_at_a_time():
 
 
 @pytest.mark.parametrize("each", builtin.RESOURCES, ids=lambda each: each.key)
-def test_built_in_objects_stay(each):
-    assert "is built in" in refusal(stored(), each, None)
+def test_built_in_objects_stay_but_the_settings_may_be_reset(each):
+    if isinstance(each, MachineConfiguration):
+        assert admit(stored(), each, None) == ()
+    else:
+        assert "is built in" in refusal(stored(), each, None)
 
 
 def test_a_namespace_must_exist_and_goes_only_when_empty():

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from builders import machine_config, node, pool, report
+from rigs.programs import CHECKOUT
 from rigs.waiting import eventually
 from trueup.domain import events
 from trueup_schemas import catalog
@@ -64,7 +65,22 @@ def test_a_harmless_leftover_passes_with_a_warning(kubectl):
     done = kubectl.run("create", "-f", "-", stdin=manifest)
 
     assert done.returncode == 0
-    assert "Warning: metadata.finalizers: are dropped" in done.stderr
+    assert "Warning: MachineConfig/leftover: metadata.finalizers: are dropped" in done.stderr
+
+
+def test_deleting_the_settings_puts_back_their_defaults(client):
+    example = CHECKOUT / "deploy/examples/banner.yaml"
+    client("apply", "-f", example)
+    before = client.get("machineconfiguration", "cluster")
+
+    client("delete", "-f", example, "--timeout=30s")
+
+    after = client.get("machineconfiguration", "cluster")
+    assert ("/etc/motd.d" in json.dumps(before), "/etc/motd.d" in json.dumps(after)) == (
+        True,
+        False,
+    )
+    assert after["metadata"]["uid"] != before["metadata"]["uid"]
 
 
 def test_a_list_and_a_kustomization_apply(kubectl, tmp_path):

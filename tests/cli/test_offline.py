@@ -180,6 +180,12 @@ def test_a_deletion_is_planned_by_naming_it_or_by_leaving_it_out(plan):
     assert (diffs(named), named["cost"]["reboot"]) == ({"/etc/b": ["-2"]}, True)
 
 
+def test_leaving_out_the_settings_is_planned_as_going_back_to_their_defaults(plan):
+    change = [machine_config("a", {"/etc/chrony.d/a": "1"})]
+    assert not plan([SETTINGS], change)["cost"]["reboot"]
+    assert plan([SETTINGS], change, "--prune")["cost"]["reboot"]
+
+
 def test_canary_steps_and_a_shared_budget_add_waves_and_a_pause_is_named(plan):
     policy = {
         "apiVersion": "trueup.dev/v1",

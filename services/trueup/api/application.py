@@ -11,7 +11,7 @@ import anyio
 import msgspec
 from prometheus_client import Histogram
 
-from trueup.api.exchange import CHUNK_BYTES, Request, Response
+from trueup.api.exchange import CHUNK_BYTES, VALUE_BYTES, Request, Response
 from trueup.api.limits import Limits
 from trueup.api.rejections import Rejection
 from trueup.api.router import Answer, Router
@@ -47,7 +47,9 @@ class Application:
             name, answer = await self._router.route(request)
             with self._shared.bodies.take(room := self._room_for(request)):
                 request.body = await self._body(receive, room)
-                response = await self._traced(name, answer, request)
+                decoded = min(request.values * VALUE_BYTES, self._limits.bodies_bytes - room)
+                with self._shared.bodies.take(decoded):
+                    response = await self._traced(name, answer, request)
             first = b"" if isinstance(response.body, bytes) else await anext(response.body, b"")
         except Exception as error:
             response = self._refusal(error, name)

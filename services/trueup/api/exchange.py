@@ -11,12 +11,13 @@ import msgspec
 from trueup.api.rejections import Rejection
 from trueup.api.sharing import Shared
 from trueup.runtime.runtime import Runtime
-from trueup_schemas.base import Problem, Record
+from trueup_schemas.base import Record
 
 JSON = "application/json"
 CHUNK_BYTES = 256 * 1024
 MAX_VALUES = 1_000_000
-"""Decoded, a small value takes up to a hundred times the room that it took as text."""
+VALUE_BYTES = 100
+"""What a small value takes once it is decoded, though as text it may have taken two."""
 MAX_WARNING_BYTES = 16 * 1024
 
 
@@ -75,12 +76,16 @@ class Request:
             raise Rejection(400, f"{name} must be a whole number")
         return int(text)
 
+    @property
+    def values(self) -> int:
+        """At least as many as the body holds, counted without decoding it."""
+        return sum(map(self.body.count, (b",", b"[", b"{")))
+
     def json(self) -> object:
-        body = self.body
-        if len(body) > MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        if self.values > MAX_VALUES:
             raise Rejection(413, f"the request has over {MAX_VALUES} values; split it up")
         try:
-            return msgspec.json.decode(body)
+            return msgspec.json.decode(self.body)
         except RecursionError:
             raise Rejection(400, "the request nests too deeply; flatten it") from None
         except ValueError as error:
@@ -98,14 +103,14 @@ class Response:
     headers: tuple[tuple[str, str], ...] = ()
 
 
-def as_json(value: object, code: int = 200, warnings: Iterable[Problem] = ()) -> Response:
+def as_json(value: object, code: int = 200, warnings: Iterable[str] = ()) -> Response:
     return Response(msgspec.json.encode(value), code, headers=tuple(_warning_headers(warnings)))
 
 
-def _warning_headers(warnings: Iterable[Problem]) -> Iterable[tuple[str, str]]:
+def _warning_headers(warnings: Iterable[str]) -> Iterable[tuple[str, str]]:
     room = MAX_WARNING_BYTES
     for each in warnings:
-        text = re.sub(r'["\\]', r"\\\g<0>", re.sub(r"[^ -~]", "?", str(each)))
+        text = re.sub(r'["\\]', r"\\\g<0>", re.sub(r"[^ -~]", "?", each))
         if (room := room - len(text)) < 0:
             yield "warning", '299 - "there are more warnings; mend these to see them"'
             return

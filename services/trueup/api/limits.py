@@ -12,7 +12,7 @@ class Limits:
     body_bytes: int = 7 * MIB
     """A record must fit in one 8 MiB NATS message, and `kubectl apply` sends a manifest twice."""
     bodies_bytes: int = 64 * MIB
-    """All request bodies that are held at one time."""
+    """All request bodies that are held at one time, as text and decoded."""
     answers_bytes: int = 256 * MIB
     """All large answers that are on their way out at one time."""
     head_bytes: int = 64 * 1024

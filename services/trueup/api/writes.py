@@ -22,6 +22,7 @@ from trueup.api.index import Index
 from trueup.api.limits import Limits
 from trueup.api.rejections import Rejection
 from trueup.api.scopes import Scope
+from trueup.domain import builtin
 from trueup.domain.steps import Address, Delete, Put, Step
 from trueup.domain.view import View
 from trueup.runtime.cache import Change
@@ -95,8 +96,10 @@ class Writes:
         if dry_run not in (None, "All", ["All"]):
             raise Rejection(400, "dryRun must be All")
         edit, made = await self._carry_out(request, scope, decide, dry_run=bool(dry_run))
+        # kubectl prints a warning with no word of which manifest it was sending.
+        warnings = [f"{scope.kind.__name__}/{scope.name}: {each}" for each in edit.warnings]
         if edit.new is None:
-            return as_json(_deleted(scope, edit), warnings=edit.warnings)
+            return as_json(_deleted(scope, edit), warnings=warnings)
         manifest = projections.present(request.runtime.cache, edit.new)
         if made:
             manifest["metadata"]["resourceVersion"] = str(made[0].revision)
@@ -105,7 +108,7 @@ class Writes:
             manifest["metadata"]["resourceVersion"] = str(current.version)
             manifest |= {key: each for key, each in current.manifest().items() if key == "status"}
         answer = scale.of(manifest) if scope.subresource == "scale" else scope.in_version(manifest)
-        return as_json(answer, 200 if edit.old else 201, edit.warnings)
+        return as_json(answer, 200 if edit.old else 201, warnings)
 
     async def _carry_out(
         self, request: Request, scope: Scope, decide: Callable[[View], Edit], *, dry_run: bool
@@ -115,8 +118,14 @@ class Writes:
         def rule(view: View) -> Iterable[Step]:
             nonlocal edit
             edit = edits.admitted(view, scope, decide(view), self._limits.objects)
-            if not dry_run:
-                yield Put(edit.new) if edit.new else Delete(scope.kind, scope.key)
+            if dry_run:
+                return
+            if edit.new:
+                yield Put(edit.new)
+            elif successor := builtin.successor(scope.kind, scope.key):
+                yield Put(born(successor, request.runtime.now()))
+            else:
+                yield Delete(scope.kind, scope.key)
 
         async with self._turns.setdefault((scope.kind, scope.key), asyncio.Lock()):
             with contextlib.suppress(Rejection):

@@ -105,7 +105,7 @@ def _present(paths: Sequence[Path], recursive: bool, namespace: str | None) -> l
 def _apply(planner: Planner, wanted: Sequence[Resource], prunable: Sequence[Resource]) -> None:
     for each in wanted:
         planner.put(each)
-    kept = {(type(each), each.key) for each in (*wanted, *builtin.RESOURCES)}
+    kept = {(type(each), each.key) for each in wanted} | builtin.PERMANENT
     for each in reversed(prunable):
         if (type(each), each.key) not in kept:
             planner.delete(type(each), each.key)

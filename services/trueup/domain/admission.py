@@ -38,7 +38,6 @@ READS: tuple[type[Record], ...] = (
 MAX_OBJECTS = 50_000
 """Of one kind. Every service that reads a kind holds all of it in memory."""
 
-_BUILT_IN = {(type(each), each.key) for each in builtin.RESOURCES}
 _RENDERED_NAME = re.compile(r"rendered-.+-[0-9a-f]{32}")
 
 
@@ -83,7 +82,7 @@ def made_config(view: View, name: str) -> Problem | None:
 
 
 def _rules(view: View, old: Resource | None, new: Resource | None) -> Iterator[Problem]:
-    if old and not new and (type(old), old.key) in _BUILT_IN:
+    if old and not new and (type(old), old.key) in builtin.PERMANENT:
         yield Problem("", "is built in", "edit it instead")
         return
     match old, new:

@@ -29,9 +29,19 @@ def _pool(name: str) -> MachineConfigPool:
 
 _NAMESPACES = ("default", names.CONFIG_NAMESPACE, names.MACHINE_NAMESPACE, names.MCO_NAMESPACE)
 
+_SETTINGS = MachineConfiguration(metadata=ObjectMeta(name=MachineConfiguration.NAME))
+
 RESOURCES: tuple[Resource, ...] = (
     *(Namespace(metadata=ObjectMeta(name=name)) for name in _NAMESPACES),
-    MachineConfiguration(metadata=ObjectMeta(name=MachineConfiguration.NAME)),
+    _SETTINGS,
     _pool(MASTER),
     _pool(WORKER),
 )
+
+PERMANENT = frozenset((type(each), each.key) for each in RESOURCES if each is not _SETTINGS)
+"""Those that cannot be deleted."""
+
+
+def successor(kind: type[Resource], key: str) -> Resource | None:
+    """What takes a deleted object's place, as OpenShift's operator would make it again."""
+    return _SETTINGS if (kind, key) == (MachineConfiguration, _SETTINGS.key) else None

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from trueup.domain import admission, survey
+from trueup.domain import admission, builtin, survey
 from trueup.domain.json_merge import laid_over
 from trueup.domain.parsing import parse
 from trueup.domain.plans import forecast
@@ -71,6 +71,8 @@ class Planner:
         if old := self._after.get(kind, key):
             self._admit("delete", old, old, None)
             self._after.delete(kind, key)
+            if successor := builtin.successor(kind, key):
+                self._after.put(successor)
         else:
             self._warnings.append(Problem(f"{kind.__name__}/{key}", "is not there to delete"))
 
