@@ -2,13 +2,14 @@
 
 import pytest
 
-from builders import machine_config
-from rigs.api import CONFIGS, merge, watching
+from builders import machine_config, pool
+from rigs.api import CONFIGS, POOLS, merge, watching
+from rigs.images import pinned_set
 from trueup_schemas.configs import MachineConfig
 
 
-def version(api):
-    return api.http.get(CONFIGS).json()["metadata"]["resourceVersion"]
+def version(api, path=CONFIGS):
+    return api.http.get(path).json()["metadata"]["resourceVersion"]
 
 
 def seen(event):
@@ -54,6 +55,33 @@ def test_an_object_that_is_made_again_is_deleted_and_added(api, api_plane):
 
     with watching(api.http, CONFIGS, resourceVersion=since) as events:
         assert [next(events)["type"], next(events)["type"]] == ["DELETED", "ADDED"]
+
+
+def test_a_watch_that_is_cut_between_two_changes_of_one_write_loses_neither(api, api_plane):
+    api_plane.put(pool("left"), pool("right"))
+    pins = pinned_set("shared", f"registry.test/a@sha256:{'1' * 64}")
+    since = version(api, POOLS)
+    api_plane.put(pins)
+    with watching(api.http, POOLS, resourceVersion=since) as events:
+        cut = next(events)["object"]["metadata"]["resourceVersion"]
+    assert version(api, POOLS) == cut
+    restarted = api_plane.api()
+    api_plane.put(pool("last"))
+
+    with watching(api.http, POOLS, resourceVersion=cut) as events:
+        names = set(iter(lambda: seen(next(events))[1], "last"))
+    with watching(restarted.http, POOLS, resourceVersion=cut) as events:
+        assert next(events)["object"].get("code") == 410
+    assert names >= {"left", "right", "worker"}
+
+
+def test_a_watch_from_a_list_repeats_nothing_of_it(api, api_plane):
+    api_plane.put(pool("up"), pool("down"))
+    api_plane.put(pinned_set("listed", f"registry.test/a@sha256:{'2' * 64}"))
+
+    with watching(api.http, POOLS, resourceVersion=version(api, POOLS)) as events:
+        api_plane.put(pool("next"))
+        assert seen(next(events)) == ("ADDED", "next")
 
 
 def test_initial_events_end_with_a_bookmark(api, api_plane):

@@ -73,18 +73,38 @@ class Shelf:
         self._recent: deque[Transition] = deque()
         self._recent_bytes = 0
         self._forgotten = cache.seen
+        self._listed = self._watched = -1
+        """The newest revisions that a list has stated, and that a watch has been given."""
         self._refresh()
 
     def objects(self) -> Mapping[str, Served]:
         self._refresh()
         return self._objects
 
+    def list_version(self) -> int:
+        self._listed = self._cache.seen
+        return self._listed
+
+    def resume(self, revision: int) -> int:
+        """Where a watch goes on for a client that has got as far as this revision.
+
+        One write can change several objects, and a watch can be cut between them. So unless the
+        client can only have had the revision from a list, it is sent all of them again.
+        """
+        self._refresh()
+        if self._watched < revision == self._listed:
+            return revision
+        tied = sum(each.revision == revision for each in self._recent)
+        return revision - (tied > 1 or revision == self._forgotten)
+
     def since(self, revision: int) -> list[Transition]:
         self._refresh()
         if revision < self._forgotten:
             raise Rejection(410, f"too old resource version: {revision} ({self._forgotten})")
-        newer = itertools.takewhile(lambda each: each.revision > revision, reversed(self._recent))
-        return list(newer)[::-1]
+        newer = [*itertools.takewhile(lambda e: e.revision > revision, reversed(self._recent))]
+        if newer:
+            self._watched = newer[0].revision
+        return newer[::-1]
 
     def notice(self, changes: Sequence[Change]) -> None:
         for change in changes:

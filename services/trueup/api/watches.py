@@ -62,6 +62,7 @@ class _Watch:
         if self._position > self._cache.seen:
             raise Rejection(410, f"resource version {self._position} is from another store")
         if self._position and not self._initial:
+            self._position = self._shelf.resume(self._position)
             return
         present, self._position = self._selection.among(self._shelf.objects()), self._cache.seen
         async for chunk in self._lines((b"ADDED", each) for each in present):
