@@ -11,9 +11,9 @@ from rigs.agents import Plane, goal, sandbox, snapshot
 from rigs.programs import require_root
 from trueup.agent.control import UNMANAGED, Unsupported
 from trueup.agent.files.entries import Symlink
-from trueup.agent.hosts.local import FIRST_BOOT
 from trueup.agent.start import run_sandbox
 from trueup.runtime.errors import Failure
+from trueup_schemas.names import FIRST_BOOT_FILE
 
 KEYS = [{"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 NEW"]}]
 
@@ -131,7 +131,7 @@ async def test_an_original_comes_back_with_its_extended_attributes(host, root):
 async def test_what_ignition_wrote_is_trueups_own(host):
     served = goal({"/etc/motd": "hello"})
     host.tree.put("/etc/motd", b"hello")
-    host.tree.put(FIRST_BOOT, msgspec.json.encode(served.spec))
+    host.tree.put(FIRST_BOOT_FILE, msgspec.json.encode(served.spec))
     assert not await host.stage(served, ())
     await host.write(goal({"/etc/motd": "a first target that fails"}))
     await host.write(UNMANAGED)

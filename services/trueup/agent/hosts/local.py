@@ -35,11 +35,10 @@ from trueup.domain.changes import Changes, kernel_arguments
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import HostFacts
 from trueup_schemas.ignition import EMPTY, Config, RenderedSpec
+from trueup_schemas.names import FIRST_BOOT_FILE
 from trueup_schemas.targets import Target
 
 FORCE_FILE = "/run/machine-config-daemon-force"
-FIRST_BOOT = "/etc/trueup/first-boot.json"
-"""The spec that Ignition applied, on a machine that it set up."""
 MAX_LISTED = 20
 """Of drifted paths or problems. A report is stored, so it must stay small."""
 
@@ -153,11 +152,11 @@ class LocalHost(Host):
         return self._disks[folder]
 
     def _first_boot(self) -> Config:
-        written = self.tree.get(FIRST_BOOT)
+        written = self.tree.get(FIRST_BOOT_FILE)
         try:
             return msgspec.json.decode(written, type=RenderedSpec).config if written else EMPTY
         except msgspec.DecodeError:
-            raise Failure(f"{FIRST_BOOT} is damaged; remove it") from None
+            raise Failure(f"{FIRST_BOOT_FILE} is damaged; remove it") from None
 
     def _presume(self, originals: Originals) -> None:
         layout = lay_out(self._first_boot(), originals, self.setting)
