@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import AsyncIterable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -40,10 +40,12 @@ async def run(
     seconds: float = ASK_SECONDS,
     output: Output | None = None,
     name: str = "",
+    env: Mapping[str, str] | None = None,
 ) -> bytes:
     """Give what the command prints, or with `output`, hand it both streams as they come."""
     name = name or Path(command[0]).name
     printed, tail = bytearray(), bytearray()
+    passed_on = {key: value for key, value in os.environ.items() if _PASSED_ON.fullmatch(key)}
 
     def note(data: bytes) -> None:
         tail[:] = (tail + data)[-TAIL_BYTES:]
@@ -55,7 +57,7 @@ async def run(
             [os.fspath(each) for each in command],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT if output else subprocess.PIPE,
-            env={key: value for key, value in os.environ.items() if _PASSED_ON.fullmatch(key)},
+            env={**passed_on, **(env or {})},
             start_new_session=True,
         )
     except OSError as error:

@@ -1,6 +1,8 @@
 """Registries, through skopeo, so that mirrors, certificates and signature policy are the host's."""
 
 import hashlib
+import os
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +36,8 @@ class Skopeo:
     """Registries, as HOST:PORT, that are reached without TLS or without checking it."""
     registries_conf: Path | None = None
     """Read instead of the host's, when it exists."""
+    home: Path | None = None
+    """Where skopeo keeps its cache and temporary files, instead of the host's own places."""
 
     async def resolve(self, image: str, auth: Auth) -> str:
         """The same image by digest. It fails unless the registry has it."""
@@ -59,10 +63,11 @@ class Skopeo:
 
     async def pull(self, image: str, auth: Auth, destination: str) -> None:
         """Copy an image to a place in skopeo's notation. Every byte is checked on the way."""
-        with auth_file(self.scratch, auth) as logins:
+        with auth_file(self.scratch, auth) as logins, self._spool() as spool:
             source = ("--src-authfile", logins, *self._tls(image, "--src-tls-verify"))
             places = (f"docker://{Reference.of(image)}", destination)
-            await self._run("copy", "--quiet", *source, *places, seconds=COPY_SECONDS)
+            copy = (f"--tmpdir={spool}", "copy", "--quiet", *source, *places)
+            await self._run(*copy, seconds=COPY_SECONDS)
 
     async def inspect_local(self, place: str) -> Facts:
         config = await self._run("inspect", "--config", place)
@@ -90,6 +95,12 @@ class Skopeo:
             access = ("--authfile", logins, *self._tls(image, "--tls-verify"))
             return await self._run(*command, *access, f"docker://{Reference.of(image)}")
 
+    def _spool(self) -> tempfile.TemporaryDirectory[str]:
+        """For layers on their way in, which skopeo would leave behind if a pull is cancelled."""
+        if self.home:
+            self.home.mkdir(mode=0o700, exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix="trueup-pull-", dir=self.home or "/var/tmp")
+
     def _tls(self, image: str, flag: str) -> tuple[str, ...]:
         # Saying "true" would overrule a registries.conf that calls the registry insecure.
         return (f"{flag}=false",) if Reference.of(image).registry in self.insecure else ()
@@ -97,4 +108,13 @@ class Skopeo:
     async def _run(self, *arguments: str, seconds: float = ASK_SECONDS) -> bytes:
         conf = self.registries_conf
         own = ("--registries-conf", str(conf)) if conf and conf.is_file() else ()
-        return await run(["skopeo", *own, *arguments], seconds=seconds)
+        env = _at_home(self.home) if self.home else None
+        return await run(["skopeo", *own, *arguments], seconds=seconds, env=env)
+
+
+def _at_home(home: Path) -> dict[str, str]:
+    home.mkdir(mode=0o700, exist_ok=True)
+    # Root's cache is always /var/lib/containers/cache. The variable is how podman tells the same
+    # libraries to use a user's folders instead.
+    user = {"_CONTAINERS_ROOTLESS_UID": "65534"} if os.geteuid() == 0 else {}
+    return user | dict.fromkeys(("XDG_DATA_HOME", "XDG_RUNTIME_DIR", "TMPDIR"), str(home))

@@ -105,7 +105,7 @@ async def test_a_pull_stages_nothing_and_a_switch_keeps_the_way_back(machine):
     assert await machine.images.booted() == ""
     staging = {
         Bootc: f"bootc switch --transport containers-storage {ONE}",
-        RpmOstree: f"rpm-ostree rebase --experimental {LOCAL}{ONE}",
+        RpmOstree: f"rpm-ostree rebase --experimental --bypass-driver {LOCAL}{ONE}",
     }
     origin = machine.root / "first-deployment.origin"
     assert machine.commands == [

@@ -64,11 +64,12 @@ async def test_an_image_for_another_architecture_gets_no_slot(root, registry):
     assert not list(root.parent.glob("slots/*")) + list(root.parent.glob("unpacking/*"))
 
 
-async def test_pins_use_the_hosts_own_login_and_leave_a_foreign_drop_in(root, locked_registry):
+async def test_pins_use_the_hosts_own_login_and_give_back_a_foreign_drop_in(root, locked_registry):
     image = locked_registry.push("tools/a", {"a": "a"})
     drop_in, told = root / DROP_IN[1:], []
     drop_in.parent.mkdir(parents=True)
     drop_in.write_text("theirs")
+    drop_in.chmod(0o640)
     pins = sandbox_pins(root.parent, (locked_registry.host,))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(pins.run, told.append)
@@ -83,4 +84,11 @@ async def test_pins_use_the_hosts_own_login_and_leave_a_foreign_drop_in(root, lo
         await until(lambda: told[-1][0].current_generation == 1)
         assert is_stored(root, image)
         assert tomllib.loads(drop_in.read_text()) == {"crio": {"image": {"pinned_images": [image]}}}
+        assert list(root.parent.glob("skopeo/containers/cache/blob-info-cache*"))
+
+        pins.want((), ())
+
+        await until(lambda: told[-1] == ())
+        assert (drop_in.read_text(), drop_in.stat().st_mode & 0o777) == ("theirs", 0o640)
+        assert [each.name for each in root.glob("etc/crio/*")] == ["crio.conf.d"]
         tasks.cancel_scope.cancel()

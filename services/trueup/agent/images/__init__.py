@@ -27,12 +27,14 @@ def systemd_images(state: Path, insecure: Iterable[str] = ()) -> OsImages:
     deployers: dict[str, Deployer] = {"rpm-ostree": RpmOstree(_run), "bootc": Bootc(_run)}
     found = next((each for name, each in deployers.items() if shutil.which(name)), None)
     usable = found if Path("/run/ostree-booted").exists() else None
-    return OstreeImages(_host_source(insecure), state, usable, _run)
+    return OstreeImages(_host_source(Path("/"), insecure), state, usable, _run)
 
 
-def systemd_pins(state: Path, insecure: Iterable[str] = ()) -> Pins:
-    source, folder = _host_source(insecure), Path(_STORAGE)
-    return Pinner(ContainerStorage(source, folder, reserve=KUBELET_RESERVE, reload=_reload_crio))
+def systemd_pins(state: Path, insecure: Iterable[str] = (), root: Path = Path("/")) -> Pins:
+    source, folder = _host_source(root, insecure), root / _STORAGE[1:]
+    return Pinner(
+        ContainerStorage(source, folder, state, reserve=KUBELET_RESERVE, reload=_reload_crio)
+    )
 
 
 def sandbox_images(directory: Path, insecure: Iterable[str] = ()) -> OsImages:
@@ -52,7 +54,7 @@ class _SandboxStorage(ContainerStorage):
         self._directory, folder = directory, directory / "containers"
         # vfs needs no mounts.
         store = f"[vfs@{folder}/storage+{folder}/run]"
-        super().__init__(source, folder, store=store, reserve=0, reload=self._log_reload)
+        super().__init__(source, folder, directory, store=store, reserve=0, reload=self._log_reload)
 
     async def protect(self, images: Collection[str]) -> None:
         tree = Tree(self._source.root)
@@ -66,14 +68,14 @@ class _SandboxStorage(ContainerStorage):
             log.write("reload crio.service\n")
 
 
-def _host_source(insecure: Iterable[str]) -> Source:
-    return Source(Skopeo(Path("/run/trueup/logins"), tuple(insecure)), Path("/"))
+def _host_source(root: Path, insecure: Iterable[str]) -> Source:
+    return Source(Skopeo(root / "run/trueup/logins", tuple(insecure)), root)
 
 
 def _sandbox_source(directory: Path, insecure: Iterable[str]) -> Source:
     root = directory / "root"
     conf = root / "etc/containers/registries.conf"
-    return Source(Skopeo(directory / "logins", tuple(insecure), conf), root)
+    return Source(Skopeo(directory / "logins", tuple(insecure), conf, directory / "skopeo"), root)
 
 
 async def _run(*command: str) -> bytes:

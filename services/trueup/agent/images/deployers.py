@@ -120,4 +120,6 @@ class RpmOstree:
         return Deployments(booted, staged, spare) if booted else None
 
     async def stage(self, image: str) -> None:
-        await self.run("rpm-ostree", "rebase", "--experimental", f"{_LOCAL}{image}")
+        # Where Zincati is registered, as on stock Fedora CoreOS, a plain rebase is refused.
+        options = ("--experimental", "--bypass-driver")
+        await self.run("rpm-ostree", "rebase", *options, f"{_LOCAL}{image}")

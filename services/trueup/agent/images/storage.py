@@ -6,11 +6,14 @@ import tomllib
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
+from trueup.agent.files.entries import resolve
 from trueup.agent.files.tree import Tree
 from trueup.agent.images.source import ARCHITECTURE, Source
 from trueup.containers.facts import Auth
 
 DROP_IN = "/etc/crio/crio.conf.d/50-pinned-images"
+DISPLACED = "/etc/crio/50-pinned-images.before-trueup"
+"""Someone else's file of that name, until nothing is pinned. CRI-O does not look here."""
 
 _HEADING = "# Written by trueup, from the pool's PinnedImageSets.\n"
 
@@ -20,6 +23,7 @@ class ContainerStorage:
         self,
         source: Source,
         folder: Path,
+        state: Path,
         *,
         store: str = "",
         reserve: float,
@@ -28,7 +32,8 @@ class ContainerStorage:
         """`store` is skopeo's name for one that is not the host's. `reserve` is a share of disk."""
         self._source, self._folder, self._store = source, folder, store
         self._reserve, self._reload = reserve, reload
-        self._reload_is_due = False
+        # On disk, as an agent that starts again finds the drop-in as it wants it.
+        self._reload_is_due = state / "crio-reload-is-due"
 
     async def holds(self, image: str) -> bool:
         return await self._source.skopeo.holds(self._place(image))
@@ -55,15 +60,28 @@ class ContainerStorage:
 
     async def protect(self, images: Collection[str]) -> None:
         if set(images) != await self.protected():
-            self._reload_is_due, tree = True, Tree(self._source.root)
+            self._reload_is_due.touch()
+            tree = Tree(self._source.root)
             if images:
+                if not (tree.get(DROP_IN) or b"").startswith(_HEADING.encode()):
+                    _copy(tree, DROP_IN, DISPLACED)
                 listed = json.dumps(sorted(images), indent=2)
                 tree.put(DROP_IN, f"{_HEADING}[crio.image]\npinned_images = {listed}\n".encode())
             else:
-                tree.remove(DROP_IN)
-        if self._reload_is_due:
+                tree.remove(DISPLACED if _copy(tree, DISPLACED, DROP_IN) else DROP_IN)
+        if self._reload_is_due.exists():
             await self._reload()
-            self._reload_is_due = False
+            self._reload_is_due.unlink()
 
     def _place(self, image: str) -> str:
         return f"containers-storage:{self._store}{image}"
+
+
+def _copy(tree: Tree, source: str, destination: str) -> bool:
+    """Copy a file with its owner and mode, if there is one."""
+    if (data := tree.get(source)) is None:
+        return False
+    entry = tree.look(resolve(source, tree.look, follow=True))
+    tree.write(resolve(destination, tree.look), entry, data)
+    tree.sync()
+    return True
