@@ -23,6 +23,7 @@ from trueup_schemas.os_images import (
     MachineOSConfig,
     MachineOSConfigStatus,
 )
+from trueup_schemas.os_images_v1alpha1 import BASE_IMAGE
 from trueup_schemas.pools import Ledger, MachineConfigPool, Progress
 from trueup_schemas.targets import ImageResult
 
@@ -240,6 +241,17 @@ def test_pruning_spares_what_is_wanted_in_use_or_recent(shop):
 
     assert {each.image for each in pruning.discarded(shop)} == {old[5].image, old[6].image}
     assert len(shop.all(MachineOSBuild)) == len(old) - 2
+
+
+def test_pruning_spares_the_base_of_a_wanted_build(shop):
+    first = shop.builds("one")
+    shop.apply(os_config(annotations={BASE_IMAGE: first.image}))
+    (base,) = (each for each in shop.all(Build).values() if each.image == first.image)
+
+    shop.apply(replace(base, listing=Listing.RETIRED))
+
+    assert shop.build.recipe.base == first.image
+    assert pruning.discarded(shop) == []
 
 
 def test_a_retired_build_is_never_offered_and_keeps_its_image_while_a_node_has_it(shop):

@@ -134,6 +134,12 @@ async def test_each_bad_containerfile_fails_with_its_own_cause(site, world, regi
     await site.start()
     cases = [
         (running("echo the-$((6*7)); exit 3"), "BuildFailed", "exit 3: exit status 3\nthe-42"),
+        (
+            running("echo -n unended\nRUN echo -n Error: own; exit 4"),
+            "BuildFailed",
+            "exit 4: exit status 4\nError: own",
+        ),
+        (running(f"echo Trying to pull {'x' * 2000}; exit 5"), "BuildFailed", ": exit status 5"),
         ('FROM configs\nENV a="b', "BuildFailed", "matching double-quote"),
         (f"ARG BASE={base_image}\nFROM $BASE", "NotDerivedFromConfigs", "does not derive"),
         (running(f"echo {{}} >{SPEC_PATH}"), "WrongConfig", SPEC_PATH),
@@ -145,10 +151,11 @@ async def test_each_bad_containerfile_fails_with_its_own_cause(site, world, regi
         failed = await site.outcome("Failed", reason)
 
         assert words in failed.message
+        assert "subprocess exited" not in failed.message
         assert not registry.has(world.get(Build, failed.build).tag)
     events = [each.message for each in world.all(Event).values()]
-    assert any("exit status 3" in each for each in events)
-    assert not any("the-42" in each for each in events)
+    assert any(each.startswith("STEP 2/7 failed; see `trueup logs") for each in events)
+    assert not any("the-" in each for each in events)
 
 
 async def test_faults_outside_the_recipe_give_their_cause_and_clear_unaided(

@@ -4,6 +4,8 @@ import pytest
 
 from builders import machine_config
 from rigs.images import ImageFleet, login, os_config, running
+from rigs.waiting import eventually
+from trueup_schemas.names import MCO_GROUP
 
 pytestmark = pytest.mark.slow
 
@@ -41,3 +43,31 @@ def test_the_pool_is_degraded_until_the_good_text_is_back(tmp_path, registry, ba
         assert fleet.builds() == builds
         assert fleet.disruptions() == before
         assert {fleet.read(node, "/etc/made") for node in fleet.nodes} == {"good\n"}
+
+
+def test_only_an_administrator_sees_a_failed_step_and_its_output(
+    tmp_path, registry, base_image, otlp
+):
+    base = machine_config("00-base", {"/etc/key": "hush-file"}, os_image_url=base_image)
+    config = os_config(running("echo hush-step; cat /etc/key; false"), registry.host)
+    with ImageFleet(tmp_path, registry, nodes="worker=1", env=otlp.environment) as fleet:
+        fleet.apply(login(), config, base)
+        fleet.says("ImageBuildDegraded", "hush-step\nhush-file")
+        (build,) = fleet.builds()
+        eventually(lambda: any("STEP 2/" in repr(each) for each in otlp.spans))
+        reader = ("--kubeconfig", fleet.read_only_kubeconfig)
+        older = [f"{kind}.v1alpha1.{MCO_GROUP}" for kind in ("machineosbuilds", "machineosconfigs")]
+
+        seen = [
+            fleet.kubectl("get", "machineosbuilds,machineosconfigs,mcp", "-o", "yaml", *reader),
+            fleet.kubectl("get", ",".join(older), "-o", "yaml", *reader),
+            fleet.trueup("explain", "mcp/worker", *reader, check=False),
+            fleet.trueup("explain", "node/worker-0", *reader, check=False),
+            fleet.trueup("explain", f"machineosbuild/{build}", *reader, check=False),
+            fleet.kubectl("get", "events", "-A", "-o", "yaml"),
+        ]
+
+        for each in seen:
+            assert "STEP 2/" in each.stdout
+            assert "hush-" not in each.stdout + each.stderr
+        assert "hush-" not in fleet.logs() + repr(otlp.spans)

@@ -5,7 +5,6 @@ import fcntl
 import hashlib
 import itertools
 import math
-import re
 import shutil
 import uuid
 from collections.abc import AsyncIterator, Iterator
@@ -17,7 +16,8 @@ import anyio
 import msgspec
 
 from trueup.builder.confinement import DROPPED, confined, explained, privileged
-from trueup.builder.tool import CONTEXT_FILE, Rejected, Stage
+from trueup.builder.tool import CONTEXT_FILE, Stage
+from trueup.builder.transcript import Transcript
 from trueup.containers.facts import Auth, Facts, ImageError, OciConfig
 from trueup.containers.programs import (
     COPY_SECONDS,
@@ -29,12 +29,7 @@ from trueup.containers.programs import (
 from trueup.containers.skopeo import Skopeo
 from trueup_schemas.references import Reference
 
-LAST_LINES = 10
-LINE_LENGTH = 300
-
 _INSECURE = '[[registry]]\nlocation = "{}"\ninsecure = true\n'
-_OWN_LINES = ("Error: ", "error building at STEP", "subprocess exited with status")
-_STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: ")
 
 
 @dataclass(frozen=True)
@@ -79,27 +74,6 @@ class _Inspection(msgspec.Struct):
     config: OciConfig = msgspec.field(name="OCIv1")
 
 
-class _Transcript:
-    """The step that a build has reached, and the last that it has printed."""
-
-    def __init__(self) -> None:
-        self.step = ""
-        self.lines: list[str] = []
-        self.pulling = False
-        self._rest = b""
-
-    def add(self, data: bytes) -> None:
-        *whole, rest = (self._rest + data).split(b"\n")
-        self._rest = rest[:LINE_LENGTH]
-        for line in (each[:LINE_LENGTH].decode(errors="replace").rstrip() for each in whole):
-            if _STEP.match(line):
-                self.step, self.lines, self.pulling = line, [], False
-            elif line.startswith(("Trying to pull ", "Writing manifest ")):
-                self.pulling = line.startswith("Trying")
-            elif line and not line.startswith(_OWN_LINES):
-                self.lines = [*self.lines[1 - LAST_LINES :], line]
-
-
 @dataclass(frozen=True)
 class _Bench:
     folder: Path
@@ -114,7 +88,7 @@ class _Bench:
         return await self._inspect(image)
 
     async def build(self, stage: Stage, auth: Auth) -> Facts:
-        transcript = _Transcript()
+        transcript = Transcript()
 
         def note(data: bytes) -> None:
             transcript.add(data)
@@ -129,13 +103,7 @@ class _Bench:
             with self._logins(auth) as logins:
                 await self._build(stage, f"--authfile={logins}", *options, output=note)
         except ImageError as error:
-            if transcript.pulling or "no space left on device" in str(error):
-                raise ImageError(f"{transcript.step}: {error}") from None
-            cause = re.sub(r'^building at STEP ".*?": (while running runtime: )?', "", str(error))
-            if not transcript.step:
-                raise Rejected("ContainerfileInvalid", f"buildah cannot start: {cause}") from None
-            summary = f"{transcript.step}: {cause[:LINE_LENGTH]}"
-            raise Rejected("BuildFailed", summary, "\n".join(transcript.lines)) from None
+            raise transcript.failure(error) from None
         return await self._inspect(f"localhost/{stage.name}")
 
     async def file_digest(self, stage: str, path: str) -> str:

@@ -58,9 +58,8 @@ class _Attempt:
             async with self.tool.bench(self.claim.output, self.build.created) as bench:
                 image = await self._make(bench)
         except Rejected as error:
-            self._say(f"failed: {error}")
-            message = f"{error}\n{error.output}".strip()
-            await self._end(BuildState.FAILED, error.reason, message)
+            self._say(f"failed: {error.message.splitlines()[0]}")
+            await self._end(BuildState.FAILED, error.reason, error.message)
         else:
             self._say(f"built {image}")
             await self._end(BuildState.SUCCEEDED, "", "", image)

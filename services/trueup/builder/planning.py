@@ -10,7 +10,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from trueup.builder import statuses
-from trueup.domain import digests, layering
+from trueup.domain import digests, layering, recipes
 from trueup.domain.layering import Request
 from trueup.domain.steps import Delete, Put, Step
 from trueup.domain.view import View
@@ -33,7 +33,7 @@ _NAME_ROOM = 90
 def plan(view: View, pool_name: str, now: datetime) -> Iterator[Step]:
     """The ImageResult comes last, so whoever sees it finds the objects that it names."""
     asked = layering.request(view, pool_name)
-    resolution = _resolution(view, pool_name, asked)
+    resolution = recipes.resolution(view, pool_name, asked)
     recipe = _recipe(asked, resolution)
     builds = [_listed(view, b) for b in view.all(Build).values() if b.recipe.pool == pool_name]
     config = layering.os_config(view, pool_name)
@@ -84,16 +84,6 @@ def waiting(build: Build, reason: str = "", message: str = "") -> Build:
     )
 
 
-def _resolution(view: View, pool_name: str, asked: Request | None) -> Resolution | None:
-    """A tag keeps its first meaning, so that no edit of a file brings a new OS along."""
-    if not asked or not asked.base or Reference.of(asked.base).digest:
-        return None
-    known = view.get(Resolution, pool_name)
-    if known and known.tag == asked.base:
-        return replace(known, logins=asked.logins)
-    return Resolution(name=pool_name, tag=asked.base, logins=asked.logins)
-
-
 def _recipe(asked: Request | None, resolution: Resolution | None) -> Recipe | None:
     """The recipe, once its base is known by digest."""
     if not (asked and asked.recipe and asked.base):
@@ -123,11 +113,11 @@ def _rebuild(config: MachineOSConfig, builds: list[Build]) -> Iterator[Step]:
 
 
 def _wanted(builds: list[Build], recipe: Recipe, asked: Request, now: datetime) -> Build:
-    attempts = sorted((each for each in builds if each.recipe == recipe), key=lambda b: b.attempt)
-    if attempts and attempts[-1].listing is not Listing.RETIRED:
-        build = replace(attempts[-1], logins=asked.logins, listing=Listing.LISTED)
+    last = recipes.last_attempt(builds, recipe)
+    if last and last.listing is not Listing.RETIRED:
+        build = replace(last, logins=asked.logins, listing=Listing.LISTED)
         return waiting(build) if build.state is BuildState.INTERRUPTED else build
-    attempt = attempts[-1].attempt + 1 if attempts else 0
+    attempt = last.attempt + 1 if last else 0
     return Build(
         name=f"{recipe.os_config[:_NAME_ROOM].rstrip('.')}-{digests.of_values(recipe, attempt)}",
         recipe=recipe,

@@ -41,6 +41,7 @@ def _idle(view: View) -> list[Build]:
     images = {each.image for each in _targets(view) if each}
     # One pool's image may be another's base.
     images |= {each.image for each in view.all(Resolution).values()}
+    images |= {each.recipe.base for each in builds if each.name in wanted}
     used = {Reference.of(each).digest for each in images} - {""}
     return [
         each

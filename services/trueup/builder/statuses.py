@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from trueup.builder.tool import unquoted
 from trueup.domain import digests, layering
 from trueup.domain.conditions import Conditions
 from trueup.domain.events import announce
@@ -155,8 +156,9 @@ def _of_build(view: View, build: Build, shown: MachineOSBuild, now: datetime) ->
         )
     )
     if before and not any((c.type, c.status) == (phase, "True") for c in before.conditions):
-        # Only the first line: the rest is a step's output, which may show a file's contents.
-        summary = build.message.partition("\n")[0] or f"the build is now {phase}"
+        summary = unquoted(build.message) or f"the build is now {phase}"
+        if build.message not in ("", summary):
+            summary += f" failed; see `trueup logs machineosbuild/{build.name}`"
         subject, warning = shown.reference(), phase == "Failed"
         yield announce(subject, reason, summary, source="builder", now=now, warning=warning)
 

@@ -3,6 +3,7 @@
 Whatever may mend itself, such as a registry that is down, raises an `ImageError`.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -16,16 +17,23 @@ from trueup.runtime.errors import Failure
 from trueup_schemas.core import Secret
 
 CONTEXT_FILE = "config.tar"
+STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: ")
 
 
 class Rejected(Failure):
     """The recipe itself cannot give an image, so trying again would not help."""
 
-    def __init__(self, reason: str, summary: str, output: str = "") -> None:
-        super().__init__(summary)
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(unquoted(message))
         self.reason = reason
-        self.output = output
-        """Kept apart, as it may show a file's contents and so must stay out of logs and spans."""
+        self.message = message
+        """For the build's status and log alone, as it may quote a step and what that printed."""
+
+
+def unquoted(message: str) -> str:
+    """Up to a step's number. Its text and output may show a file's contents or a password."""
+    step = STEP.search(message)
+    return message[: step.end()].removesuffix(": ") if step else message.partition("\n")[0]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,46 @@
+"""Reading what buildah prints, to say which step failed and why."""
+
+import re
+
+from trueup.builder.tool import STEP, Rejected, unquoted
+from trueup.containers.facts import ImageError
+
+LAST_LINES = 10
+LINE_LENGTH = 300
+
+_OWN_WORDS = re.compile(r"(Error:|error) building at STEP .*|subprocess exited with status \d+$")
+_LOOK_BACK = 4096
+"""Of a line that has not ended, as the next step is announced wherever the last left off."""
+
+
+class Transcript:
+    """The step that a build has reached, and the last that it has printed."""
+
+    def __init__(self) -> None:
+        self.step = ""
+        self.lines: list[str] = []
+        self.pulling = False
+        self._rest = b""
+
+    def add(self, data: bytes) -> None:
+        *whole, rest = (self._rest + data).split(b"\n")
+        self._rest = rest if len(rest) <= 2 * _LOOK_BACK else rest[:_LOOK_BACK] + rest[-_LOOK_BACK:]
+        for line in (each.decode(errors="replace") for each in whole):
+            if step := STEP.search(line):
+                self.step, self.lines, self.pulling = line[step.start() :][:LINE_LENGTH], [], False
+            elif line.startswith(("Trying to pull ", "Writing manifest ")):
+                self.pulling = line.startswith("Trying")
+            elif printed := _OWN_WORDS.sub("", line)[:LINE_LENGTH].rstrip():
+                self.lines = [*self.lines[1 - LAST_LINES :], printed]
+
+    def failure(self, error: ImageError) -> ImageError | Rejected:
+        """Whether buildah ended on a fault of the recipe, or on one outside it."""
+        ended = re.search(r"exit status \d+$", str(error))
+        cause = ended[0] if ended else re.sub(r'^building at STEP ".*?": ', "", str(error))
+        if not ended and (self.pulling or "no space left on device" in cause):
+            step = self.step if ": FROM " in self.step else unquoted(self.step)
+            return ImageError(f"{step}: {cause}" if step else cause)
+        if not self.step:
+            return Rejected("ContainerfileInvalid", f"buildah cannot start: {cause}")
+        summary = f"{self.step}: {cause[:LINE_LENGTH]}"
+        return Rejected("BuildFailed", "\n".join([summary, *self.lines]))
