@@ -8,7 +8,7 @@ from trueup.cli import _manifests, _options
 from trueup.cli._printing import print_data, warn
 from trueup.domain import builtin, inputs
 from trueup.domain.fields import suggest
-from trueup.domain.generated.configs import Selecting, failure
+from trueup.domain.generated.configs import Source, failure
 from trueup.domain.rendering import render
 from trueup.domain.view import Draft
 from trueup_schemas.configs import MachineConfig
@@ -30,7 +30,7 @@ def command(files: tuple[Path, ...], recursive: bool, name: str, output: str) ->
         remedy = f"add its MachineConfigPool to the manifests, or {suggest(name, pools)}"
         raise click.ClickException(f"there is no pool {name!r}; {remedy}")
     for each in resources:
-        if isinstance(each, Selecting) and (problem := failure(view, each)):
+        if isinstance(each, Source) and (problem := failure(view, each)):
             warn(f"{type(each).__name__}/{each.key}: {problem}")
     if not (configs := inputs.selected(view, pools[name])):
         warn(f"the pool {name} selects none of these configs")

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from trueup.domain import builtin, inputs, layering, usage
+from trueup.domain.cautions import cautions
 from trueup.domain.machinesets import machine_edit_problems
 from trueup.domain.membership import members
 from trueup.domain.merge import merge
@@ -50,7 +51,7 @@ def admit(
         found += _creation(view, new, max_objects)
     if refusals := [each for each in found if not isinstance(each, Caution)]:
         raise Refused(refusals)
-    return tuple(found)
+    return (*found, *(cautions(view, new) if new else ()))
 
 
 def settled(old: Resource | None, new: Resource) -> Resource:

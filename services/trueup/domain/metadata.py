@@ -2,14 +2,25 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 
 from trueup.domain.fields import child
+from trueup.domain.refusal import Caution
 from trueup_schemas.base import Problem
-from trueup_schemas.resource import ObjectMeta
+from trueup_schemas.names import AUTO_REPAIR, PER_NODE, REPAIR, TRUEUP_GROUP
+from trueup_schemas.resource import ObjectMeta, Resource
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_ACTED_ON = {
+    key.partition("/")[2]: kind
+    for key, kind in {
+        AUTO_REPAIR: "MachineConfigPool",
+        PER_NODE: "MachineConfig",
+        REPAIR: "Node",
+    }.items()
+}
 _LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _WORD = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _WORD_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
@@ -39,6 +50,24 @@ def metadata_problems(metadata: ObjectMeta) -> Iterator[Problem]:
         yield Problem(
             "metadata.annotations", f"hold {size} bytes", f"keep them to {MAX_ANNOTATION_BYTES}"
         )
+
+
+def annotation_cautions(resource: Resource) -> Iterator[Problem]:
+    """An annotation that trueup acts on has no schema, so a slip in one would go unnoticed."""
+    for key, value in resource.metadata.annotations.items():
+        path, (group, _, name) = child("metadata.annotations", key), key.partition("/")
+        near = (
+            get_close_matches(name[:63], _ACTED_ON, n=1, cutoff=0.8)
+            if group == TRUEUP_GROUP
+            else ()
+        )
+        for meant in near:
+            if meant != name:
+                yield Caution(path, "has no effect", f"did you mean {group}/{meant}?")
+            elif (kind := _ACTED_ON[name]) != type(resource).__name__:
+                yield Caution(path, "has no effect here", f"put it on a {kind}")
+            elif key == AUTO_REPAIR and value not in ("true", "false"):
+                yield Caution(path, "is not a known value, so it is off", 'write "true" or "false"')
 
 
 def namespace_problems(path: str, name: str) -> Iterator[Problem]:

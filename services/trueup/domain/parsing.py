@@ -13,7 +13,12 @@ from trueup.domain.documents import MAX_DEPTH
 from trueup.domain.generated.configs import source_problems
 from trueup.domain.machineconfigs import review
 from trueup.domain.machinesets import machine_set_problems
-from trueup.domain.metadata import label_problems, metadata_problems, namespace_problems
+from trueup.domain.metadata import (
+    annotation_cautions,
+    label_problems,
+    metadata_problems,
+    namespace_problems,
+)
 from trueup.domain.refusal import Caution, Refused
 from trueup.domain.streams import stream_cautions
 from trueup_schemas.base import Json, Problem
@@ -178,6 +183,7 @@ def _convert(body: Json, kind: type[Resource]) -> Resource:
 
 def _problems(resource: Resource) -> Iterator[Problem]:
     yield from metadata_problems(resource.metadata)
+    yield from annotation_cautions(resource)
     yield from resource.problems()
     match resource:
         case MachineConfig():

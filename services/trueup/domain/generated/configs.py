@@ -1,7 +1,7 @@
 """Each pool has at most one generated MachineConfig of each sort, made from all its sources."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from trueup.domain import contents
 from trueup.domain.builtin import MASTER, WORKER
 from trueup.domain.generated import kubelet, kubelet_fields, mirrors, runtime
 from trueup.domain.generated.templates import Templates
+from trueup.domain.merge import ordered
 from trueup.domain.selectors import matches
 from trueup.domain.view import View
 from trueup_schemas import ignition
@@ -22,12 +23,19 @@ from trueup_schemas.generators import (
 )
 from trueup_schemas.names import GENERATED_BY, PER_NODE, ROLE_LABEL
 from trueup_schemas.pools import MachineConfigPool
-from trueup_schemas.resource import LabelSelector, ObjectMeta, Resource
-
-READS = (KubeletConfig, ContainerRuntimeConfig, ImageDigestMirrorSet, ImageTagMirrorSet)
+from trueup_schemas.resource import LabelSelector, ObjectMeta
 
 Selecting = KubeletConfig | ContainerRuntimeConfig
-S = TypeVar("S", bound=Resource)
+Source = Selecting | mirrors.MirrorSet
+Make = Callable[[Sequence[Any], Templates], Iterable[tuple[str, str]]]
+
+_SORTS: Mapping[str, tuple[tuple[type[Source], ...], Make]] = {
+    "kubelet": ((KubeletConfig,), kubelet.files),
+    "containerruntime": ((ContainerRuntimeConfig,), runtime.files),
+    "registries": ((ImageDigestMirrorSet, ImageTagMirrorSet), mirrors.files),
+}
+READS = tuple(kind for kinds, _ in _SORTS.values() for kind in kinds)
+
 
 _SELECTOR = "spec.machineConfigPoolSelector"
 _GENERATOR = {GENERATED_BY: "trueup"}
@@ -42,34 +50,41 @@ def written_for(view: View, pool: MachineConfigPool) -> list[MachineConfig]:
 
 
 def generated_for(view: View, pool: MachineConfigPool) -> Iterator[MachineConfig]:
-    kubelets = [each for each in view.all(KubeletConfig).values() if applies(each, pool)]
-    runtimes = [each for each in view.all(ContainerRuntimeConfig).values() if applies(each, pool)]
-    yield from _generate(view, pool, "kubelet", kubelets, kubelet.files)
-    yield from _generate(view, pool, "containerruntime", runtimes, runtime.files)
-    if pool.key in (MASTER, WORKER):
-        sets: list[mirrors.MirrorSet] = [
-            *view.all(ImageDigestMirrorSet).values(),
-            *view.all(ImageTagMirrorSet).values(),
-        ]
-        yield from _generate(view, pool, "registries", sets, mirrors.files)
+    for sort, (kinds, make) in _SORTS.items():
+        sources = [e for kind in kinds for e in view.all(kind).values() if applies(e, pool)]
+        if sources:
+            yield from _generate(view, pool, sort, sorted(sources, key=lambda e: e.key), make)
 
 
-def applies(source: Selecting, pool: MachineConfigPool) -> bool:
+def applies(source: Source, pool: MachineConfigPool) -> bool:
     return _selects(source, pool) and not _stops_control_plane(source, pool)
 
 
-def failure(view: View, source: Selecting) -> Problem | None:
-    """Why a sound source does not do all that it says, with these pools."""
-    pools = [each for each in view.all(MachineConfigPool).values() if _selects(source, each)]
+def failure(view: View, source: Source) -> Problem | None:
+    """Why a sound source does not do all that it says, with these pools and configs."""
+    pools = [
+        pool for _, pool in sorted(view.all(MachineConfigPool).items()) if _selects(source, pool)
+    ]
     if not pools:
         return Problem(_SELECTOR, "matches no pool", "see `kubectl get mcp --show-labels`")
     if any(_stops_control_plane(source, each) for each in pools):
         message = f"cannot be empty on the pool {MASTER}, whose control plane is static pods"
         return Problem("spec.kubeletConfig.staticPodPath", message, "select only other pools")
-    return None
+    return next((each for pool in pools for each in _clashes(view, source, pool)), None)
 
 
-def source_problems(source: Selecting | mirrors.MirrorSet) -> Iterator[Problem]:
+def replaces_kubelet_conf(view: View, source: KubeletConfig) -> list[str]:
+    """The pools in which the host's own file is replaced, with no config's to start from."""
+    if kubelet.SETTINGS not in dict(kubelet.files([source], Templates(()))):
+        return []
+    return sorted(
+        name
+        for name, pool in view.all(MachineConfigPool).items()
+        if applies(source, pool) and not Templates(written_for(view, pool)).winner(kubelet.SETTINGS)
+    )
+
+
+def source_problems(source: Source) -> Iterator[Problem]:
     """What is wrong with a source by itself."""
     if isinstance(source, mirrors.MirrorSet):
         yield from mirrors.problems(source)
@@ -85,25 +100,40 @@ def source_problems(source: Selecting | mirrors.MirrorSet) -> Iterator[Problem]:
         yield from runtime.problems(source.spec.container_runtime_config)
 
 
-def _selects(source: Selecting, pool: MachineConfigPool) -> bool:
+def _selects(source: Source, pool: MachineConfigPool) -> bool:
+    if isinstance(source, mirrors.MirrorSet):
+        return pool.key in (MASTER, WORKER)
     return matches(source.spec.machine_config_pool_selector, pool.metadata.labels)
 
 
-def _stops_control_plane(source: Selecting, pool: MachineConfigPool) -> bool:
+def _stops_control_plane(source: Source, pool: MachineConfigPool) -> bool:
     settings = source.spec.kubelet_config if isinstance(source, KubeletConfig) else None
     return pool.key == MASTER and "staticPodPath" in (settings or {})
 
 
+def _clashes(view: View, source: Source, pool: MachineConfigPool) -> Iterator[Problem]:
+    """Where a source's file and a MachineConfig's do not add up, so that one of them is lost."""
+    sort, make = next((k, make) for k, (kinds, make) in _SORTS.items() if type(source) in kinds)
+    own = MachineConfig(metadata=_identity(pool, sort))
+    templates = Templates(written_for(view, pool))
+    for path, _ in make([source], templates):
+        rival = (templates.winner(path) or (own,))[0]
+        theirs = f"the {path} of MachineConfig {rival.key}"
+        if ordered([own, rival])[-1] is not own:
+            message = f"in pool {pool.key}, {theirs} overrides the generated one"
+            yield Problem("spec", message, f"give {rival.key} a name before {own.key}")
+        elif form := templates.unreadable.get(path):
+            message = f"in pool {pool.key}, {theirs} is not {form}, so it is discarded"
+            yield Problem("spec", message, "mend that file")
+
+
+def _identity(pool: MachineConfigPool, sort: str) -> ObjectMeta:
+    return ObjectMeta(name=f"99-{pool.key}-generated-{sort}", labels={ROLE_LABEL: pool.key})
+
+
 def _generate(
-    view: View,
-    pool: MachineConfigPool,
-    sort: str,
-    sources: Sequence[S],
-    make: Callable[[Sequence[S], Templates], Iterable[tuple[str, str]]],
+    view: View, pool: MachineConfigPool, sort: str, sources: Sequence[Source], make: Make
 ) -> Iterator[MachineConfig]:
-    if not sources:
-        return
-    sources = sorted(sources, key=lambda each: each.key)
     templates = Templates(written_for(view, pool))
     files = [
         {"path": path, "contents": {"source": contents.encode(text.encode()).source}}
@@ -112,9 +142,8 @@ def _generate(
     if not files:
         return
     yield MachineConfig(
-        metadata=ObjectMeta(
-            name=f"99-{pool.key}-generated-{sort}",
-            labels={ROLE_LABEL: pool.key},
+        metadata=replace(
+            _identity(pool, sort),
             annotations=_GENERATOR | ({PER_NODE: "true"} if templates.per_node else {}),
             owner_references=tuple(replace(each.as_owner(), controller=None) for each in sources),
         ),

@@ -27,8 +27,7 @@ _RESERVED = {
 def files(sources: Sequence[KubeletConfig], templates: Templates) -> Iterator[tuple[str, str]]:
     specs = [each.spec for each in sources]
     if settings := reduce(laid_over, map(_settings, specs)):
-        template = templates.yaml(SETTINGS) or {}
-        start = template if template.get("kind") == _HEADER["kind"] else {}
+        start = templates.yaml(SETTINGS, _HEADER["kind"]) or {}
         yield SETTINGS, documents.write(_HEADER | laid_over(start, settings))
     if levels := [each.log_level for each in specs if each.log_level is not None]:
         yield LOGGING, f'[Service]\nEnvironment="KUBELET_LOG_LEVEL={levels[-1]}"\n'

@@ -1,14 +1,16 @@
 """What a generated file starts from: the same file, as the pool's own configs give it."""
 
+import contextlib
 import tomllib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trueup.domain import contents, documents
 from trueup.domain.ignition.versions import lift
 from trueup.domain.merge import ordered
 from trueup_schemas.base import Json
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.ignition import File
 from trueup_schemas.names import PER_NODE
 
 
@@ -17,25 +19,36 @@ class Templates:
     configs: Iterable[MachineConfig]
     per_node: bool = False
     """Whether a template that was read takes per-node values."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """By path, the format that a config's file should have had."""
 
     def toml(self, path: str) -> Json | None:
-        return self._read(path, tomllib.loads)
+        return self._read(path, "TOML", tomllib.loads)
 
-    def yaml(self, path: str) -> Json | None:
-        return self._read(path, lambda text: documents.read(text)[0].tree.data())
+    def yaml(self, path: str, kind: str) -> Json | None:
+        def parse(text: str) -> object:
+            found = documents.read(text)[0].tree.data()
+            return isinstance(found, dict) and found.get("kind") == kind and found
 
-    def _read(self, path: str, parse: Callable[[str], object]) -> Json | None:
-        """None if no config gives the file, or if what it gives is not of this format."""
+        return self._read(path, f"a {kind}", parse)
+
+    def winner(self, path: str) -> tuple[MachineConfig, File] | None:
         for config in reversed(ordered(each for each in self.configs if _mentions(each, path))):
             for file in lift(config.spec.config or {}).storage.files:
-                if file.path != path or file.contents.source is None:
-                    continue
-                self.per_node |= config.metadata.annotations.get(PER_NODE) == "true"
-                try:
-                    found = parse(contents.decode(file.contents).decode())
-                except (ValueError, IndexError, RecursionError, documents.Malformed):
-                    return None
-                return found if isinstance(found, dict) else None
+                if file.path == path and file.contents.source is not None:
+                    return config, file
+        return None
+
+    def _read(self, path: str, form: str, parse: Callable[[str], object]) -> Json | None:
+        """None if no config gives the file, or if what it gives is not of this form."""
+        if not (winner := self.winner(path)):
+            return None
+        config, file = winner
+        self.per_node |= config.metadata.annotations.get(PER_NODE) == "true"
+        with contextlib.suppress(ValueError, IndexError, RecursionError, documents.Malformed):
+            if isinstance(found := parse(contents.decode(file.contents).decode()), dict):
+                return found
+        self.unreadable[path] = form
         return None
 
 

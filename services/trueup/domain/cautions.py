@@ -1,0 +1,54 @@
+"""Writes that are allowed, but that will not do what they seem to, given all that is stored.
+
+None is refused, as the next write may be the pool or the config that makes it right.
+"""
+
+from collections.abc import Iterator
+
+from trueup.domain.generated import configs as generated
+from trueup.domain.generated.kubelet import SETTINGS
+from trueup.domain.refusal import Caution
+from trueup.domain.selectors import matches
+from trueup.domain.view import Draft, View
+from trueup_schemas.configs import MachineConfig
+from trueup_schemas.generators import KubeletConfig
+from trueup_schemas.pins import PinnedImageSet
+from trueup_schemas.policies import RolloutPolicy
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import Resource
+
+
+def cautions(view: View, new: Resource) -> Iterator[Caution]:
+    pools = view.all(MachineConfigPool).values()
+    labels = isinstance(new, MachineConfig | PinnedImageSet) and new.metadata.labels
+    if labels and not any(matches(each.spec.machine_config_selector, labels) for each in pools):
+        remedy = "check the role, or add a pool whose machineConfigSelector matches"
+        yield Caution("metadata.labels", "are selected by no pool", remedy)
+    if isinstance(new, MachineConfig):
+        yield from _spoilt_sources(view, new)
+    if isinstance(new, RolloutPolicy):
+        selector = new.spec.machine_config_pool_selector
+        if not any(matches(selector, each.metadata.labels) for each in pools):
+            message = "matches no pool, so this policy protects nothing"
+            remedy = "see `kubectl get mcp --show-labels`"
+            yield Caution("spec.machineConfigPoolSelector", message, remedy)
+    if isinstance(new, generated.Source) and (problem := generated.failure(view, new)):
+        yield Caution(problem.path, problem.message, problem.remedy)
+    if isinstance(new, KubeletConfig) and (bare := generated.replaces_kubelet_conf(view, new)):
+        yield Caution(
+            "spec",
+            f"in pool {', '.join(bare)}, this replaces the host's whole {SETTINGS}, "
+            "which on a kubeadm node is the kubelet's kubeconfig",
+            "do not use it on such nodes; on others, ship the base file in a MachineConfig",
+        )
+
+
+def _spoilt_sources(view: View, config: MachineConfig) -> Iterator[Caution]:
+    if not (sources := [each for kind in generated.READS for each in view.all(kind).values()]):
+        return
+    after = Draft(view, [config])
+    for source in sources:
+        problem = generated.failure(after, source)
+        if problem and problem != generated.failure(view, source):
+            message = f"clashes with {type(source).__name__} {source.key}: {problem.message}"
+            yield Caution("spec.config", message, problem.remedy)

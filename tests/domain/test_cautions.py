@@ -1,0 +1,81 @@
+"""A write that would have no effect, or not the one that it seems to, passes with a warning."""
+
+import pytest
+
+from builders import kubelet_config, machine_config, mirror_set, pool, runtime_config
+from trueup.domain import builtin
+from trueup.domain.admission import admit
+from trueup.domain.disruption import REGISTRIES
+from trueup.domain.generated.configs import failure
+from trueup.domain.generated.kubelet import SETTINGS
+from trueup.domain.parsing import parse
+from trueup.domain.view import Draft
+
+PODS = kubelet_config("pods", {"maxPods": 9})
+MIRROR = mirror_set("near", "a.example", ["b.example"])
+
+
+def base(name, text="kind: KubeletConfiguration", path=SETTINGS):
+    return machine_config(name, {path: text}).manifest()
+
+
+def stored(*manifests):
+    return Draft(records=[*builtin.RESOURCES, *(parse(each).resource for each in manifests)])
+
+
+def warnings(manifest, *present):
+    parsed = parse(manifest)
+    return "\n".join(map(str, (*parsed.warnings, *admit(stored(*present), None, parsed.resource))))
+
+
+def policy(label):
+    spec = {"machineConfigPoolSelector": {"matchLabels": {label: ""}}}
+    head = {"apiVersion": "trueup.dev/v1", "kind": "RolloutPolicy", "metadata": {"name": "a"}}
+    return head | {"spec": spec}
+
+
+def test_a_config_is_warned_of_until_a_pool_selects_it():
+    config = machine_config("a", role="infra").manifest()
+    assert "selected by no pool" in warnings(config)
+    assert warnings(config, pool("infra").manifest()) == ""
+
+
+def test_a_selector_that_matches_no_pool_is_warned_of():
+    assert "protects nothing" in warnings(policy("worker"))
+    assert warnings(policy("pools.operator.machineconfiguration.openshift.io/worker")) == ""
+    assert "matches no pool" in warnings(runtime_config("a", pool="tuned", pidsLimit=2048))
+
+
+def test_a_kubelet_config_that_replaces_the_hosts_file_warns_of_kubeadm():
+    assert "on a kubeadm node is the kubelet's kubeconfig" in warnings(PODS)
+    assert warnings(PODS, base("01-kubelet")) == ""
+    assert warnings(kubelet_config("quiet", {}, logLevel=1)) == ""
+
+
+@pytest.mark.parametrize(
+    ("source", "config", "words"),
+    [
+        (PODS, base("99-worker-kubelet"), "MachineConfig 99-worker-kubelet overrides"),
+        (PODS, base("01-a", "kind: Config"), "01-a is not a KubeletConfiguration"),
+        (MIRROR, base("mirrors", "", REGISTRIES), "MachineConfig mirrors overrides"),
+        (MIRROR, base("01-a", "blocked = True", REGISTRIES), "01-a is not TOML"),
+    ],
+)
+def test_a_generated_file_that_clashes_with_a_configs_fails_in_either_order(source, config, words):
+    assert words in warnings(source, config)
+    assert words in warnings(config, source)
+    assert words in str(failure(stored(source, config), parse(source).resource))
+    assert warnings(machine_config("unrelated").manifest(), source, config) == ""
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("trueup.dev/auto-repair", "True", "is not a known value"),
+        ("trueup.dev/autorepair", "true", "did you mean trueup.dev/auto-repair?"),
+        ("trueup.dev/repair", "1", "put it on a Node"),
+    ],
+)
+def test_a_slip_in_an_annotation_that_trueup_acts_on_is_warned_of(key, value, words):
+    assert words in warnings(pool("infra", annotations={key: value}).manifest())
+    assert warnings(pool("infra", annotations={"trueup.dev/auto-repair": "true"}).manifest()) == ""
