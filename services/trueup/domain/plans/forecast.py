@@ -4,7 +4,7 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from trueup.domain import digests, inputs, layering
+from trueup.domain import digests, inputs, layering, recipes
 from trueup.domain.layering import Request
 from trueup.domain.reconcilable import render_next
 from trueup.domain.refusal import Refused
@@ -54,14 +54,12 @@ def _image(view: View, pool: MachineConfigPool, asked: Request, target: Target) 
     if asked.problems or not asked.base:
         message = "; ".join(map(str, asked.problems)) or "no config gives an osImageURL to build on"
         return replace(result, state="Failed", message=message)
-    known = None if asked.rebuild else view.get(Resolution, pool.key)
-    resolved = known.image if known and known.tag == asked.base else ""
-    base = resolved or str(Reference.of(asked.base))
+    known = None if asked.rebuild else recipes.resolution(view, pool.key, asked)
+    base = (known and known.image) or str(Reference.of(asked.base))
     if asked.recipe is None:
         return replace(result, target=replace(target, image=base))
     recipe = replace(asked.recipe, base=base)
-    attempts = (each for each in view.all(Build).values() if each.recipe == recipe)
-    build = max(attempts, key=lambda each: each.attempt, default=None)
+    build = recipes.last_attempt(view.all(Build).values(), recipe)
     if asked.rebuild or (build and build.listing is Listing.RETIRED):
         build = None
     if build and build.state is BuildState.FAILED:
