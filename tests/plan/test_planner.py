@@ -96,7 +96,7 @@ def test_each_node_is_planned_from_what_it_runs_and_a_silent_one_narrows_the_wav
         ("behind",): ("/etc/issue", "/etc/motd"),
         ("drifted", "silent"): ("/etc/issue",),
     }
-    assert (workers.waves, workers.holds) == (3, ("silent is silent",))
+    assert (workers.waves, workers.holds) == (2, ("silent is silent",))
     assert plan.warnings == ("drifted: an update also undoes drift, which may cost more",)
 
 

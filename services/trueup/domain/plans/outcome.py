@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from trueup.domain import budget, inputs, variables
 from trueup.domain.accounts import Account, accounts
 from trueup.domain.changes import Changes, between
-from trueup.domain.gates import gates
+from trueup.domain.gates import gates, moment, next_step
 from trueup.domain.plans.differences import contests, differences
 from trueup.domain.plans.forecast import is_unbuilt
 from trueup.domain.reconcilable import unreachable
@@ -86,7 +86,7 @@ class Outcome:
             builds_image=bool(new and new != old and is_unbuilt(new)),
             cost=self._cost(changes),
             nodes=groups,
-            waves=_waves(pool, len(moving), budgets),
+            waves=_waves(pool, moving, budgets),
             holds=tuple(_holds(pool, budgets, self.now)) if moving else (),
             errors=_few([*_errors(pool), *errors]),
         )
@@ -161,13 +161,28 @@ def _errors(pool: Pool) -> list[str]:
     return own + [each.lacks for each in pool.members if each.lacks]
 
 
-def _waves(pool: Pool, moving: int, budgets: Sequence[Account]) -> int:
+def _waves(pool: Pool, moving: Sequence[Member], budgets: Sequence[Account]) -> int:
     room = min(each.limit - len(_stuck(each)) for each in budgets)
-    tried = pool.target == pool.progress.last_good
     there = sum(bool(each.wanted and each.current == each.wanted) for each in pool.members)
-    steps = () if tried else budget.steps(pool.policies, len(pool.members))
-    stops = [each - there for each in steps if each > there]
-    return budget.waves(moving, at_once=max(1, room), stops=stops)
+    stops = [each - there for each in _steps_left(pool) if each > there]
+    # A node that is silent or cordoned is in no wave: it follows whenever it is back.
+    going = sum(not each.cordoned and (each.online or not each.report) for each in moving)
+    return budget.waves(going or len(moving), at_once=max(1, room), stops=stops)
+
+
+def _steps_left(pool: Pool) -> dict[int, timedelta]:
+    upcoming = next_step(pool)
+    steps = budget.steps(pool.policies, len(pool.members)).items()
+    return {count: soak for count, soak in steps if upcoming and count >= upcoming[0]}
+
+
+def _soaks(pool: Pool) -> Iterator[str]:
+    since = pool.progress.soaking_since
+    for count, soak in _steps_left(pool).items():
+        if soak:
+            end = f"until {moment(since + soak)}" if since else f"for {soak}"
+            yield f"the canary step of {count} node{'s' * (count > 1)} soaks {end}"
+        since = None
 
 
 def _stuck(account: Account) -> list[Member]:
@@ -180,6 +195,7 @@ def _stuck(account: Account) -> list[Member]:
 def _holds(pool: Pool, budgets: Sequence[Account], now: datetime) -> Iterator[str]:
     shut = gates(pool, now)
     yield from (each.message for each in (shut.paused, shut.window, shut.halt) if each)
+    yield from _soaks(pool)
     if pool.reverted:
         yield f"the pool went back to its last good target: {pool.reverted}"
     out = {each.name: each.outage() for account in budgets for each in _stuck(account)}
