@@ -1,9 +1,8 @@
 """Order, merge, conflicts and names."""
 
-import gc
 import gzip
 import hashlib
-import time
+import sys
 
 import pytest
 
@@ -158,26 +157,31 @@ def test_what_only_first_boot_can_set_cannot_change_unless_overridden():
     assert irreconcilable(before, after, Overrides(storage=("Disks",)), [disks]) == ()
 
 
-@pytest.mark.slow
-def test_ten_times_the_configs_take_about_ten_times_as_long():
-    configs = [
-        machine_config(f"50-{index}", {f"/etc/{index}/{each}": "text" for each in range(10)})
-        for index in range(2000)
-    ]
+def lines_run(work):
+    """Unlike time, this does not vary with the machine's load."""
+    count = 0
 
-    def seconds(batches):
-        began = time.process_time()
-        for each in batches:
-            render("worker", each)
-        return time.process_time() - began
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
 
-    # Equal work on both sides, in turns, so that a busy machine slows both alike.
-    tenths = [configs[start : start + 200] for start in range(0, 2000, 200)]
-    ratios = []
-    gc.freeze()  # The test run's own objects are no part of the work.
+    former = sys.gettrace()
+    sys.settrace(trace)
     try:
-        while len(ratios) < 8 and min(ratios, default=99) > 12:
-            ratios.append(10 * seconds([configs]) / seconds(tenths))
+        work()
     finally:
-        gc.unfreeze()
-    assert min(ratios) <= 12, ratios
+        sys.settrace(former)
+    return count
+
+
+@pytest.mark.parametrize(("configs", "files"), [(300, 3), (30, 30)])
+def test_ten_times_the_files_take_at_most_ten_times_the_work(configs, files):
+    def work(configs, files):
+        made = [
+            machine_config(f"50-{index}", {f"/etc/{index}/{each}": "text" for each in range(files)})
+            for index in range(configs)
+        ]
+        return lines_run(lambda: render("worker", made))
+
+    assert work(configs, files) <= 10 * work(30, 3)
