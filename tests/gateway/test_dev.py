@@ -96,8 +96,8 @@ def test_a_token_lets_in_one_host_with_the_labels_that_it_fixes(fleet):
         "join", "--token-file", "-", *where, "--name", "b", stdin=token, check=False
     )
     assert spent.returncode == 1 and "used up" in spent.stderr
-    bad = fleet.trueup("token", "create", "--label", "a b=c", check=False)
-    assert bad.returncode == 1 and "spec.nodeLabels" in bad.stderr
+    bad = fleet.trueup("token", "create", "--label", "a b=c", "--node-name", "A_", check=False)
+    assert bad.returncode == 1 and "spec.nodeLabels" in bad.stderr and "nodeName" in bad.stderr
 
     fleet.kubectl("delete", "node", "extra")
     agent.wait_for("does not accept this credential")

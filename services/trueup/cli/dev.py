@@ -139,7 +139,8 @@ async def _serve(
             await tasks.start(_sandboxes.run_local_nodes, plane, store, roles)
             checks.append(lambda: client.is_connected)
             count = sum(map(len, roles.values()))
-            click.echo(f"trueup is ready at {state.site.api}, with {count} sandbox nodes")
+            nodes = "1 sandbox node" if count == 1 else f"{count} sandbox nodes"
+            click.echo(f"trueup is ready at {state.site.api}, with {nodes}")
             click.echo(f"  export KUBECONFIG={shlex.quote(str(state.kubeconfig))}")
             viewer = state.users.find("viewer")
             token = viewer.token if viewer and viewer.read_only else ""

@@ -202,6 +202,9 @@ def _problems(resource: Resource) -> Iterator[Problem]:
             yield from stream_cautions(resource)
         case JoinToken():
             yield from label_problems("spec.nodeLabels", resource.spec.node_labels)
+            if not is_subdomain(resource.spec.node_name or "any"):
+                remedy = "use lower-case letters, digits, '-' and '.'"
+                yield Problem("spec.nodeName", "is not a valid name", remedy)
         case MachineSet():
             yield from machine_set_problems(resource)
         case MachineOSConfig():
