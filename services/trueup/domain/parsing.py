@@ -15,6 +15,7 @@ from trueup.domain.machineconfigs import review
 from trueup.domain.machinesets import machine_set_problems
 from trueup.domain.metadata import (
     annotation_cautions,
+    is_subdomain,
     label_problems,
     metadata_problems,
     namespace_problems,
