@@ -6,7 +6,7 @@ WORKERS ?= 3
 # A module stays on one worker, so that its tests share one fleet.
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadscope
 
-.PHONY: help demo test quick lint schemas constraints setup-demo setup-dev setup-test
+.PHONY: help demo test quick bench lint schemas constraints setup-demo setup-dev setup-test
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
@@ -19,6 +19,14 @@ test: setup-test ## Run every test
 
 quick: setup-dev ## Run the tests that need no fleet and no heavy program
 	$(PYTEST) -q -m "not slow" $(ARGS)
+
+bench: setup-test .tools/peers/installed ## Measure trueup beside its peers; see ARGS=--help
+	@PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
+.tools/peers/installed: tests/benchmarks/peers.txt | setup-test
+	$(BIN)/python -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
 
 lint: setup-dev ## Check style, types and layers
 	$(BIN)/ruff check .

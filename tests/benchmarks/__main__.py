@@ -1,0 +1,72 @@
+"""`make bench`: trueup and its peers in turn on this machine, as a Markdown table."""
+
+import asyncio
+import logging
+import resource
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import click
+import uvloop
+
+from benchmarks import api, delivery, figures, footprint, machine, planes, scale
+from rigs.programs import CHECKOUT
+
+PAGE = CHECKOUT / "docs" / "benchmarks.md"
+LIMIT_SECONDS = 900
+USUAL = (
+    *(api.writes, api.watch, footprint.startup, delivery.disk, delivery.ansible),
+    *(delivery.pyinfra, delivery.render, scale.fleet, footprint.agent),
+)
+BENCHMARKS = {each.__name__: each for each in (*USUAL, scale.reconnect)}
+
+
+@click.command(
+    epilog="\b\n" + "\n".join(f"{name:10} {each.__doc__}" for name, each in BENCHMARKS.items())
+)
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)), metavar="[NAME]...")
+@click.option("--write", is_flag=True, help="Also put the rows in docs/benchmarks.md.")
+@click.option("--rounds", type=click.IntRange(1), default=planes.Bench.rounds, show_default=True)
+@click.option(
+    "--nodes",
+    type=click.IntRange(10),
+    default=planes.Bench.nodes,
+    show_default=True,
+    help="The size of the large fleet.",
+)
+def main(names, write, rounds, nodes):
+    """Run the named benchmarks, or all. A missed target is a result; only a fault is an error."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Each of the load generator's nodes would say that it has lost its connection.
+    logging.disable(logging.WARNING)
+    rows, failed = [], []
+    with tempfile.TemporaryDirectory(prefix="trueup-bench-") as root, planes.collector() as url:
+        bench = planes.Bench(Path(root), url, rounds, nodes)
+        hardware = machine.describe(bench.root)
+        for benchmark in [BENCHMARKS[name] for name in names] or USUAL:
+            try:
+                rows += _run(benchmark, bench)
+            except Exception:
+                traceback.print_exc()
+                failed.append(benchmark.__name__)
+    click.echo(figures.table(rows, hardware))
+    if write:
+        PAGE.write_text(figures.rewritten(PAGE.read_text(), rows, hardware))
+    if failed:
+        raise click.ClickException(f"these did not finish, and have no rows: {', '.join(failed)}")
+
+
+def _run(benchmark, bench):
+    click.echo(f"{benchmark.__name__}: {benchmark.__doc__}", err=True)
+    began = time.perf_counter()
+    rows = uvloop.run(asyncio.wait_for(benchmark(bench), LIMIT_SECONDS))
+    for row in rows:
+        click.echo(f"  {row.line()}", err=True)
+    click.echo(f"  took {time.perf_counter() - began:.0f} s", err=True)
+    return rows
+
+
+main(prog_name="make bench ARGS=")

@@ -1,0 +1,137 @@
+"""The load generator: many nodes in one process.
+
+Each has its own key, credential and TLS connection, and runs the agent's own link and state
+machine. Only the host is made up: its disk is a dict, and it reboots in no time.
+"""
+
+import contextlib
+from datetime import UTC, datetime
+from functools import partial
+
+import anyio
+from msgspec.structs import replace
+
+from trueup.agent.control import Host, Inspection
+from trueup.agent.link import Link
+from trueup.agent.machine import Agent
+from trueup.domain.changes import Changes
+from trueup.runtime.tracing import Tracer
+from trueup.trust import line
+from trueup.trust.doors import Verb
+from trueup.trust.keys import Key
+from trueup.trust.passes import Credential, Invitation
+from trueup_schemas.assignments import HostFacts
+from trueup_schemas.messages import Join
+
+JOINS_AT_ONCE = 8
+JOIN_SECONDS = 60
+ARRIVALS_AT_ONCE = 200
+LOOK_SECONDS = 0.05
+
+
+class PaperHost(Host):
+    def __init__(self):
+        self.boots = 0
+        self.writes = 0
+        self.goal = None
+        self._kept = {}
+
+    async def facts(self):
+        return HostFacts(host="sandbox", boot_id=f"boot-{self.boots}", architecture="amd64")
+
+    async def load(self, name):
+        return self._kept.get(name)
+
+    async def save(self, name, data):
+        self._kept[name] = data
+
+    async def stage(self, goal, auth):
+        return Changes()  # The agent adds what differs between the two specs.
+
+    async def write(self, goal):
+        self.goal = goal
+        self.writes += 1
+
+    async def reboot(self):
+        self.boots += 1
+
+    async def inspect(self):
+        return Inspection()
+
+    async def disturbed(self):
+        await anyio.sleep_forever()
+
+
+class NoPins:
+    def want(self, sets, auth):
+        assert not sets
+
+    async def run(self, tell):
+        pass
+
+
+class TimedLink(Link):
+    answered = 0.0
+    """When the gateway last answered a report."""
+
+    async def exchange(self, report, traceparent=""):
+        delivery = await super().exchange(report, traceparent)
+        self.answered = anyio.current_time()
+        return delivery
+
+
+class Crowd:
+    def __init__(self, tasks):
+        self.hosts, self.links = [], []
+        self._tasks = tasks
+        self._tracer = Tracer("agent")
+
+    async def start(self, credentials):
+        """Start a node for each, and return once all have reported."""
+        for first in range(0, len(credentials), ARRIVALS_AT_ONCE):
+            links = list(map(TimedLink, credentials[first : first + ARRIVALS_AT_ONCE]))
+            for link in links:
+                host, now = PaperHost(), partial(datetime.now, UTC)
+                self._tasks.start_soon(link.keep_up)
+                self._tasks.start_soon(
+                    Agent(link.name, host, link, NoPins(), self._tracer, now).run
+                )
+                self.hosts.append(host)
+            self.links += links
+            await answered_since(links, 0)
+
+    def touches(self):
+        """For each host, how often it has been written to or rebooted."""
+        return [host.writes + host.boots for host in self.hosts]
+
+
+@contextlib.asynccontextmanager
+async def gathered():
+    async with anyio.create_task_group() as tasks:
+        yield Crowd(tasks)
+        tasks.cancel_scope.cancel()
+
+
+async def answered_since(links, moment):
+    for link in links:
+        while link.answered <= moment:  # noqa: ASYNC110
+            await anyio.sleep(LOOK_SECONDS)
+
+
+async def enrol(token, names):
+    """Join as `trueup join` does, but over one connection, and keep the credentials in memory."""
+    invitation, waiting, credentials = Invitation.decode(token), iter(names), []
+    caller = invitation.key.public
+
+    async def join():
+        for name in waiting:
+            key = Key.new()
+            request = Join(name=name, public_key=key.public, proof=key.sign(caller.encode()))
+            joined = await gateway.ask(Verb.JOIN, request, JOIN_SECONDS)
+            entrance = replace(invitation.entrance, jwt=joined.jwt)
+            credentials.append(Credential(name=name, entrance=entrance, seed=key.seed))
+
+    async with line.dial(invitation, caller) as gateway, anyio.create_task_group() as tasks:
+        for _ in range(JOINS_AT_ONCE):
+            tasks.start_soon(join)
+    return credentials
