@@ -181,7 +181,7 @@ async def test_any_user_gets_keys_and_a_password(host, root):
     users = [{"name": "core", "sshAuthorizedKeys": keys}, {"name": "root", "passwordHash": HASH}]
     await apply(host, goal(users=users))
     (written,) = [each for each in (root / "home/core/.ssh").rglob("*") if each.is_file()]
-    assert written.read_text().splitlines() == keys
+    assert [line.partition(" #")[0] for line in written.read_text().splitlines()] == keys
     assert (mode(written), mode(root / "home/core/.ssh")) == (0o600, 0o700)
     assert written.stat().st_uid == (1000 if os.geteuid() == 0 else os.geteuid())
     assert f"root:{HASH}:" in (root / "etc/shadow").read_text()

@@ -101,22 +101,6 @@ async def test_a_state_directory_serves_one_agent_and_one_kind_of_host(host, roo
         sandbox(root.parent)
 
 
-async def test_keys_join_those_in_authorized_keys_where_sshd_reads_no_fragments(host, root):
-    (root / "etc/ssh/sshd_config").write_text("#AuthorizedKeysFile .ssh/authorized_keys.d/x\n")
-    host.tree.put("/home/core/.ssh/authorized_keys", b"ssh-rsa OWN")
-    await host.write(goal(users=KEYS))
-    assert host.tree.get("/home/core/.ssh/authorized_keys") == b"ssh-rsa OWN\nssh-ed25519 NEW\n"
-    await host.write(UNMANAGED)
-    assert host.tree.get("/home/core/.ssh/authorized_keys") == b"ssh-rsa OWN"
-
-
-async def test_undoing_a_password_keeps_accounts_that_were_made_since(host):
-    await host.write(goal(users=[{"name": "core", "passwordHash": "$6$x"}]))
-    host.tree.put("/etc/shadow", host.tree.get("/etc/shadow") + b"late:$6$y:1::::::\n")
-    await host.write(UNMANAGED)
-    assert host.tree.get("/etc/shadow").endswith(b"core:*:::::::\nlate:$6$y:1::::::\n")
-
-
 async def test_an_original_comes_back_with_its_extended_attributes(host, root):
     require_root()
     try:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from trueup.agent.control import Unsupported
-from trueup.agent.files.entries import ABSENT, Absent, Directory, File
+from trueup.agent.files import keys
+from trueup.agent.files.entries import ABSENT, Absent, Directory, File, parents
 from trueup.agent.files.layout import Cause, Layout
+from trueup.domain.digests import of_bytes
 from trueup_schemas.ignition import Owner, User
 
 SHADOW = "/etc/shadow"
 TABLES = ("/etc/passwd", "/etc/group")
-_SSHD = "/etc/ssh/sshd_config"
-_FRAGMENTS = re.compile(r"^\s*AuthorizedKeys.*(authorized_keys\.d|ssh-key-dir)", re.I | re.M)
 
 NameService = Callable[[str, str], list[str] | None]
 """Gives the row of `passwd` or `group` for a name that the files lack, as LDAP would."""
@@ -43,25 +43,25 @@ class Accounts:
         layout, cause = self.layout, Cause(kind="users", name=user.name)
         row = self._row("passwd", user.name)
         uid, gid, home = int(row[2]), int(row[3]), row[5]
-        fragments = self._sshd_reads_fragments()
-        folders = [home, f"{home}/.ssh", *[f"{home}/.ssh/authorized_keys.d"] * fragments]
-        for folder in folders:
-            if layout.look(path := layout.resolve(folder, follow=True)) == ABSENT:
+        name = keys.file_for_sshd(layout)
+        for folder in ("", *reversed(parents(f"/{name}"))):
+            if layout.look(path := layout.resolve(home + folder, follow=True)) == ABSENT:
                 layout.claim(path, Directory(mode=0o700, uid=uid, gid=gid), cause)
-        path = layout.resolve(f"{folders[-1]}/{'ignition' if fragments else 'authorized_keys'}")
-        if not isinstance(layout.look(path), File | Absent):
+        found = layout.look(path := layout.resolve(f"{home}/{name}"))
+        if not isinstance(found, File | Absent):
             raise Unsupported(f"{path} is not a regular file on this host; make it one")
-        # The one file is shared with whoever was let in before, and they must not be locked out.
-        lines = [] if fragments else (layout.read(path) or b"").splitlines()
-        lines += [key.strip().encode() for key in user.ssh_authorized_keys]
-        data = b"".join(line + b"\n" for line in lines)
-        layout.claim(path, layout.file(data, 0o600, uid, gid), cause, over=True)
-
-    def _sshd_reads_fragments(self) -> bool:
-        layout = self.layout
-        more = layout.pristine.names(layout.resolve(f"{_SSHD}.d", follow=True))
-        files = _SSHD, *(f"{_SSHD}.d/{name}" for name in more if name.endswith(".conf"))
-        return any(_FRAGMENTS.search(layout.text(each)) for each in files)
+        earlier, data = layout.claims.get(path), layout.read(path) or b""
+        shared = name == keys.SHARED_FILE and (earlier is None or bool(earlier.lines))
+        # Two users may have one home.
+        ours = keys.ours(data) if earlier else b""
+        ours += keys.lines(user.ssh_authorized_keys, marked=shared)
+        # Ours go first, so that taking them away leaves the very bytes that were there.
+        rest = keys.others(data) if shared or earlier else b""
+        mode = 0o600
+        if shared and isinstance(found, File):
+            mode, uid, gid = found.mode, found.uid, found.gid
+        entry = layout.file(ours + rest, mode, uid, gid)
+        layout.claim(path, entry, cause, over=True, lines=of_bytes(ours) if shared else "")
 
     def _number(self, table: str, owner: Owner, default: int) -> int:
         if owner.name:

@@ -7,19 +7,26 @@ carrying on after a crash are all the same call.
 import contextlib
 import errno
 import fcntl
+import time
 from collections.abc import Iterator, Mapping
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
+from trueup.agent.files import keys
 from trueup.agent.files.accounts import SHADOW, hashes, with_hashes
 from trueup.agent.files.entries import ABSENT, Directory, Entry, File, HardLink, resolve
-from trueup.agent.files.layout import Cause, Layout
+from trueup.agent.files.layout import Cause, Claim, Layout
 from trueup.agent.files.originals import Inventory, Originals, Password
 from trueup.agent.files.placement import NEW_DIRECTORY
 from trueup.agent.files.tree import Tree
 from trueup.domain.changes import Changes
+from trueup.domain.digests import of_bytes
+from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import Drift
 
+LOCK_SECONDS = 15
+"""As long as the account tools wait for each other."""
 _ACCOUNTS_LOCK = "/etc/.pwd.lock"
 
 
@@ -32,7 +39,7 @@ class Disk:
         inventory, causes = self.originals.inventory, set[Cause]()
         claims = inventory.claims | layout.claims
         for path, entry in self._steps(layout):
-            if not self.tree.difference(path, entry):
+            if not self._difference(path, entry, layout.claims.get(path)):
                 continue
             needed = path in layout.claims or entry != ABSENT
             if needed and (obstacle := self._obstacle(path, entry)):
@@ -48,7 +55,7 @@ class Disk:
 
     def write(self, layout: Layout) -> None:
         before, wanted = self.originals.inventory, layout.claims.keys() | layout.scaffold
-        originals, passwords = self.originals.take(wanted), self._passwords(layout)
+        originals, passwords = self.originals.take(layout), self._passwords(layout)
         # Until the work is done, the inventory must cover both the old layout and the new.
         both = Inventory(
             originals=originals,
@@ -57,7 +64,7 @@ class Disk:
         )
         self.originals.save(both)
         for path, entry in self._steps(layout):
-            if self.tree.difference(path, entry) and self.tree.writable(path):
+            if self._difference(path, entry, layout.claims.get(path)) and self.tree.writable(path):
                 if path in wanted:
                     data = layout.contents[entry.digest] if isinstance(entry, File) else b""
                     self.tree.write(path, entry, data)
@@ -65,13 +72,13 @@ class Disk:
                     self._restore(path, entry)
         self._set_hashes(self._hashes(layout))
         self.tree.sync()
-        kept = {path: entry for path, entry in originals.items() if path in wanted}
+        kept = self.originals.keep(layout)
         self.originals.save(Inventory(originals=kept, claims=layout.claims, passwords=passwords))
 
     def drift(self) -> Iterator[Drift]:
         inventory = self.originals.inventory
         for path, claim in sorted(inventory.claims.items()):
-            if difference := self.tree.difference(path, claim.entry):
+            if difference := self._difference(path, claim.entry, claim):
                 yield Drift(path=path, difference=difference)
         for name in self._wrong({name: each.wanted for name, each in inventory.passwords.items()}):
             yield Drift(path=SHADOW, difference=f"password mismatch for {name}")
@@ -79,6 +86,12 @@ class Disk:
     def watched(self) -> set[str]:
         inventory = self.originals.inventory
         return {*inventory.claims, *([SHADOW] if inventory.passwords else [])}
+
+    def _difference(self, path: str, entry: Entry, claim: Claim | None) -> str:
+        if claim and claim.lines and isinstance(self.tree.look(path), File):
+            held = of_bytes(keys.ours(self.tree.read(path))) == claim.lines
+            return "" if held else "keys mismatch"
+        return self.tree.difference(path, entry)
 
     def _steps(self, layout: Layout) -> Iterator[tuple[str, Entry]]:
         """What belongs at each path, in order: letting go from below, then building from above."""
@@ -147,5 +160,15 @@ class Disk:
         with contextlib.ExitStack() as stack:
             if isinstance(self.tree.look(_ACCOUNTS_LOCK), File):
                 lock = stack.enter_context((self.tree.root / _ACCOUNTS_LOCK[1:]).open("r+b"))
-                fcntl.lockf(lock, fcntl.LOCK_EX)
+                _lock(lock)
             yield
+
+
+def _lock(lock: BinaryIO) -> None:
+    """`vipw` holds it for as long as its editor is open."""
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError, PermissionError):
+            return fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(LOCK_SECONDS / 100)
+    raise Failure(f"another program held {_ACCOUNTS_LOCK} for {LOCK_SECONDS} s; end it")

@@ -4,6 +4,7 @@ Nothing here can see what an earlier spec wrote, so the result depends only on t
 """
 
 import contextlib
+import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -43,6 +44,8 @@ class Cause(Struct, array_like=True):
 class Claim(Struct, array_like=True):
     entry: Entry
     cause: Cause
+    lines: str = ""
+    """In a file that is shared with others, the digest of trueup's lines. Only those are held."""
 
 
 @dataclass
@@ -80,11 +83,18 @@ class Layout:
     def text(self, path: str) -> str:
         return (self.read(path) or b"").decode(errors="replace")
 
+    def names(self, directory: str) -> set[str]:
+        folder = self.resolve(directory, follow=True)
+        claimed = (posixpath.split(path) for path in self.claims)
+        return {*self.pristine.names(folder), *(name for at, name in claimed if at == folder)}
+
     def file(self, data: bytes, mode: int = DEFAULT_FILE_MODE, uid: int = 0, gid: int = 0) -> File:
         self.contents[digest := of_bytes(data)] = data
         return File(digest=digest, mode=mode, uid=uid, gid=gid)
 
-    def claim(self, path: str, entry: Entry, cause: Cause, *, over: bool = False) -> None:
+    def claim(
+        self, path: str, entry: Entry, cause: Cause, *, over: bool = False, lines: str = ""
+    ) -> None:
         """Ask for an entry at a resolved path: `over` an earlier claim, or as the only one."""
         earlier, own = self.claims.get(path), self.original(path)
         if earlier and not over and earlier.entry != entry:
@@ -95,7 +105,7 @@ class Layout:
             raise Unsupported(f"{path} is a directory on this host; choose another path")
         if isinstance(entry, HardLink) and not isinstance(self.look(entry.target), File):
             raise Unsupported(f"its target {entry.target} is not a file on this host")
-        self.claims[path] = Claim(entry=entry, cause=cause)
+        self.claims[path] = Claim(entry=entry, cause=cause, lines=lines)
 
     @contextlib.contextmanager
     def part(self, what: str) -> Iterator[None]:

@@ -1,20 +1,31 @@
 """What the host had at each path before trueup first wrote there. Every call blocks."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
 
-from trueup.agent.files.entries import ABSENT, Entry, File
-from trueup.agent.files.layout import Claim
+from trueup.agent.files import keys
+from trueup.agent.files.entries import ABSENT, Directory, Entry, File
+from trueup.agent.files.layout import Claim, Layout
 from trueup.agent.files.tree import Tree
+from trueup.domain.digests import of_bytes
 from trueup.runtime.errors import Failure
 from trueup_schemas.base import Struct
 
 
 class Shipped(Struct, tag=True):
     """Whatever the running image has there, which may change with the image."""
+
+
+class Shared(Struct, tag=True):
+    """Whatever others have in the file now. A copy would lose their keys, and revive old ones."""
+
+    existed: bool
+
+
+Original = Entry | Shipped | Shared
 
 
 class Password(Struct, array_like=True):
@@ -25,7 +36,7 @@ class Password(Struct, array_like=True):
 class Inventory(Struct):
     """All that trueup has touched in one root. Nothing is touched before it is listed here."""
 
-    originals: dict[str, Entry | Shipped] = {}
+    originals: dict[str, Original] = {}
     claims: dict[str, Claim] = {}
     passwords: dict[str, Password] = {}
 
@@ -49,6 +60,11 @@ class Originals:
                 return self._tree.look(path)
             case Shipped():
                 return self._factory.look(path) if self._factory else ABSENT
+            case Shared(existed=existed):
+                if not isinstance(found := self._tree.look(path), File):
+                    return found
+                data = self.read(path)
+                return replace(found, digest=of_bytes(data)) if data or existed else ABSENT
             case entry:
                 return entry
 
@@ -56,6 +72,8 @@ class Originals:
         match self.inventory.originals.get(path):
             case Shipped() if self._factory:
                 return self._factory.read(path)
+            case Shared():
+                return keys.others(self._tree.read(path))
             case File(digest=digest):
                 return self._state.read(f"{self._folder}/{digest}")
         return self._tree.read(path)
@@ -65,17 +83,31 @@ class Originals:
         names = {name for parent, name in recorded if parent == directory}
         return sorted(names.union(self._tree.names(directory)))
 
-    def take(self, paths: Iterable[str]) -> dict[str, Entry | Shipped]:
+    def take(self, layout: Layout) -> dict[str, Original]:
         """The originals, with those of any new paths copied away. `save` must follow."""
-        known = self.inventory.originals
-        new = (path for path in paths if path not in known and self._tree.writable(path))
-        return known | {path: self._take(path) for path in new}
+        known = dict(self.inventory.originals)
+        for path in layout.claims.keys() | layout.scaffold:
+            if (path not in known or isinstance(known[path], Shared)) and self._tree.writable(path):
+                known[path] = _shared(layout, path) or self._take(path)
+        return known
+
+    def keep(self, layout: Layout) -> dict[str, Original]:
+        """The originals that are still needed once the layout is written."""
+        return {
+            path: _shared(layout, path) or original
+            for path, original in self.inventory.originals.items()
+            if path in layout.claims or path in layout.scaffold
+        }
 
     def presume(self, claims: Mapping[str, Claim], passwords: Mapping[str, str]) -> None:
         """Take as trueup's own what Ignition wrote for it before the agent first ran."""
+        # A directory may well have been there before Ignition, and a shared file is others' too.
+        claims = {
+            p: c for p, c in claims.items() if not (isinstance(c.entry, Directory) or c.lines)
+        }
         self.inventory = Inventory(
             originals={path: Shipped() if path.startswith("/etc/") else ABSENT for path in claims},
-            claims=dict(claims),
+            claims=claims,
             passwords={name: Password(original="*", wanted=v) for name, v in passwords.items()},
         )
 
@@ -89,13 +121,18 @@ class Originals:
             self._state.remove(f"{self._folder}/{digest}")
 
     def _take(self, path: str) -> Entry | Shipped:
-        entry = self._tree.look(path)
+        entry = self.look(path)
         if self._factory and path.startswith("/etc/") and self._factory.look(path) == entry:
             return Shipped()
         if isinstance(entry, File):
-            self._state.put(f"{self._folder}/{entry.digest}", self._tree.read(path), 0o600)
+            self._state.put(f"{self._folder}/{entry.digest}", self.read(path), 0o600)
             return replace(entry, attributes=self._tree.attributes(path))
         return entry
+
+
+def _shared(layout: Layout, path: str) -> Shared | None:
+    claim = layout.claims.get(path)
+    return Shared(existed=layout.original(path) != ABSENT) if claim and claim.lines else None
 
 
 def _copies(inventory: Inventory) -> set[str]:

@@ -103,9 +103,7 @@ def _strays(layout: Layout, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _install_section(layout: Layout, name: str, path: str) -> dict[str, list[str]]:
-    folder = layout.resolve(f"{UNITS}/{name}.d", follow=True)
-    dropins = {f"{folder}/{each}" for each in layout.pristine.names(folder)}
-    dropins.update(each for each in layout.claims if each.startswith(f"{folder}/"))
+    dropins = [f"{UNITS}/{name}.d/{each}" for each in layout.names(f"{UNITS}/{name}.d")]
     values: dict[str, list[str]] = defaultdict(list)
     for file in (path, *sorted(each for each in dropins if each.endswith(".conf"))):
         text, section = re.sub(r"(?m)^\s*[#;].*\n?", "", layout.text(file)), ""

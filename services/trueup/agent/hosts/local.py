@@ -24,7 +24,7 @@ from trueup.agent.control import (
     Unsupported,
 )
 from trueup.agent.files.disk import Disk
-from trueup.agent.files.entries import ABSENT, Directory, Symlink, resolve
+from trueup.agent.files.entries import ABSENT, File, resolve
 from trueup.agent.files.layout import Layout
 from trueup.agent.files.originals import Originals
 from trueup.agent.files.placement import KERNEL_ARGUMENTS, Setting, lay_out
@@ -160,9 +160,7 @@ class LocalHost(Host):
 
     def _presume(self, originals: Originals) -> None:
         layout = lay_out(self._first_boot(), originals, self.setting)
-        # A directory may well have been there before Ignition, and there is no telling.
-        claims = {p: c for p, c in layout.claims.items() if not isinstance(c.entry, Directory)}
-        originals.presume(claims, layout.passwords)
+        originals.presume(layout.claims, layout.passwords)
 
     def _lay_out(self, goal: Goal, booted: str) -> Layout:
         files = self._kernel.loader.files(kernel_arguments(goal.spec.kernel_arguments))
@@ -193,10 +191,11 @@ class LocalHost(Host):
         layout = self._lay_out(goal, booted)
         _refuse(layout.problems if goal.target.image == booted else [])
         disk = self._disk(booted)
-        # A file that is put back brings its old label with it, but a link does not.
-        links = {p for p, e in disk.originals.inventory.originals.items() if isinstance(e, Symlink)}
+        # Only a file that is put back from its copy brings its old label with it.
+        originals = disk.originals.inventory.originals
+        unlabelled = {path for path, each in originals.items() if not isinstance(each, File)}
         disk.write(layout)
-        return layout.claims.keys() | layout.scaffold | links
+        return layout.claims.keys() | layout.scaffold | unlabelled
 
     def _verify(self, goal: Goal, booted: str) -> None:
         for each in self._disk(booted).drift():
