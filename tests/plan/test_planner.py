@@ -106,6 +106,13 @@ def test_a_node_that_would_fall_between_two_pools_is_named():
     assert "node a would be claimed by both edge and infra" in warning
 
 
+def test_moving_a_node_to_a_pool_with_other_first_boot_settings_is_warned_of():
+    store = Store(pool("infra"), node("a"), machine_config("fips", role="infra", fips=True))
+    [warning] = store.plan(node("a", "worker", "infra")).warnings
+    assert "node a would join pool infra" in warning
+    assert "(spec.fips)" in warning
+
+
 def test_a_pool_that_is_already_degraded_does_not_fail_a_plan_for_another():
     store = Store(MOTD, machine_config("beneath", {"/etc/motd/a": ""}))
     plan = store.plan(machine_config("other", {"/etc/a": ""}, role="master"))

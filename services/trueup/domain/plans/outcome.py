@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from trueup.domain import budget, inputs, variables
+from trueup.domain import inputs, variables
 from trueup.domain.accounts import Account, accounts
 from trueup.domain.changes import Changes, between
-from trueup.domain.gates import gates, moment, next_step
 from trueup.domain.plans.differences import contests, differences
 from trueup.domain.plans.forecast import is_unbuilt
+from trueup.domain.plans.pace import few, holds, waves
 from trueup.domain.reconcilable import unreachable
 from trueup.domain.refusal import Refused
 from trueup.domain.survey import Fleet, Member, Pool, survey
@@ -21,7 +21,6 @@ from trueup_schemas.plans import Cost, NodeGroup, PoolPlan
 from trueup_schemas.settings import MachineConfiguration
 from trueup_schemas.targets import Target
 
-NODES_NAMED = 5
 _NOTHING = RenderedSpec(config=EMPTY)
 
 
@@ -57,13 +56,28 @@ class Outcome:
         members = self._will.members.values()
         drifted = [e.name for e in members if e.report and e.report.drift and self._moves(e)]
         if drifted:
-            yield f"{', '.join(_few(drifted))}: an update also undoes drift, which may cost more"
+            yield f"{', '.join(few(drifted))}: an update also undoes drift, which may cost more"
         for name, member in self._will.members.items():
             was = self._was.members.get(name)
             if was and was.membership.pool and not member.membership.pool:
                 rivals = " and ".join(member.membership.contested)
                 cause = f"be claimed by both {rivals}" if rivals else "match no pool"
                 yield f"node {name} would {cause}, so it keeps what it has and gets no updates"
+        yield from few([*filter(None, map(self._first_boot_gap, members))])
+
+    def _first_boot_gap(self, member: Member) -> str:
+        """Admission guards a pool's own changes, but a label can take a node to any pool."""
+        was = self._was.members.get(member.name)
+        old = self._was.pools.get(was.membership.pool) if was else None
+        new = self._will.pools.get(member.membership.pool)
+        if not (old and new and old.name != new.name and old.goal.rendering and new.goal.rendering):
+            return ""
+        gaps = unreachable(self.after, old.goal.rendering, new.goal.rendering, ())
+        fields = ", ".join(each.path for each in gaps)
+        return fields and (
+            f"node {member.name} would join pool {new.name}, which differs in what only first "
+            f"boot can set ({fields}), so it may refuse or go without"
+        )
 
     def _is_touched(self, pool: Pool) -> bool:
         was = self._was.pools.get(pool.name)
@@ -86,9 +100,9 @@ class Outcome:
             builds_image=bool(new and new != old and is_unbuilt(new)),
             cost=self._cost(changes),
             nodes=groups,
-            waves=_waves(pool, moving, budgets),
-            holds=tuple(_holds(pool, budgets, self.now)) if moving else (),
-            errors=_few([*_errors(pool), *errors]),
+            waves=waves(pool, moving, budgets),
+            holds=tuple(holds(pool, budgets, self.now)) if moving else (),
+            errors=few([*_errors(pool), *errors]),
         )
 
     def _former_target(self, name: str) -> Target | None:
@@ -159,52 +173,3 @@ def _in_words(action: Action) -> str:
 def _errors(pool: Pool) -> list[str]:
     own = pool.goal.message.splitlines() if pool.goal.lack else []
     return own + [each.lacks for each in pool.members if each.lacks]
-
-
-def _waves(pool: Pool, moving: Sequence[Member], budgets: Sequence[Account]) -> int:
-    room = min(each.limit - len(_stuck(each)) for each in budgets)
-    there = sum(bool(each.wanted and each.current == each.wanted) for each in pool.members)
-    stops = [each - there for each in _steps_left(pool) if each > there]
-    # A node that is silent or cordoned is in no wave: it follows whenever it is back.
-    going = sum(not each.cordoned and (each.online or not each.report) for each in moving)
-    return budget.waves(going or len(moving), at_once=max(1, room), stops=stops)
-
-
-def _steps_left(pool: Pool) -> dict[int, timedelta]:
-    upcoming = next_step(pool)
-    steps = budget.steps(pool.policies, len(pool.members)).items()
-    return {count: soak for count, soak in steps if upcoming and count >= upcoming[0]}
-
-
-def _soaks(pool: Pool) -> Iterator[str]:
-    since = pool.progress.soaking_since
-    for count, soak in _steps_left(pool).items():
-        if soak:
-            end = f"until {moment(since + soak)}" if since else f"for {soak}"
-            yield f"the canary step of {count} node{'s' * (count > 1)} soaks {end}"
-        since = None
-
-
-def _stuck(account: Account) -> list[Member]:
-    """Those that use up a budget for some other reason than an update, which would end."""
-    return [
-        each for each in account.out.values() if each.report and not (each.holds and each.online)
-    ]
-
-
-def _holds(pool: Pool, budgets: Sequence[Account], now: datetime) -> Iterator[str]:
-    shut = gates(pool, now)
-    yield from (each.message for each in (shut.paused, shut.window, shut.halt) if each)
-    yield from _soaks(pool)
-    if pool.reverted:
-        yield f"the pool went back to its last good target: {pool.reverted}"
-    out = {each.name: each.outage() for account in budgets for each in _stuck(account)}
-    yield from _few([f"{name} {outage.message}" for name, outage in out.items() if outage])
-    for account in budgets:
-        if len(_stuck(account)) >= account.limit:
-            yield f"the budget of {account.owner} ({account.limit}) is used up"
-
-
-def _few(lines: Sequence[str]) -> tuple[str, ...]:
-    more = len(lines) - NODES_NAMED
-    return (*lines[:NODES_NAMED], f"and {more} more") if more > 0 else tuple(lines)

@@ -1,0 +1,60 @@
+"""How fast a pool's rollout would go, and what it would wait for."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from trueup.domain import budget
+from trueup.domain.accounts import Account
+from trueup.domain.gates import gates, moment, next_step
+from trueup.domain.survey import Member, Pool
+
+NODES_NAMED = 5
+
+
+def waves(pool: Pool, moving: Sequence[Member], budgets: Sequence[Account]) -> int:
+    room = min(each.limit - len(_stuck(each)) for each in budgets)
+    there = sum(bool(each.wanted and each.current == each.wanted) for each in pool.members)
+    stops = [each - there for each in _steps_left(pool) if each > there]
+    # A node that is silent or cordoned is in no wave: it follows whenever it is back.
+    going = sum(not each.cordoned and (each.online or not each.report) for each in moving)
+    return budget.waves(going or len(moving), at_once=max(1, room), stops=stops)
+
+
+def _steps_left(pool: Pool) -> dict[int, timedelta]:
+    upcoming = next_step(pool)
+    steps = budget.steps(pool.policies, len(pool.members)).items()
+    return {count: soak for count, soak in steps if upcoming and count >= upcoming[0]}
+
+
+def _soaks(pool: Pool) -> Iterator[str]:
+    since = pool.progress.soaking_since
+    for count, soak in _steps_left(pool).items():
+        if soak:
+            end = f"until {moment(since + soak)}" if since else f"for {soak}"
+            yield f"the canary step of {count} node{'s' * (count > 1)} soaks {end}"
+        since = None
+
+
+def _stuck(account: Account) -> list[Member]:
+    """Those that use up a budget for some other reason than an update, which would end."""
+    return [
+        each for each in account.out.values() if each.report and not (each.holds and each.online)
+    ]
+
+
+def holds(pool: Pool, budgets: Sequence[Account], now: datetime) -> Iterator[str]:
+    shut = gates(pool, now)
+    yield from (each.message for each in (shut.paused, shut.window, shut.halt) if each)
+    yield from _soaks(pool)
+    if pool.reverted:
+        yield f"the pool went back to its last good target: {pool.reverted}"
+    out = {each.name: each.outage() for account in budgets for each in _stuck(account)}
+    yield from few([f"{name} {outage.message}" for name, outage in out.items() if outage])
+    for account in budgets:
+        if len(_stuck(account)) >= account.limit:
+            yield f"the budget of {account.owner} ({account.limit}) is used up"
+
+
+def few(lines: Sequence[str]) -> tuple[str, ...]:
+    more = len(lines) - NODES_NAMED
+    return (*lines[:NODES_NAMED], f"and {more} more") if more > 0 else tuple(lines)
