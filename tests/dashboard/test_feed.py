@@ -84,10 +84,9 @@ def test_each_node_has_one_state_and_the_states_add_up_to_the_pools_status(site)
     [shown] = [each for each in frame["pools"] if each["name"] == "worker"]
     assert states["updated"] == status["readyMachineCount"]
     assert states["degraded"] == status["degradedMachineCount"]
-    assert (shown["nodes"], shown["updated"], shown["unavailable"], shown["conditions"]) == (
+    assert (shown["nodes"], shown["updated"], shown["conditions"]) == (
         status["machineCount"],
         status["updatedMachineCount"],
-        status["unavailableMachineCount"],
         status["conditions"],
     )
 

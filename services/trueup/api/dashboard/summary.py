@@ -50,7 +50,6 @@ class PoolSummary(Struct, omit_defaults=False):
     paused: bool
     nodes: int
     updated: int
-    unavailable: int
     conditions: tuple[Condition, ...]
 
 
@@ -117,7 +116,6 @@ def _pool(view: View, pool: Pool, queue: Turns, now: datetime) -> PoolSummary:
         paused=pool.paused,
         nodes=present.machine_count,
         updated=present.updated_machine_count,
-        unavailable=present.unavailable_machine_count,
         conditions=tuple(
             replace(each, message=without_output(each.message)) for each in present.conditions
         ),

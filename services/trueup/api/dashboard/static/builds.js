@@ -33,7 +33,10 @@ export class BuildsView {
     const build = named(asked.build) ?? named(this.#name) ?? builds[0];
     this.#none.hidden = Boolean(build);
     this.#detail.hidden = !build;
-    fill(this.#list, builds.map((each) => entry(each, each === build)));
+    fill(
+      this.#list,
+      builds.map((each) => entry(each, each === build)),
+    );
     if (build?.name !== this.#name) fill(this.#why);
     this.#name = build?.name;
     if (!build) return this.leave();
@@ -87,7 +90,8 @@ class Log {
 
   withhold() {
     this.#text.hidden = true;
-    const why = "A build can print a file or a credential, so a read-only token does not see its log.";
+    const why =
+      "A build can print a file or a credential, so a read-only token does not see its log.";
     fill(this.#note, `${why} Sign out and paste an administrator's token to read it.`);
   }
 

@@ -76,7 +76,7 @@ export async function follow(onFrame, onLoss) {
   }
 }
 
-/** However often the result is called, `job` runs once at a time, with rests, and once at the end. */
+/** However often the result is called, `job` runs singly, with rests, and after the last call. */
 export function paced(job) {
   let [running, wanted] = [false, false];
   return async () => {

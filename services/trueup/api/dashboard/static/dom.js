@@ -60,7 +60,10 @@ export function place(parameters) {
 /** A list of terms and values, less the empty ones. */
 export function facts(pairs) {
   const rows = Object.entries(pairs).filter(([, value]) => value);
-  return h("dl.facts", rows.map(([term, value]) => [h("dt", term), h("dd", value)]));
+  return h(
+    "dl.facts",
+    rows.map(([term, value]) => [h("dt", term), h("dd", value)]),
+  );
 }
 
 export function problem(error) {

@@ -30,7 +30,14 @@ function cause({ reason, message, since, advice, command }) {
   const [first, ...output] = message.split("\n");
   return h(
     "li",
-    h("p", h("strong", spaced(reason)), " ", first, " ", since && h("span.since", `· since ${moment(since)}`)),
+    h(
+      "p",
+      h("strong", spaced(reason)),
+      " ",
+      first,
+      " ",
+      since && h("span.since", `· since ${moment(since)}`),
+    ),
     output.length > 0 && h("pre", output.join("\n")),
     (advice || command) && h("p.advice", advice, " ", command && h("code.command", command)),
   );

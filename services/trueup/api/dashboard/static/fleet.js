@@ -22,7 +22,7 @@ export class FleetView {
     oninput: () => this.#draw(),
   });
   #filters = new Map(Object.keys(STATES).map((state) => [state, this.#filter(state)]));
-  #list = h("div.pools");
+  #list = h("div.stack");
   #panel = new NodePanel(() => this.#close());
 
   element = h(
@@ -73,7 +73,10 @@ export class FleetView {
     for (const pool of pools) {
       this.#cards.get(pool.name).show(pool, byPool.get(pool.name) ?? [], passes, this.#chosen);
     }
-    arrange(this.#list, [...this.#cards.values()].map((card) => card.element));
+    arrange(
+      this.#list,
+      [...this.#cards.values()].map((card) => card.element),
+    );
   }
 
   #explain = paced(async () => {
@@ -96,7 +99,14 @@ class Card {
   #why = h("div.why");
   #grid = new Grid();
 
-  element = h("section.card", this.#head, this.#bar, this.#why, this.#grid.element, this.#conditions);
+  element = h(
+    "section.card",
+    this.#head,
+    this.#bar,
+    this.#why,
+    this.#grid.element,
+    this.#conditions,
+  );
 
   show(pool, nodes, passes, chosen) {
     this.#pool = pool;
@@ -111,9 +121,15 @@ class Card {
     fill(
       this.#head,
       h("h2", pool.name),
-      badges(pool).map(([state, word]) => h("span.badge", { "data-state": state }, h("span.sign"), word)),
-      h("span.tally", tally, pool.unavailable > 0 && ` · ${number(pool.unavailable)} unavailable`),
-      h("a", { href: place({ view: "timeline", kind: "MachineConfigPool", key: pool.name }) }, "Timeline"),
+      badges(pool).map(([state, word]) =>
+        h("span.badge", { "data-state": state }, h("span.sign"), word),
+      ),
+      h("span.tally", tally),
+      h(
+        "a",
+        { href: place({ view: "timeline", kind: "MachineConfigPool", key: pool.name }) },
+        "Timeline",
+      ),
     );
     this.#drawBar(nodes, tally);
     fill(this.#conditions, conditions(pool));

@@ -72,7 +72,8 @@ class Tile {
     if (node !== this.#node) {
       const reason = spaced(node.reason);
       element.dataset.state = node.state;
-      element.title = `${node.name}: ${STATES[node.state]}${reason && ` (${reason.toLowerCase()})`}`;
+      const why = reason && ` (${reason.toLowerCase()})`;
+      element.title = `${node.name}: ${STATES[node.state]}${why}`;
       element.setAttribute("aria-label", element.title);
       this.#words.textContent = reason || STATES[node.state];
     }

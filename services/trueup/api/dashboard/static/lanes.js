@@ -4,10 +4,19 @@
 import { h, place, svg } from "./dom.js";
 import { clock, moment } from "./words.js";
 
-const ROW = 28; // Pixels, as in views.css.
+const ROW = 28; // Pixels, as in timeline.css.
 const LANE = 76;
 const ASIDE = 13;
-const SERVICES = ["api", "render", "builder", "rollout", "gateway", "drain", "bootimage", "machines"];
+const SERVICES = [
+  "api",
+  "render",
+  "builder",
+  "rollout",
+  "gateway",
+  "drain",
+  "bootimage",
+  "machines",
+];
 const USERS = "users";
 
 /** People share a lane, as there may be any number of them. Each row names its writer. */
@@ -26,7 +35,11 @@ export function lanes({ writes, races }, fleet) {
   const racing = new Set(races.flatMap((race) => [race.stale, race.rival].map(identity)));
   const headings = [
     h("th.time", { scope: "col" }, "Time"),
-    h("th.lanes", { scope: "col", "aria-label": "Writer" }, names.map((name) => h("span", name))),
+    h(
+      "th.lanes",
+      { scope: "col", "aria-label": "Writer" },
+      names.map((name) => h("span", name)),
+    ),
     h("th", { scope: "col" }, "Write"),
     h("th.trace", { scope: "col" }, "Trace"),
   ];
@@ -45,8 +58,12 @@ function drawing(names, points, races, racing) {
     "svg",
     { width, height, "aria-hidden": true },
     names.map((_, lane) => svg("path.lane", { d: `M${(lane + 0.5) * LANE} 0V${height}` })),
-    [...points.values()].map((to) => join("path.cause", byRevision.get(to.write.cause?.revision), to)),
-    races.map((race) => join("path.race", ...[race.stale, race.rival].map((each) => points.get(identity(each))))),
+    [...points.values()].map((to) =>
+      join("path.cause", byRevision.get(to.write.cause?.revision), to),
+    ),
+    races.map((race) =>
+      join("path.race", ...[race.stale, race.rival].map((each) => points.get(identity(each)))),
+    ),
     [...points].map(([id, { x, y, write }]) => {
       if (racing.has(id)) return svg("path.racing", { d: `M${x} ${y - 8}l8 8-8 8-8-8z` });
       return svg(write.outcome === "Lost" ? "circle.lost" : "circle", { cx: x, cy: y, r: 4.5 });
@@ -58,7 +75,8 @@ function drawing(names, points, races, racing) {
 function join(selector, from, to) {
   if (!from || !to) return null;
   const step = Math.sign(to.y - from.y) * ROW;
-  const curve = (x, y, end) => `C${x} ${y + step * 0.7} ${end} ${y + step * 0.3} ${end} ${y + step}`;
+  const curve = (x, y, end) =>
+    `C${x} ${y + step * 0.7} ${end} ${y + step * 0.3} ${end} ${y + step}`;
   const x = from.x + (to.x < from.x ? -ASIDE : ASIDE);
   const path =
     to.y - from.y === step
@@ -100,6 +118,7 @@ function subject({ kind, key, fields }, fleet) {
 
 /** A link to the write's span in Jaeger, or its trace's ID if the API knows of no Jaeger. */
 export function trace({ link, traceID }, text) {
-  if (/^https?:\/\//.test(link)) return h("a", { href: link, target: "_blank", rel: "noreferrer" }, text);
+  if (/^https?:\/\//.test(link))
+    return h("a", { href: link, target: "_blank", rel: "noreferrer" }, text);
   return traceID && h("code.quiet", { title: `Trace ${traceID}` }, traceID.slice(0, 8));
 }

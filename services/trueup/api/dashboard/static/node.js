@@ -79,6 +79,9 @@ function details({ metadata: { labels = {}, annotations = {} }, status: { nodeIn
       "Boot ID": code(nodeInfo.bootID),
     }),
     h("h3", "Labels"),
-    h("ul.labels", Object.entries(labels).map(([key, value]) => h("li", code(`${key}=${value}`)))),
+    h(
+      "ul.labels",
+      Object.entries(labels).map(([key, value]) => h("li", code(`${key}=${value}`))),
+    ),
   ];
 }

@@ -20,13 +20,21 @@ export class TimelineView {
   #span = h(
     "select",
     { "aria-label": "How far back", onchange: () => this.#load() },
-    Object.entries(SPANS).map(([value, text]) => h("option", { value, selected: value === "3600" }, text)),
+    Object.entries(SPANS).map(([value, text]) =>
+      h("option", { value, selected: value === "3600" }, text),
+    ),
   );
-  #body = h("div.pools");
+  #body = h("div.stack");
 
   element = h(
     "div",
-    h("div.tools", this.#title, this.#taken, this.#span, h("button", { onclick: () => this.#load() }, "Refresh")),
+    h(
+      "div.tools",
+      this.#title,
+      this.#taken,
+      this.#span,
+      h("button", { onclick: () => this.#load() }, "Refresh"),
+    ),
     this.#body,
   );
 
@@ -72,12 +80,15 @@ export class TimelineView {
 
 function handoffs(timeline, fleet) {
   const key = "Newest first. A line joins each write to the one that caused it.";
-  const more = timeline.more && ` Only the newest ${WRITES} are shown; choose an object to see further back.`;
+  const more =
+    timeline.more && ` Only the newest ${WRITES} are shown; choose an object to see further back.`;
   return h(
     "section.card",
     { "aria-label": "Handoffs" },
     h("div.head", h("h2", "Handoffs"), timeline.writes.length > 0 && h("span.quiet", key, more)),
-    timeline.writes.length ? lanes(timeline, fleet) : h("p.quiet", "Nothing was written in this time."),
+    timeline.writes.length
+      ? lanes(timeline, fleet)
+      : h("p.quiet", "Nothing was written in this time."),
   );
 }
 
@@ -93,12 +104,26 @@ function races({ items, more }) {
 }
 
 function race({ type, over, stale, rival, gapMs, consequence }) {
-  const object = h("a", { href: place({ view: "timeline", kind: over.kind, key: over.key }) }, `${over.kind}/${over.key}`);
+  const object = h(
+    "a",
+    { href: place({ view: "timeline", kind: over.kind, key: over.key }) },
+    `${over.kind}/${over.key}`,
+  );
   const sides = `: ${stale.writer} and ${rival.writer}, ${Math.abs(gapMs)} ms apart`;
   return h(
     "li",
-    h("p", h("strong", spaced(type)), " of ", object, sides, h("span.since", `\u00a0· ${moment(stale.time)}`)),
+    h(
+      "p",
+      h("strong", spaced(type)),
+      " of ",
+      object,
+      sides,
+      h("span.since", `\u00a0· ${moment(stale.time)}`),
+    ),
     h("p", consequence),
-    h("p.advice.line", [stale, rival].map((write) => trace(write, `Trace of ${write.writer}`))),
+    h(
+      "p.advice.line",
+      [stale, rival].map((write) => trace(write, `Trace of ${write.writer}`)),
+    ),
   );
 }

@@ -1,6 +1,6 @@
 // How states, counts and times are put into words.
 
-/** A node's states, as in summary.py. page.css gives each a sign as well as a colour. */
+/** A node's states, as in summary.py. parts.css gives each a sign as well as a colour. */
 export const STATES = {
   updated: "Updated",
   updating: "Updating",
@@ -31,7 +31,9 @@ export function clock(time, options = {}) {
 /** The time of day, with the date unless that is today. */
 export function moment(time) {
   const day = (each) => each.toLocaleDateString("en", { dateStyle: "medium" });
-  return day(new Date(time)) === day(new Date()) ? clock(time) : `${day(new Date(time))}, ${clock(time)}`;
+  return day(new Date(time)) === day(new Date())
+    ? clock(time)
+    : `${day(new Date(time))}, ${clock(time)}`;
 }
 
 export function duration(from, to) {
