@@ -1,5 +1,7 @@
+import pytest
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 
+from trueup.cli.wiring.api import local_jaeger
 from trueup.runtime import tracing
 
 
@@ -16,3 +18,20 @@ def test_services_in_one_process_never_share_a_batch_outside_otlp(monkeypatch):
 
     names = [[span.resource.attributes["service.name"] for span in batch] for batch in batches]
     assert names == [["trueup-machines"], ["trueup-bootimage"]]
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "pages"),
+    [
+        ("http://127.0.0.1:4318", "http://127.0.0.1:16686"),
+        ("http://localhost:4317/", "http://localhost:16686"),
+        ("http://127.0.0.1:43180", ""),
+        ("https://collector.test:4318", ""),
+        ("", ""),
+    ],
+)
+def test_only_a_standard_local_collector_is_taken_for_jaeger(monkeypatch, endpoint, pages):
+    monkeypatch.delenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", raising=False)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+
+    assert local_jaeger() == pages

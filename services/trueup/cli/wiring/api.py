@@ -1,3 +1,5 @@
+import os
+import re
 import ssl
 
 import click
@@ -9,6 +11,15 @@ from trueup.api.service import service
 from trueup.cli.wiring import Plane, _backup
 from trueup.runtime.runtime import Runtime
 from trueup.runtime.service import Service
+
+_LOCAL_COLLECTOR = re.compile(r"(?:https?://)?(localhost|127\.0\.0\.1|\[::1\]):431[78](/.*)?")
+
+
+def local_jaeger() -> str:
+    """Where Jaeger's pages would be, if traces go to a standard OTLP port of this machine."""
+    names = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+    found = _LOCAL_COLLECTOR.fullmatch(next(filter(None, map(os.environ.get, names)), ""))
+    return f"http://{found[1]}:16686" if found else ""
 
 
 @click.option("--jaeger-url", default="", help="Where users reach Jaeger, for links to traces.")
@@ -27,7 +38,7 @@ def build(plane: Plane, jaeger_url: str) -> Service:
     routes = [
         plans.ROUTE,
         _backup.route(plane.state),
-        *history.routes(jaeger_url),
+        *history.routes(jaeger_url or (local_jaeger() if plane.dev else "")),
         build_logs.ROUTE,
         ignition.ROUTE,
         explanations.ROUTE,
