@@ -98,6 +98,10 @@ def test_the_timeline_shows_both_orders(fleet, race):
     assert told["races"] == [race]
     of_machine = fleet.trueup("timeline", f"machine/{first['key'].split('/')[1]}", *MACHINES).stdout
     assert of_machine.count("RACE") == 2
+    brief = fleet.trueup("timeline", "machineset/web", *MACHINES, "--only=machinesets,machine")
+    _, *rows = brief.stdout.partition("\n\n")[0].splitlines()
+    assert all(f" {each['revision']} " in row for each, row in zip(writes, rows, strict=True))
+    assert rows[2].endswith("RACE ...value.ami.id")
 
 
 def test_a_nodes_timeline_leads_back_to_the_config(fleet, race):
@@ -130,6 +134,7 @@ def test_a_read_only_token_sees_no_secret_in_history(fleet):
     [
         ("trueup timeline node/nobody", "history has no writes to Node nobody"),
         ("trueup timeline nodes", "name one object"),
+        ("trueup timeline --only machinez", "did you mean machine"),
         ("trueup races --since soon", "give an age"),
         ("kubectl get --raw /trueup/v1/races?limit=-1", "limit must be a whole number"),
         ("kubectl get --raw /trueup/v1/timeline?kind=Node", "with a key"),

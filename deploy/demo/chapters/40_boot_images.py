@@ -5,6 +5,7 @@ from typing import Any
 from session import Failed, Session
 
 SETS = "-n openshift-machine-api"
+ONLY = "--only machinesets,machines,configmaps"
 OLD, NEW = "ami-0aaaaaaaaaaaaaaaa", "ami-0bbbbbbbbbbbbbbbb"
 BOOT_IMAGE = "trueup.dev/boot-image"
 
@@ -57,8 +58,7 @@ def machine_first(demo: Session) -> None:
     demo.until(lambda: _image(demo, "web") == NEW)
     _expect(demo, "web", OLD, races=1)
     demo.say("The set is on the new image and its Machine on the old one. trueup saw it happen:")
-    demo.trueup("races")
-    demo.trueup(f"timeline machineset/web {SETS}")
+    demo.trueup(f"timeline machineset/web {SETS} {ONLY}")
 
 
 def patch_first(demo: Session) -> None:
@@ -68,10 +68,13 @@ def patch_first(demo: Session) -> None:
     demo.say("The set has been patched. Now scale it up:")
     demo.apply(SECOND_SET % {"old": OLD, "image": NEW, "replicas": 1})
     _expect(demo, "batch", NEW, races=0)
-    demo.trueup(f"timeline machineset/batch {SETS}")
+    demo.say("This Machine is made from a revision after the patch, so it has the new image:")
+    demo.trueup(f"timeline machineset/batch {SETS} {ONLY}")
     demo.say("Each Machine records the revision and the image that it was made from:")
     demo.until(lambda: _machine(demo, "batch").get("status", {}).get("phase") == "Running")
     demo.trueup(f"get machines {SETS} -o wide")
+    demo.say("Of the two orders, only the first was a race:")
+    demo.trueup("races")
 
 
 STAGES = (machine_first, patch_first)

@@ -1,23 +1,28 @@
 """`trueup timeline`: who wrote what, when, and because of what."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from trueup.cli import _history, _options
 from trueup.cli._printing import print_data, print_table
-from trueup.cli.client.addresses import addresses
+from trueup.cli.client.addresses import addresses, kind_named
 from trueup.cli.client.connection import connect
 from trueup_schemas.resource import resource_key
 from trueup_schemas.timelines import Revision, Timeline, Write
 
 FIELDS_NAMED = 2
+PATH_WIDTH = 30
+"""A longer path is shown by its last three parts; `-o yaml` has it whole."""
 
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[KIND/NAME]")
+@click.option("--only", metavar="KIND,...", help="Of those writes, show the ones to these kinds.")
 @_history.extent
 @_options.namespace()
 @_options.output()
@@ -25,6 +30,7 @@ FIELDS_NAMED = 2
 @_options.context()
 def command(
     words: tuple[str, ...],
+    only: str | None,
     since: str | None,
     limit: int | None,
     namespace: str | None,
@@ -34,6 +40,7 @@ def command(
 ) -> None:
     """Show the writes to an object and to those related to it, or to the whole fleet."""
     query = _history.query(since, limit)
+    kinds = {kind_named(each).__name__ for each in only.split(",")} if only else None
     with connect(kubeconfig, context) as client:
         if words:
             query |= _object(words, namespace or client.namespace)
@@ -44,8 +51,10 @@ def command(
             f"history has no writes to {query['kind']} {query['key']}; "
             "check the name, -n and --since, or they may be too old to be kept"
         )
+    if kinds:
+        timeline = replace(timeline, writes=tuple(w for w in timeline.writes if w.kind in kinds))
     if output:
-        print_data(answer, output)
+        print_data(timeline, output)
         return
     print_table([("TIME", "REV", "WRITER", "WRITE", "BECAUSE OF", "DETAIL"), *_rows(timeline)])
     for race in timeline.races:
@@ -64,11 +73,12 @@ def _object(words: tuple[str, ...], namespace: str) -> dict[str, str]:
 
 def _rows(timeline: Timeline) -> Iterator[tuple[object, ...]]:
     racing = {write.span_id for race in timeline.races for write in (race.stale, race.rival)}
-    day = None
+    day = datetime.now().astimezone().date()
+    width = 11 if any(each.time.astimezone().date() != day for each in timeline.writes) else 0
     for write in timeline.writes:
         previous, day = day, write.time.astimezone().date()
         yield (
-            ("" if day == previous else f"{day} ").rjust(11) + _history.clock(write.time),
+            ("" if day == previous else f"{day} ").rjust(width) + _history.clock(write.time),
             write.revision or "-",
             write.writer,
             f"{write.outcome.lower()} {write}",
@@ -80,12 +90,17 @@ def _rows(timeline: Timeline) -> Iterator[tuple[object, ...]]:
 def _detail(write: Write) -> str:
     parts = [f"{name}={value}" for name, value in write.states.items()]
     if write.outcome == "Created":
-        parts += [f"from {_at(source)}" for source in write.made_from[:1]]
+        parts += [f"from {_at(each)}" for each in write.made_from[:1] if each != write.cause]
     else:
-        parts += write.fields[:FIELDS_NAMED]
+        parts += map(_short, write.fields[:FIELDS_NAMED])
         if len(write.fields) > FIELDS_NAMED:
             parts.append(f"{len(write.fields) - FIELDS_NAMED} more")
     return ", ".join(parts)
+
+
+def _short(path: str) -> str:
+    parts = path.split(".")
+    return path if len(path) <= PATH_WIDTH or len(parts) <= 3 else f"...{'.'.join(parts[-3:])}"
 
 
 def _at(revision: Revision) -> str:
