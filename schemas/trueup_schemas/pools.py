@@ -130,7 +130,7 @@ class Progress(Struct):
     """Where a pool's rollout stands."""
 
     uid: str
-    last_good: Annotated[Target | None, doc("The last target that reached every node.")] = None
+    last_good: Annotated[Target | None, doc("The last target to reach all that it could.")] = None
     variables: Annotated[tuple[str, ...], doc("The per-node values that it uses.")] = ()
     target: Annotated[Target | None, doc("The target that the fields below are about.")] = None
     passed: Annotated[int, doc("The size of the last canary step that it passed.")] = 0

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from builders import pool
 from trueup_schemas.assignments import Assignment, HealthCheck, Phase, Report
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.drains import ClusterNode
 from trueup_schemas.policies import CanaryStep, RolloutPolicy, RolloutPolicySpec, Window
 from trueup_schemas.resource import LabelSelector, ObjectMeta, Requirement
 
@@ -80,6 +81,38 @@ def test_revert_takes_updated_nodes_back_and_says_why(table):
     assert "reverted because worker-1 rolled back" in table.condition("Degraded").message
     table.change("mended")
     assert len(table.waves()) == 3 and table.holding() == {"Updated"}
+
+
+def test_a_dead_node_does_not_make_a_revert_undo_good_changes(table):
+    table.fleet(4, max_unavailable=2)
+    table.apply(policy(on_failure="Revert"))
+    table.online("worker-3", False)
+    table.change("good")
+    table.waves()
+    good = table.get(Report, "worker-0").current
+    table.change("bad")
+    table.fails("worker-0")
+    assert table.get(Assignment, "worker-1").target == good
+
+
+def test_nodes_that_were_not_ready_already_are_not_the_canaries(table):
+    table.fleet(5, max_unavailable=3)
+    down = [ClusterNode(name=name, ready=False) for name in ("worker-0", "worker-1")]
+    table.apply(policy(steps=CANARY[:1]), *down)
+    table.change()
+    assert table.waves() == [["worker-2"]]
+    table.wait(minutes=10)
+    assert table.granted == ["worker-0", "worker-1", "worker-3"]
+
+
+def test_the_cure_for_what_a_change_broke_waits_for_no_canary(table):
+    table.fleet(5, max_unavailable=2)
+    table.change("bad")
+    table.apply(*(ClusterNode(name=name, ready=False) for name in table.granted))
+    table.waves()
+    table.apply(policy(steps=CANARY[:1]))
+    table.change("cure")
+    assert table.granted == ["worker-0", "worker-1"]
 
 
 def test_outside_a_window_nodes_stage_but_wait(table):

@@ -1,11 +1,14 @@
 import pytest
 
 from builders import machine_config, node, pool
+from trueup.domain.status import served_status
 from trueup.render.rules import render_pool
+from trueup.runtime.cache import Reading
 from trueup_schemas.assignments import Assignment, Drift, Phase, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Event
 from trueup_schemas.names import AUTO_REPAIR, REPAIR
+from trueup_schemas.pools import MachineConfigPool
 
 DRIFT = (Drift(path="/etc/motd", difference="content mismatch"),)
 
@@ -101,6 +104,15 @@ def test_a_repair_annotation_retries_a_failed_target_once(table):
     assert not table.granted
 
 
+def test_a_repair_does_not_carry_a_halted_change_to_another_node(table):
+    table.fleet(3)
+    table.change()
+    table.fails("worker-0")
+    table.says("worker-2", drift=DRIFT)
+    table.apply(node("worker-2", annotations={REPAIR: "1"}))
+    assert not table.granted
+
+
 def test_drift_degrades_the_pool_by_path_and_is_left_alone(table):
     table.fleet(2)
     table.says("worker-1", drift=DRIFT)
@@ -150,3 +162,12 @@ def test_a_rebooting_node_is_not_called_silent(table):
     table.says("worker-0", Phase.REBOOTING)
     table.online("worker-0", False)
     assert "worker-0 is rebooting" in table.condition("Updating").message
+
+
+def test_a_pool_that_is_at_rest_is_served_without_reading_other_pools_nodes(table):
+    table.fleet(2, "master")
+    table.fleet(3)
+    reading = Reading(table)
+    assert served_status(reading, table.get(MachineConfigPool, "master")).machine_count == 2
+    assert Report not in reading.kinds
+    assert {key for kind, key in reading.records if kind is Report} == {"master-0", "master-1"}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
 from trueup.domain.accounts import Account, accounts
 from trueup.domain.gates import Gates, gates, moment
 from trueup.domain.standing import Trouble
@@ -51,7 +53,10 @@ def aim(pool: Pool, member: Member) -> Target | None:
 def asks_for_repair(member: Member) -> bool:
     asked = member.node.metadata.annotations.get(REPAIR, "")
     fresh = asked and member.assignment and asked != member.assignment.repair_asked
-    return bool(fresh or (member.report and member.report.forced))
+    report = member.report
+    # The force file stays until a reboot, so a node that cannot stage would ask without end.
+    stalled = report and report.failure and report.phase == Phase.STAGING
+    return bool(fresh or (report and report.forced and not stalled))
 
 
 @dataclass
@@ -75,13 +80,21 @@ class _Queue:
             repair = self._due_for_repair(member)
             if member.retiring or repair or _behind(member):
                 line.append((member, repair))
-        for member, repair in sorted(line, key=lambda each: _place(each[0])):
+        for member, repair in sorted(line, key=lambda each: self._place(each[0])):
             if obstacle := self._obstacle(member, repair) or self._no_room(member):
                 self.turns.waiting[member.name] = obstacle
             else:
                 self._admit(member, repair)
         if self.gates.window_changes and not self.pool.arrived:
             self.turns.alarms.append(self.gates.window_changes)
+
+    def _place(self, member: Member) -> tuple[bool, bool, bool, bool, str, datetime, str]:
+        """Those with a slot, then those that have drifted, then by zone and oldest first."""
+        metadata = member.node.metadata
+        zone, drifted = metadata.labels.get(ZONE_LABEL, ""), member.report and member.report.drift
+        poor_canary = bool(self.gates.step and member.broken)
+        born = metadata.creation_timestamp or _LONG_AGO
+        return not member.holds, poor_canary, not drifted, not zone, zone, born, metadata.name
 
     def _carries_on(self, member: Member) -> bool:
         """Whether a grant that the node already has should stand."""
@@ -122,14 +135,19 @@ class _Queue:
         in_place = repair and target is not None and target == member.current
         if gates.paused or (member.wanted is None and not in_place):
             return gates.paused or gates.lack or _own(member, member.degradation())
-        # A halt gives way to a person's request, but not to a change dressed as automatic repair.
-        if gates.halt and not (in_place or asks_for_repair(member)):
+        # A node that failed may be asked to try again, but no repair may spread the change.
+        if gates.halt and not (in_place or (member.rolled_back and asks_for_repair(member))):
             return gates.halt
         if member.assignment is None or member.cordoned or not (member.online or member.holds):
             return _own(member, member.outage())
-        if member.broken:
-            return None
-        return gates.window or (None if member.current == target else self._canary())
+        exempt = member.current == target or self._casualty(member)
+        return (None if member.broken else gates.window) or (None if exempt else self._canary())
+
+    def _casualty(self, member: Member) -> bool:
+        """Whether an unproven change may be what broke the node. Its cure waits for no canary."""
+        proven, current = self.pool.progress.last_good, member.current
+        untouched = current and replace(current, values={}) == proven and not member.failure
+        return member.broken and not untouched
 
     def _canary(self) -> Trouble | None:
         if not self.gates.step or self.admitted < self.gates.step[0]:
@@ -141,7 +159,9 @@ class _Queue:
         return Trouble("Canary", f"{step} is not yet updated and ready")
 
     def _no_room(self, member: Member) -> Trouble | None:
-        if member.holds and member.slot and member.slot.pool != self.pool.name:
+        # A broken node may be unable to give its old slot back until it has been mended.
+        moved = member.holds and member.slot and member.slot.pool != self.pool.name
+        if moved and member.slot and not member.broken:
             return Trouble("Updating", f"{member.name} is leaving the pool {member.slot.pool}")
         # A node that is out of service already costs nothing more.
         costly = (each for each in self.budgets if member.name not in each.out)
@@ -173,11 +193,3 @@ def _behind(member: Member) -> bool:
 
 def _own(member: Member, trouble: Trouble | None) -> Trouble:
     return (trouble or Trouble("Joining", "has just joined")).of(member.name)
-
-
-def _place(member: Member) -> tuple[bool, bool, bool, str, datetime, str]:
-    """Those with a slot, then those that have drifted, then MCO's order: by zone, oldest first."""
-    metadata = member.node.metadata
-    zone, drifted = metadata.labels.get(ZONE_LABEL, ""), member.report and member.report.drift
-    born = metadata.creation_timestamp or _LONG_AGO
-    return not member.holds, not drifted, not zone, zone, born, metadata.name

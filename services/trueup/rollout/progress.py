@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from trueup.domain.gates import halt, next_step
-from trueup.domain.survey import Pool
+from trueup.domain.survey import Member, Pool
 from trueup_schemas.pools import Progress
 
 
@@ -15,7 +15,7 @@ def advance(pool: Pool, now: datetime) -> tuple[Progress, datetime | None]:
     if not pool.goal.target or pool.reverted:
         return progress, None
     progress = replace(progress, reverted="")
-    if pool.arrived:
+    if pool.arrived or _proven(pool):
         done = replace(progress, passed=0, soaking_since=None)
         return replace(done, last_good=pool.target, variables=pool.variables), None
     failure = halt(pool)
@@ -31,3 +31,19 @@ def advance(pool: Pool, now: datetime) -> tuple[Progress, datetime | None]:
     if now >= since + soak:
         return replace(progress, passed=count, soaking_since=None), None
     return replace(progress, soaking_since=since), since + soak
+
+
+def _proven(pool: Pool) -> bool:
+    """Whether most nodes run the target, and the rest cannot be given it.
+
+    Otherwise one dead node would make a revert undo every change since it died.
+    """
+    rest = [each for each in pool.members if not (each.updated and each.ready)]
+    return 2 * len(rest) < len(pool.members) and all(map(_out_of_reach, rest))
+
+
+def _out_of_reach(member: Member) -> bool:
+    trouble = member.degradation() or member.outage()
+    if trouble is None or member.current == member.wanted:
+        return False
+    return trouble.reason in ("Silent", "Cordoned", "MissingValue", "StagingFailed", "Unsupported")

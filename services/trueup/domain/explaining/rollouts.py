@@ -84,10 +84,12 @@ def _cause(view: View, fleet: Fleet, pool: Pool, trouble: Trouble) -> Cause:
         words, command = advice.for_node(member, root or trouble)
     else:
         words, command = advice.for_pool(view, pool, trouble)
+    # Nothing records when these began, and it may be long after the pool fell behind.
+    timeless = trouble.reason in ("Cordoned", "NotReady", "BudgetInUse")
     return Cause(
         reason=trouble.reason,
         message=trouble.message,
-        since=trouble.since or _not_updated_since(view, pool),
+        since=trouble.since or (None if timeless else _not_updated_since(view, pool)),
         advice=words,
         command=command,
     )
