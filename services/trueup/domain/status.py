@@ -60,7 +60,7 @@ def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:
         return status
     target = inputs.goal(view, pool).target
     if target and target.config == status.configuration.name:
-        present = survey.survey(view).pools[pool.key]
+        present = survey.survey(view, only=pool.key).pools[pool.key]
         if present.updated and len(present.members) == status.machine_count:
             return status
 

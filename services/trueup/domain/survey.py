@@ -3,9 +3,9 @@
 Rollout, status, `explain` and `plan` all start from this, so they cannot disagree.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from trueup.domain.membership import Membership, memberships
 from trueup.domain.refusal import Refused
 from trueup.domain.standing import Standing, Trouble
 from trueup.domain.variables import values_for
-from trueup.domain.view import View
+from trueup.domain.view import R, View
 from trueup_schemas.assignments import Assignment, FailureReason, PinnedSet, Presence, Report
 from trueup_schemas.drains import ClusterNode, DrainResult
 from trueup_schemas.machines import Retirement
@@ -136,11 +136,12 @@ class Fleet:
     """Every node, in a pool or not."""
 
 
-def survey(view: View) -> Fleet:
+def survey(view: View, *, only: str = "") -> Fleet:
+    """With `only`, the fleet has just that pool's nodes, and reads no other node's records."""
     ledger = view.get(Ledger, Ledger.NAME) or Ledger(name=Ledger.NAME)
     resources = view.all(MachineConfigPool)
     pools = {name: _pool(view, resources[name], ledger) for name in sorted(resources)}
-    members = {each.name: each for each in _members(view, ledger)}
+    members = {each.name: each for each in _members(view, ledger, only)}
     shared: dict[Membership, tuple[PinnedSet, ...]] = {}
     for member in members.values():
         for name in member.membership.contested:
@@ -164,19 +165,21 @@ def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:
     return Pool(resource, goal, budget.policies_for(view, resource), progress)
 
 
-def _members(view: View, ledger: Ledger) -> Iterator[Member]:
-    nodes, retirements = view.all(Node), view.all(Retirement)
-    reports, assignments, presences = view.all(Report), view.all(Assignment), view.all(Presence)
-    cluster, drains = view.all(ClusterNode), view.all(DrainResult)
-    belonging = memberships(view)
-    for name in sorted(nodes):
+def _members(view: View, ledger: Ledger, only: str) -> Iterator[Member]:
+    def by_node(kind: type[R]) -> Callable[[str], R | None]:
+        return partial(view.get, kind) if only else view.all(kind).get
+
+    nodes, retirements, belonging = view.all(Node), view.all(Retirement), memberships(view)
+    report, assignment, presence = by_node(Report), by_node(Assignment), by_node(Presence)
+    cluster, drain = by_node(ClusterNode), by_node(DrainResult)
+    for name in sorted(name for name in nodes if not only or belonging[name].pool == only):
         yield Member(
             nodes[name],
-            reports.get(name),
-            assignments.get(name),
-            presences.get(name),
-            cluster.get(name),
-            drains.get(name),
+            report(name),
+            assignment(name),
+            presence(name),
+            cluster(name),
+            drain(name),
             ledger.slots.get(name),
             belonging[name],
             name in retirements,
