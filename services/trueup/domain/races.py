@@ -36,9 +36,9 @@ def find(
     A limit keeps those of the newest writes. There can be many harmless races for each write.
     """
     attempts = [each for each in history if each.kind != Event.__name__]
-    judge = _Judge(attempts, jaeger)
     # Only a write with fields can hold a copy, which spares most of the work.
-    suspects = (each for each in attempts[::-1] if harmless or each.fields or not each.revision)
+    suspects = [each for each in attempts[::-1] if harmless or each.fields or not each.revision]
+    judge = _Judge(attempts if suspects else (), jaeger)
     races = (race for each in suspects for race in judge.races(each) if harmless or race.matters)
     return sorted(itertools.islice(races, limit), key=lambda race: (race.time, race.id))
 

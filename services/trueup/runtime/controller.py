@@ -23,12 +23,13 @@ from trueup_schemas.base import Record
 
 CAUSES_KEPT = 16
 KEYS_AT_ONCE = 16
-COSTLY_SECONDS = 0.004
 REST_FACTOR = 3
-"""Rules that took longer than the above rest this many times as long, while changes gather.
+"""A rule rests this many times as long as it ran, while changes gather.
 
 Otherwise a rule over a large fleet would run back to back, and starve the work that it waits for.
 """
+CHORE_REST_FACTOR = 100
+SHORTEST_REST_SECONDS = 0.012
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Controller:
     """The rule runs for the key of each such record. List its outputs too, to clear up orphans."""
     keys: tuple[str, ...] = ()
     """Keys that it runs for whatever is stored."""
+    chore: bool = False
+    """Nothing waits for it, so it rests for longer."""
 
     async def __call__(self, runtime: Runtime) -> None:
         await _Loop(self, runtime).run()
@@ -114,11 +117,13 @@ class _Loop:
                 due = await self._queue.take()
                 shared = iter(due.items())
                 async with anyio.create_task_group() as tasks:
-                    for _ in range(min(len(due), KEYS_AT_ONCE)):
+                    for _ in range(min(len(due), KEYS_AT_ONCE) - 1):
                         tasks.start_soon(self._work, shared)
-                spent, self._thinking = self._thinking, 0.0
-                if spent > COSTLY_SECONDS:
-                    await anyio.sleep(REST_FACTOR * spent)
+                    await self._work(shared)
+                factor = CHORE_REST_FACTOR if self._controller.chore else REST_FACTOR
+                rest, self._thinking = factor * self._thinking, 0.0
+                if rest > SHORTEST_REST_SECONDS:
+                    await anyio.sleep(rest)
 
     def _notice(self, changes: Sequence[Change]) -> None:
         for change in changes:

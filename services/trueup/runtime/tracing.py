@@ -7,7 +7,7 @@ are made even when nothing is exported, because timelines follow them too.
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import entry_points
 
 from opentelemetry import context, trace
@@ -49,25 +49,24 @@ class Tracer:
     ) -> Iterator[trace.Span]:
         """A span under the `parent` traceparent: None is the current span, "" a new trace."""
         linked = (trace.get_current_span(_context(each)).get_span_context() for each in links)
-        with self._tracer.start_as_current_span(
+        span = self._tracer.start_span(
             name,
             context=None if parent is None else _context(parent),
             links=[trace.Link(each) for each in linked if each.is_valid],
             attributes=attributes,
             start_time=start_ns,
-            end_on_exit=False,
+        )
+        outer = context.attach(trace.set_span_in_context(span))
+        try:
+            yield span
+        except Exception as error:
             # Only a Failure's text is known to be free of contents and secrets.
-            record_exception=False,
-            set_status_on_exception=False,
-        ) as span:
-            try:
-                yield span
-            except Exception as error:
-                safe = str(error) if isinstance(error, Failure) else type(error).__name__
-                span.set_status(trace.StatusCode.ERROR, safe)
-                raise
-            finally:
-                span.end(end_ns)
+            safe = str(error) if isinstance(error, Failure) else type(error).__name__
+            span.set_status(trace.StatusCode.ERROR, safe)
+            raise
+        finally:
+            context.detach(outer)
+            span.end(end_ns)
 
 
 def traceparent() -> str:
@@ -84,6 +83,7 @@ def flush() -> None:
         processor.force_flush(2000)
 
 
+@lru_cache(256)
 def _context(parent: str) -> context.Context:
     return _PROPAGATOR.extract({"traceparent": parent}, context.Context())
 

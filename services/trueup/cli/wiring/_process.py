@@ -17,6 +17,8 @@ from trueup.runtime.errors import Failure
 from trueup.runtime.jetstream.shared import SharedStore
 
 API_PORT = 7443
+YOUNG_OBJECTS = 50_000
+"""Between collections. At Python's 700, each pass over a large fleet sets off a full one."""
 
 Address = tuple[str, int]
 
@@ -67,6 +69,7 @@ def run_until_signalled(
     logs.configure(log_level)
     # What was imported stays for good, so the collector need not walk it again.
     gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     try:
         anyio.run(supervise, backend_options={"use_uvloop": True})
     finally:
