@@ -8,8 +8,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from builders import NOW
+from rigs.nats import NatsServer
 from rigs.waiting import until
+from trueup.runtime.bus import connect
 from trueup.runtime.errors import Conflict, TooLarge
+from trueup.runtime.jetstream.records import JetStreamStore
+from trueup.runtime.service import utc_now
+from trueup.simulator.store import MemoryStore
 from trueup_schemas.history import Attempt, Provenance, Version
 
 BY = Provenance(
@@ -20,9 +25,22 @@ BY = Provenance(
 )
 
 
-@pytest.fixture(params=["nats-server", "nats-server-newest"])
-def nats_program(request):
-    return request.param
+@pytest.fixture(params=["nats-server", "nats-server-newest", "memory"])
+async def store(request, tmp_path_factory):
+    if request.param == "memory":
+        memory = MemoryStore(utc_now)
+        await memory.prepare()
+        yield memory
+        return
+    server = NatsServer(tmp_path_factory.mktemp("nats"), request.param)
+    server.start()
+    try:
+        async with connect(server.address, "test") as client:
+            jetstream = JetStreamStore(client)
+            await jetstream.prepare()
+            yield jetstream
+    finally:
+        server.kill()
 
 
 async def write(store, key, data, replaces=0):

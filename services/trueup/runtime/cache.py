@@ -52,7 +52,7 @@ class Cache:
     def all(self, kind: type[R]) -> Mapping[str, R]:
         if kind not in self._tables:
             raise Undeclared(f"{self._service} did not declare that it reads {kind.__name__}")
-        return cast(Mapping[str, R], self._tables[kind])
+        return cast("Mapping[str, R]", self._tables[kind])
 
     def revision(self, kind: type[Record], key: str) -> int:
         return self._last[kind, key].revision if key in self.all(kind) else 0

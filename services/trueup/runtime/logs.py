@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 from opentelemetry import trace
 
-from trueup.runtime.errors import Failure
+from trueup.runtime.errors import Failure, leaves
 
 _said: set[str] = set()
 
@@ -36,8 +36,8 @@ class Log:
 
     def failure(self, message: str, error: BaseException, /, **fields: object) -> None:
         """An expected failure is a warning; anything else is a bug, and gets its traceback."""
-        if isinstance(error, Failure):
-            self.warning(message, cause=str(error), **fields)
+        if all(isinstance(each, Failure) for each in leaves(error)):
+            self.warning(message, cause=str(next(leaves(error))), **fields)
         else:
             self._logger.error(message, exc_info=error, extra={"fields": fields})
 

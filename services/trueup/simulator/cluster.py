@@ -41,6 +41,8 @@ class Cluster:
 
     async def restore(self, node: str, boot_id: str) -> str:
         await self._call()
+        if boot_id and node in self.hosts and self.hosts[node].suffers(Harm.NOT_READY):
+            return "the kubelet has not reported to the cluster since the reboot"
         if node in self.held:
             self.held.remove(node)
             self.empty.discard(node)

@@ -22,7 +22,7 @@ from trueup_schemas.pools import Ledger, MachineConfigPool
 
 QUIET_SECONDS = 65
 """Longer than any timer after which a service may rightly act: a lease, a soak, a repair."""
-LONGEST_SECONDS = 1200
+LONGEST_SECONDS = 600
 REMEDIES = 4
 
 
@@ -75,10 +75,8 @@ def _mend(fleet: Fleet, operator: Operator) -> bool:
     """Take back each input that is meant to stop a rollout. No host is touched."""
     records, before = fleet.world.records, len(fleet.world.timeline)
     for config in list(records.all(MachineConfig).values()):
-        harms = (manifests.config("", "", "", each).spec for each in Harm)
-        if config.key == "40-clash" or _source(config.spec.config) in map(
-            _source, (h.config for h in harms)
-        ):
+        path, text = truth.file_of(config)
+        if path == truth.CLASHING_FILE or text in tuple(Harm):
             operator.delete(config)
     for layered in list(records.all(MachineOSConfig).values()):
         if layered.spec.container_file[0].content in truth.BROKEN_CONTAINERFILES:
@@ -95,10 +93,6 @@ def _mend(fleet: Fleet, operator: Operator) -> bool:
             operator.configure(pool, paused=False)
     _mend_nodes(fleet, operator)
     return len(fleet.world.timeline) > before
-
-
-def _source(config: object) -> str:
-    return str(config).rpartition("data:,")[2]
 
 
 def _mend_nodes(fleet: Fleet, operator: Operator) -> None:

@@ -44,7 +44,11 @@ class Fleet:
         world = self.world
         services = list(self._services("builder"))
         if Feature.DOUBLED in world.features:
-            services += [each for each in self._services("twin") if world.dice.random() < 0.6]
+            services += [
+                each
+                for each in self._services("twin")
+                if each is ROLLOUT or world.dice.random() < 0.5
+            ]
         for service in services:
             twin = any(each.name == service.name for each in self.processes)
             process = Process(world, service.name + "-2" * twin, service)

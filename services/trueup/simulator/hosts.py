@@ -125,7 +125,10 @@ class Host:
             return
         self.inspector.writes(self, goal)
         self._take(f"writes {goal.target.config or 'what it came with'}")
-        self.disk, self.needs_boot = self.disk | dict(list(files.items())[:1]), True
+        self.disk, self.needs_boot = (
+            dict([*self.disk.items(), *files.items()][: len(self.disk) + 1]),
+            True,
+        )
         self.inspector.changed(self)
         await self._work()
         if self._world.strikes(Fault.DISK_ERROR, self.name):
@@ -138,6 +141,9 @@ class Host:
         self._take("restarts a unit", count="unit restarts")
         self.running = self.disk
         self.inspector.changed(self)
+
+    async def lacks(self, unit: str) -> bool:
+        return False
 
     async def reboot(self) -> None:
         await self._work()

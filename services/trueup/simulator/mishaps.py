@@ -29,7 +29,8 @@ def begin(fleet: Fleet) -> None:
 def strike(fleet: Fleet) -> None:
     world, registry = fleet.world, fleet.registry
     host = world.dice.choice(list(fleet.hosts.values()))
-    choices = ["kill", "kill agent", "power", "cable", "death"]
+    process = world.dice.choice(fleet.processes)
+    choices = ["kill", "stall", "stall", "kill agent", "power", "cable", "death"]
     if {Feature.IMAGES, Feature.PINS} & {*world.features}:
         choices += ["registry", "registry", "vanish"]
 
@@ -38,9 +39,12 @@ def strike(fleet: Fleet) -> None:
 
     match world.dice.choice(choices):
         case "kill":
-            process = world.dice.choice(fleet.processes)
             say(process.name, "is killed", "services killed")
-            process.kill()
+            process.life.cancel()
+        case "stall":
+            seconds = world.dice.randint(2, 40)
+            say(process.name, f"loses the store for {seconds} s", "services stalled")
+            process.stalled_until = world.loop.time() + seconds
         case "kill agent":
             say(host.name, "has its agent killed", Fault.AGENT_CRASH)
             host.life.cancel()

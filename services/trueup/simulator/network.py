@@ -156,7 +156,8 @@ class Link:
             except Failure as refusal:
                 outcome = Failure(str(refusal))
             except Exception as error:
-                return world.broke("no-fault", f"the gateway raised {error!r}")
+                world.broke("no-fault", f"the gateway raised {error!r}")
+                return
             finally:
                 network.desks.get(desk, {}).pop(asyncio.current_task(), None)  # type: ignore[arg-type]
             network.send(self.host, lambda: settle(outcome))

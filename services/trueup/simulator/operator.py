@@ -97,7 +97,7 @@ class Operator:
         self.edit(self._dice.choice((*Harm, Harm.CRASH)))
 
     def clash(self) -> None:
-        config = manifests.config("40-clash", "worker", "/etc/boot/inner", SECRET)
+        config = manifests.config("40-clash", "worker", truth.CLASHING_FILE, SECRET)
         self._change(config, "writes 40-clash, a file beneath another")
 
     def revert(self) -> None:

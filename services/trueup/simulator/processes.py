@@ -12,31 +12,35 @@ from trueup.runtime.store import Entry
 from trueup.simulator.world import Fault, World
 from trueup_schemas.history import Provenance
 
+LAGS = (0, 0.05, 0.1, 0.2)
+"""How far a connection's watch runs behind even when nothing is wrong, at most."""
+
 
 class Process:
     def __init__(self, world: World, name: str, service: Service) -> None:
         self.name = name
+        self.life = anyio.CancelScope()
+        self.stalled_until = 0.0
+        """Until then, nothing passes between it and the store."""
         self._world, self._service = world, service
-        self._life = anyio.CancelScope()
 
     async def run(self) -> None:
         """As under systemd, it is started again whenever it dies."""
         world = self._world
         while True:
-            with anyio.CancelScope() as self._life:
-                store = Connection(world, self.name, self._life)
+            with anyio.CancelScope() as self.life:
+                store = Connection(world, self)
                 await self._service.run(store, world.now, tracer=world.tracer)
             await anyio.sleep(world.delay())
-
-    def kill(self) -> None:
-        self._life.cancel()
 
 
 class Connection:
     """A `Store`. A write that was sent lands even if its sender has died or given up since."""
 
-    def __init__(self, world: World, name: str, life: anyio.CancelScope) -> None:
-        self._world, self._name, self._life = world, name, life
+    def __init__(self, world: World, process: Process) -> None:
+        self._world, self._process = world, process
+        self._name, self._life = process.name, process.life
+        self._lag = world.dice.choice(LAGS)
         self._store = store = world.store
         self.blobs, self.history = store.blobs, store.history
         self.prepare, self.read, self.forget = store.prepare, store.read, store.forget
@@ -55,7 +59,8 @@ class Connection:
                 revision = self._store.land(kind, key, data, replaces, provenance)
             except Conflict:
                 world.tally["writes that lost a race"] += 1
-                return reply(_conflict)
+                reply(_conflict)
+                return
             if world.strikes(Fault.CRASH, name):
                 self._life.cancel()
             reply(_silence if world.strikes(Fault.LOST_ACK, name) else lambda: revision)
@@ -65,12 +70,14 @@ class Connection:
                 answer.set_result(outcome)
 
         late = world.strikes(Fault.LATE_WRITE, name)
-        world.loop.call_later(world.delay() if late else world.latency(), land)
+        world.loop.call_later(self._stall() + (world.delay() if late else world.latency()), land)
         if late and world.dice.random() < 0.5:
             world.loop.call_later(world.delay(), reply, _silence)
         return (await answer)()
 
     async def revision(self) -> int:
+        if stall := self._stall():
+            await asyncio.sleep(stall)
         return len(self._store.log)
 
     async def watch(self) -> AsyncGenerator[Sequence[Entry], None]:
@@ -78,6 +85,8 @@ class Connection:
         world, seen = self._world, 0
         async with aclosing(self._store.watch()) as batches:
             async for entries in batches:
+                if wait := self._stall() + self._lag * world.dice.random():
+                    await asyncio.sleep(wait)
                 if world.rates:
                     if world.strikes(Fault.STALE_VIEW, self._name):
                         await anyio.sleep(world.delay())
@@ -87,6 +96,9 @@ class Connection:
                     world.tally["coalesced batches"] += 1
                 seen = entries[-1].revision
                 yield entries
+
+    def _stall(self) -> float:
+        return max(0, self._process.stalled_until - self._world.loop.time())
 
 
 def _conflict() -> int:

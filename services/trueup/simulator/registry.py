@@ -98,7 +98,8 @@ class Bench:
             raise Rejected("StepFailed", f"{BROKEN_STEP} exited with 1")
         # Building again gives the same image only if every step is reproducible.
         layer = digests.of_values(stage.containerfile, world.dice.randrange(2))
-        facts = Facts("amd64", ("base", self.blob, layer), dict(stage.labels))
+        below = ("base", self.blob) if "FROM configs" in stage.containerfile else ()
+        facts = Facts("amd64", (*below, layer), dict(stage.labels))
         self.built = Image(self.blob, stage.containerfile, facts)
         return facts
 

@@ -17,7 +17,7 @@ from trueup.simulator.world import Breach, World
 from trueup_schemas.base import Struct
 
 FOUNDING_SECONDS = 3
-MISHAP_SHARE = 0.25
+MISHAP_SHARE = 0.3
 
 
 class Outcome(Struct):

@@ -66,7 +66,7 @@ class Safety:
         return ""
 
     def takes(self, host: Host) -> None:
-        taken = {n for n, each in self._hosts.items() if each.busy or n in self._cluster.held}
+        taken = {name for name in self._hosts if self._is_taken(name)}
         if host.name not in self._seats:
             self._broke("budget", f"{host.name} was disrupted and has never had a slot")
         for name in sorted(taken & self._seats.keys() & self._records.all(Node).keys()):
@@ -144,6 +144,12 @@ class Safety:
                 if holds(status.served_status(records, pool), "Updated"):
                     self._broke("true-status", f"pool {name} is Updated, but {shortfall}")
 
+    def _is_taken(self, name: str) -> bool:
+        """Whether trueup has the node out of service, or has told it that it may go."""
+        order, report = self._records.get(Assignment, name), self._records.get(Report, name)
+        may = order and order.granted and not (report and report.serial >= order.serial)
+        return bool(may or self._hosts[name].busy or name in self._cluster.held)
+
     def _check_budget(self, name: str, taken: set[str]) -> None:
         """When a node got its slot, there must have been room beside all that were out by then."""
         seen = self._seats[name]
@@ -166,6 +172,7 @@ class Safety:
         if not after.granted or (was and was.granted and was.target == target):
             return
         self._world.tally["grants"] += 1
+        self.takes(self._hosts[name])
         node, report = seen.all(Node)[name], seen.get(Report, name)
         pool = truth.pool_of(seen, node)
         if seen.all(MachineConfigPool)[pool].spec.paused:
@@ -180,6 +187,8 @@ class Safety:
             self._broke("one-target", f"{name} was granted what its inputs did not call for")
 
     def _check_pairing(self, name: str, target: Target) -> None:
+        if self._containerfile(target.image) in truth.BROKEN_CONTAINERFILES:
+            self._broke("early-refusal", f"{name} has an image that must not have been built")
         if target.image and self.registry.made[target.image].blob != target.blob:
             message = f"{name} has {target.config} with an image that was built from another"
             self._broke("one-target", message)

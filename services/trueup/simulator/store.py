@@ -1,8 +1,9 @@
-"""A store in memory. It passes the same contract suite as JetStream; `processes` adds the faults."""
+"""A store in memory. It passes the same contract suite as JetStream; `processes` adds faults."""
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from datetime import datetime
 
+import anyio
 import msgspec
 
 from trueup.domain import digests
@@ -85,6 +86,7 @@ class MemoryStore:
     async def write(
         self, kind: str, key: str, data: bytes, *, replaces: int, provenance: Provenance
     ) -> int:
+        await anyio.lowlevel.checkpoint()
         return self.land(kind, key, data, replaces, provenance)
 
     def land(self, kind: str, key: str, data: bytes, replaces: int, provenance: Provenance) -> int:

@@ -45,7 +45,8 @@ def _gist(record: Record | None) -> str:
         case Report():
             failure = f" {record.failure.reason}" if record.failure else ""
             marks = " drifted" * bool(record.drift) + " forced" * record.forced
-            return f"serial={record.serial} {record.phase} on {_target(record.current)}{failure}{marks}"
+            where = f"{record.phase} on {_target(record.current)}"
+            return f"serial={record.serial} {where}{failure}{marks}"
         case Ledger():
             return f"slots={[f'{name}@{slot.serial}' for name, slot in record.slots.items()]}"
         case PoolStatus():

@@ -28,6 +28,8 @@ SECRET = "hush"
 """Every file's contents have this word, so that a leak shows."""
 RACK = "rack"
 PER_RACK = f"{SECRET} ${{node.labels.{RACK}}}"
+CLASHING_FILE = "/etc/boot/inner"
+"""It lies beneath a file that other configs write."""
 BASE = "registry.example/base"
 PINNABLE = tuple(f"registry.example/app@sha256:{digit * 64}" for digit in "123")
 UNPINNABLE = f"registry.example/app@sha256:{'f' * 64}"
@@ -69,19 +71,18 @@ def wish(view: View, pool: str) -> Wish:
     def selected(each: Resource) -> bool:
         return each.metadata.labels[ROLE_LABEL] in ("worker", pool)
 
-    # MCO's order: what is written for workers first, so that a custom pool's own configs win.
     configs = sorted(filter(selected, view.all(MachineConfig).values()), key=lambda c: c.key)
-    files = {
-        file["path"]: unquote(file["contents"]["source"].removeprefix("data:,"))
-        for config in configs
-        for file in (config.spec.config or {})["storage"]["files"]
-    }
     layered, sets = view.get(MachineOSConfig, pool), view.all(PinnedImageSet).values()
     return Wish(
-        files,
+        dict(map(file_of, configs)),
         layered.spec.container_file[0].content if layered else None,
         frozenset(i.name for each in filter(selected, sets) for i in each.spec.pinned_images),
     )
+
+
+def file_of(config: MachineConfig) -> tuple[str, str]:
+    (file,) = (config.spec.config or {})["storage"]["files"]
+    return file["path"], unquote(file["contents"]["source"].removeprefix("data:,"))
 
 
 def files_of(spec: RenderedSpec) -> Files:

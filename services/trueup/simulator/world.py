@@ -1,5 +1,6 @@
 """What all parts of one run share: the clock, the dice, the store, and the account of events."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable
@@ -68,7 +69,8 @@ Witness = Callable[[Entry, Record | None, Record | None], None]
 class World:
     def __init__(self, seed: int) -> None:
         self.dice = random.Random(seed)
-        self.loop, self.tracer, self.records = VirtualLoop(), CountingTracer(), Records()
+        self.loop = VirtualLoop()  # type: ignore[abstract]  # It has no sockets or processes.
+        self.tracer, self.records = CountingTracer(), Records()
         self.store = MemoryStore(self.now, self._written)
         self.features = [each for each in Feature if self.dice.random() < 0.3]
         self.rates: dict[Fault, float] = {}
@@ -93,7 +95,7 @@ class World:
 
     def delay(self) -> float:
         """Long enough for much else to happen first."""
-        return 0.05 * 200 ** self.dice.random()
+        return 0.05 * math.pow(200, self.dice.random())
 
     def note(self, actor: str, what: str, *, count: str = "", notable: bool = False) -> None:
         if count:

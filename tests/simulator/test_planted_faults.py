@@ -1,0 +1,148 @@
+"""Each bug that the Machine Config Operator had is put back, and the simulator must find it."""
+
+import asyncio
+import dataclasses
+import itertools
+
+import pytest
+from msgspec.structs import replace
+
+from trueup.agent.images.pinning import Pinner
+from trueup.bootimage import verdicts
+from trueup.builder import pruning, statuses
+from trueup.containers.facts import Facts
+from trueup.domain import containerfiles, digests, pins, survey, turns
+from trueup.runtime.errors import Conflict
+from trueup.runtime.runtime import Runtime
+from trueup.simulator.run import simulate
+from trueup.simulator.world import Feature, World
+from trueup_schemas.assignments import Assignment
+from trueup_schemas.bootimages import Listing
+from trueup_schemas.builds import Build, BuildState
+from trueup_schemas.pools import Ledger
+
+pytestmark = pytest.mark.slow
+
+RUNS = 400
+"""Far more than any needs, as a change to the product changes what each seed does."""
+
+
+def first_breach(promise, *features):
+    """Among the runs that have these features. A bug may break other promises on the way."""
+    seeds = (n for n in itertools.count() if {*features} <= {*World(n).features})
+    outcomes = map(simulate, itertools.islice(seeds, RUNS))
+    found = next((o for o in outcomes if o.breach and o.breach.promise == promise), None)
+    assert found, f"{RUNS} runs kept {promise}"
+    assert simulate(found.seed) == found
+    return found
+
+
+def caught(promise, *features):
+    return first_breach(promise, *features).breach.message
+
+
+def last_success(view, pool):
+    builds = [b for b in view.all(Build).values() if b.recipe.pool == pool]
+    good = [each for each in builds if each.state is BuildState.SUCCEEDED]
+    return max(good, key=lambda each: each.ended, default=None)
+
+
+def test_duplicate_pins_a_node_in_two_pools_lists_a_set_for_each(monkeypatch):
+    def for_each_pool(view, membership):
+        return tuple(each for pool in membership.matched for each in pins.pins_for(view, pool))
+
+    monkeypatch.setattr(survey, "_pins", for_each_pool)
+    assert caught("true-status", Feature.PINS, Feature.INFRA).endswith(
+        "lists a PinnedImageSet twice"
+    )
+
+
+def test_duplicate_pins_a_pull_that_an_edit_interrupts_is_a_failure(monkeypatch):
+    want = Pinner.want
+
+    def interrupting(self, sets, auth):
+        for image in self._images.values() if sets != self._sets else ():
+            image.error = "" if image.held else "context canceled"
+        want(self, sets, auth)
+
+    monkeypatch.setattr(Pinner, "want", interrupting)
+    assert caught("quiet", Feature.PINS).endswith("reports a failed pin, though no pull failed")
+
+
+def test_paused_pool_it_is_updated_as_no_node_has_been_told_of_the_change(monkeypatch):
+    def arrived(pool, truly=survey.Pool.arrived.func):
+        return bool(pool.paused and pool.goal.target) or truly(pool)
+
+    monkeypatch.setattr(survey.Pool, "arrived", property(arrived))
+    assert " is Updated, but " in caught("true-status", Feature.IMAGES)
+
+
+def test_paused_pool_the_newest_image_is_paired_with_the_present_config(monkeypatch):
+    result = statuses.result
+
+    def newest(view, pool, asked, resolution, build):
+        if build and build.state is BuildState.SUCCEEDED:
+            build = last_success(view, pool) or build
+        return result(view, pool, asked, resolution, build)
+
+    monkeypatch.setattr(statuses, "result", newest)
+    assert caught("one-target", Feature.IMAGES).endswith(("built from another", "did not call for"))
+
+
+def test_corrected_build_an_image_that_is_not_an_os_is_offered(monkeypatch):
+    monkeypatch.setattr(containerfiles, "fault", lambda text: None)
+    monkeypatch.setattr(Facts, "derives_from", lambda self, base: True)
+    assert caught("early-refusal", Feature.IMAGES).endswith(
+        "an image that must not have been built"
+    )
+
+
+def test_corrected_build_an_image_is_pruned_while_nodes_need_it(monkeypatch):
+    monkeypatch.setattr(pruning, "_targets", lambda view: ())
+    assert caught("way-back", Feature.IMAGES).endswith("runs was pruned")
+
+
+def test_custom_boot_image_any_image_is_taken_for_stock(monkeypatch):
+    monkeypatch.setattr(verdicts, "_listing", lambda *_: Listing(architecture="x86_64", release=""))
+    assert caught("hands-off", Feature.MACHINES).startswith("the custom boot image")
+
+
+def test_failed_rebuild_an_old_success_hides_a_new_failure(monkeypatch):
+    result = statuses.result
+
+    def forgiving(view, pool, asked, resolution, build):
+        good = last_success(view, pool)
+        if build and build.state is BuildState.FAILED and good:
+            same_config = good.recipe == replace(
+                build.recipe, containerfiles=good.recipe.containerfiles
+            )
+            build = good if same_config else build
+        return result(view, pool, asked, resolution, build)
+
+    monkeypatch.setattr(statuses, "result", forgiving)
+    assert caught("true-status", Feature.IMAGES).endswith(("or built", "ImageBuildDegraded=True"))
+
+
+def test_a_budget_that_is_checked_and_then_spent_with_no_compare_and_set(monkeypatch):
+    write = Runtime._write
+
+    async def regardless(self, step, *rest):
+        while True:
+            try:
+                return await write(self, step, *rest)
+            except Conflict:
+                if step.kind not in (Ledger, Assignment):
+                    raise
+                latest = await self.store.read(step.kind.__name__, step.key)
+                step = dataclasses.replace(step, replaces=latest.revision if latest else 0)
+
+    def any_order(self, member):
+        return not member.holds, digests.of_values(member.name, asyncio.current_task().serial)
+
+    # Copies that pick the same node hide the race. By itself, disagreeing does no harm.
+    monkeypatch.setattr(turns._Queue, "_place", any_order)
+    with monkeypatch.context() as racing:
+        racing.setattr(Runtime, "_write", regardless)
+        found = first_breach("budget", Feature.DOUBLED)
+    assert "are out of service" in found.breach.message
+    assert simulate(found.seed).breach is None

@@ -1,0 +1,89 @@
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import anyio
+import pytest
+from click.testing import CliRunner
+
+from trueup.bootimage import verdicts
+from trueup.cli import simulate as cli
+from trueup.simulator.loop import Stuck, VirtualLoop
+from trueup.simulator.run import simulate
+from trueup.simulator.world import Fault, Feature, World
+from trueup_schemas.bootimages import Listing
+
+SHARES, RUNS_A_SHARE = 3, 80
+IN_EVERY_SHARE = {
+    *map(str, Fault),
+    *("grants", "reboots", "unit restarts", "drains", "stale statuses masked"),
+    *("images built", "failed builds", "images pinned", "images pruned"),
+    *("machines launched", "machines terminated", "boot images updated"),
+    *("doubled services", "services killed", "coalesced batches", "writes that lost a race"),
+    *(f"nodes that reported {each}" for each in ("RolledBack", "RollbackFailed", "StagingFailed")),
+}
+
+
+def trueup(*words, hash_seed):
+    command = [sys.executable, "-m", "trueup", "simulate", *words]
+    environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+    return subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", range(SHARES))
+def test_every_promise_holds_in_runs_that_meet_every_fault(share):
+    tally = Counter()
+    for outcome in map(simulate, range(share * RUNS_A_SHARE, (share + 1) * RUNS_A_SHARE)):
+        replay = f"trueup simulate --seed {outcome.seed} --runs 1"
+        assert not outcome.breach, "\n".join([*outcome.timeline, replay])
+        tally.update(outcome.tally)
+    assert IN_EVERY_SHARE - tally.keys() == set()
+
+
+@pytest.mark.slow
+def test_a_seed_fixes_the_run_in_any_process():
+    words = ("--seed", "1", "--runs", "12", "--timeline", "-o", "json")
+    one = json.loads(trueup(*words, hash_seed="1"))["outcomes"]
+    other = json.loads(trueup(*words, "--jobs", "2", hash_seed="2"))["outcomes"]
+    assert one == other
+    assert {name for each in one for name in each["features"]} == set(Feature)
+    assert len({each["fingerprint"] for each in one}) == 12
+    assert simulate(12).fingerprint == one[-1]["fingerprint"]
+
+
+def test_a_failure_prints_a_short_timeline_and_the_command_that_replays_it(monkeypatch):
+    monkeypatch.setattr(verdicts, "_listing", lambda *_: Listing(architecture="x86_64", release=""))
+    monkeypatch.setattr(cli, "_collect_rarely", lambda: None)
+    with_machines = (n for n in range(999) if Feature.MACHINES in World(n).features)
+    seed = next(n for n in with_machines if simulate(n).breach)
+    first = CliRunner().invoke(cli.command, ["--seed", str(seed), "--runs", "1"])
+    story, _, rest = first.output.partition("  replay: trueup simulate ")
+    assert first.exit_code == 1 and "0 of 1 runs passed" in rest
+    assert story.startswith(f"seed {seed} broke hands-off: the custom boot image")
+    assert "MachineSet" in story.splitlines()[-1] and len(story.splitlines()) < 50
+    again = CliRunner().invoke(cli.command, rest.splitlines()[0].split())
+    assert set(story.splitlines()) < set(again.output.splitlines())
+
+
+def test_virtual_time_passes_at_once():
+    async def a_year_and_a_bit():
+        await anyio.sleep(365 * 86400)
+        with anyio.move_on_after(1):
+            await anyio.sleep_forever()
+        return anyio.current_time()
+
+    assert VirtualLoop().run(a_year_and_a_bit()) == 365 * 86400 + 1
+
+
+async def spin():
+    while True:
+        await anyio.lowlevel.checkpoint()
+
+
+@pytest.mark.parametrize("task", [spin, anyio.sleep_forever])
+def test_a_loop_that_cannot_get_on_says_so(task):
+    with pytest.raises(Stuck):
+        VirtualLoop().run(task())
