@@ -79,6 +79,15 @@ def test_a_real_host_is_enrolled_changed_rebooted_rolled_back_and_restored(debia
         roll_out(greeter("goodbye"))
         assert (greeted(), debian.boots, fleet.boot_ids()) == ("goodbye", 1, boots)
 
+        # A policy that names a unit which is not there stops the change before it is written.
+        fleet.apply(POLICY.replace("serviceName: greeter", "serviceName: greter"))
+        fleet.apply(greeter("again"))
+        fleet.wait(condition="Degraded")
+        assert "names greter.service" in fleet.condition("mcp/worker", "Degraded")["message"]
+        assert debian.run("cat", "/etc/greeter/greeting").stdout == "goodbye"
+        roll_out(greeter("goodbye"))
+        roll_out(POLICY)
+
         # A unit that fails a moment after it starts is rolled back.
         fleet.apply(greeter("broken", "timeout 0.3 sleep 1"))
         fleet.wait(condition="Degraded")

@@ -270,6 +270,12 @@ async def test_what_is_saved_is_private_and_outlives_pruning_only_if_in_use(host
     assert mode(host.state.root) == 0o700
 
 
+async def test_only_a_real_host_can_say_that_it_lacks_a_unit(host):
+    assert await host.lacks("none.service") == (host.kind == "systemd")
+    assert not await host.lacks("off.service")
+    assert not await host.lacks("masked.service")
+
+
 async def test_a_check_of_a_missing_unit_fails(host):
     with pytest.raises(Failure, match=r"none\.service is"):
         await host.check(HealthCheck(unit="none.service"))

@@ -19,8 +19,13 @@ sh -c "$OSTREE_EDITOR '$0.line'"
 [ ! -e "$0.dies" ] || { rm "$0.dies"; exit 1; }
 """
 GRUBBY = """
-[ "$1" = --info=DEFAULT ] || { printf '%s\\n' "$@" >"$0.called"; exit; }
-printf 'index=0\\nkernel="/boot/vmlinuz"\\nargs="%s"\\nroot="/dev/vda"\\n' "$(cat "$0.line")"
+line=$(cat "$0.line")
+[ "$1" != --info=DEFAULT ] || { printf 'index=0\\nargs="%s"\\nroot="/dev/vda"\\n' "$line"; exit; }
+[ "$1" = --update-kernel=ALL ] || exit 1
+names=" ${2#--remove-args=} " kept=
+for each in ${3#--args=}; do names="$names${each%%=*} "; done
+for each in $line; do case $names in *" ${each%%=*} "*) ;; *) kept="$kept $each" ;; esac; done
+echo $kept ${3#--args=} >"$0.line"
 """
 
 
@@ -61,28 +66,36 @@ async def test_a_change_cut_short_is_finished_or_undone_without_doubt(program, t
     assert line.read_text().split() == ["quiet", "rw", *then]
 
 
-async def test_grubby_is_given_every_value_of_each_name_that_changes(program, tmp_path):
+async def test_grubby_keeps_order_and_repeats_though_it_replaces_by_name(program, tmp_path):
     line = program("grubby", GRUBBY, "ro console=tty0")
-    await KernelArguments(Grubby(), Tree(tmp_path)).set(("console=ttyS0", "nosmt"))
-    assert line.with_suffix(".called").read_text().splitlines() == [
-        "--update-kernel=ALL",
-        "--remove-args=console nosmt",
-        "--args=console=tty0 console=ttyS0 nosmt",
-    ]
+    arguments = KernelArguments(Grubby(), Tree(tmp_path))
+    for added in (
+        ("hugepagesz=1G", "hugepages=32", "hugepagesz=2M", "hugepages=32", "console=ttyS0"),
+        ("hugepagesz=1G", "hugepages=4", "hugepagesz=2M", "hugepages=32"),
+        (),
+    ):
+        await arguments.set(added)
+        assert line.read_text().split() == ["ro", "console=tty0", *added]
 
 
 def test_the_grub_drop_in_adds_to_the_line_and_runs_nothing():
     (dropin,) = GrubDropIn().files(("a=1", 'b="c; d"', "e=$HOME;f")).values()
-    script = f'GRUB_CMDLINE_LINUX=own\n{dropin.decode()}printf %s "$GRUB_CMDLINE_LINUX"'
+    last = "GRUB_CMDLINE_LINUX_DEFAULT"
+    script = f'{last}=own\n{dropin.decode()}printf %s "${last}"'
     line = subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout
     assert line == r'own a=1 b="c; d" e=\$HOME\;f'
     assert GrubDropIn().files(()) == {}
 
 
-@pytest.mark.parametrize(("loader", "named"), [(NoBootLoader(), "need"), (Grubby(), "quoted")])
-def test_what_a_boot_loader_cannot_do_is_refused(loader, named):
-    with pytest.raises(Unsupported, match=named):
-        loader.files(('a="b c"',))
+def test_arguments_are_refused_where_there_is_no_boot_loader():
+    with pytest.raises(Unsupported, match="need rpm-ostree"):
+        NoBootLoader().files(("quiet",))
+
+
+@pytest.mark.parametrize("argument", ['a="b c"', "a=b&c", "memmap=4G$8G", "a=*", "root=/dev/vdb"])
+def test_what_grubby_would_mangle_is_refused(argument):
+    with pytest.raises(Unsupported, match=f"kernel argument {argument.partition('=')[0]} safely"):
+        Grubby().files(("console=ttyS0,115200n8", argument))
 
 
 def test_a_running_kernel_is_checked_whatever_became_of_the_quotes():

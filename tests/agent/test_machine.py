@@ -10,6 +10,7 @@ from trueup.agent import journal, machine
 from trueup.agent.control import Goal
 from trueup.agent.hosts.sandbox import Sandbox
 from trueup.domain.rendering import render
+from trueup.runtime import backoff
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import FailureReason, HealthCheck, Phase
 
@@ -20,7 +21,12 @@ RESTART = policy({"/etc/app.conf": "Restart app.service"})
 class Fussy(Sandbox):
     """Its units fail on a bad config, and it can be told to fail or hang elsewhere."""
 
-    unwritable = slow = None
+    unwritable = slow = full = None
+
+    async def save(self, name, data):
+        if self.full:
+            raise Failure("No space left on device")
+        await super().save(name, data)
 
     async def settle(self, units):
         if self.tree.get("/etc/app.conf") == b"bad":
@@ -205,6 +211,40 @@ async def test_a_failed_rollback_keeps_the_node_drained_until_it_is_mended(host,
     assert lost.drain
 
 
+async def test_a_rollback_does_all_it_can_of_a_target_that_the_host_no_longer_suits(host, plane):
+    plane.assign(goal({"/etc/app.conf": "one"}, users=[{"name": "core", "passwordHash": "!"}]))
+    await plane.answer()
+    host.tree.put("/etc/shadow", b"root:*:::::::\n")
+    plane.assign(BAD, policy=RESTART)
+    failure = (await plane.answer()).failure
+    assert (host.config, host.actions) == ("one", ["restart app.service"] * 2)
+    assert failure.reason == FailureReason.ROLLBACK_FAILED
+    assert "user core: is not in /etc/shadow" in failure.message
+
+
+async def test_a_kernel_argument_taken_away_by_hand_is_drift_and_comes_back(host, plane):
+    plane.assign(goal({"/etc/app.conf": "one"}, kernel_arguments=("nosmt",)))
+    await plane.answer()
+    for name in ("cmdline", "next-cmdline"):
+        host.tree.root.with_name(name).write_text("quiet\n")
+    plane.amend(granted=False, repair="1")
+    (drift,) = (await plane.answer()).drift
+    assert (drift.path, drift.difference) == ("/proc/cmdline", "lacks nosmt")
+    plane.amend(granted=True)
+    report = await plane.answer()
+    assert (report.failure, report.drift, host.command_line()) == (None, (), "quiet nosmt\n")
+
+
+async def test_a_disk_too_full_for_the_journal_shows_until_there_is_room(host, plane):
+    host.full = True
+    plane.assign(TWO)
+    failure = (await plane.hears(lambda report: report.failure)).failure
+    assert (failure.reason, failure.target) == (FailureReason.STAGING_FAILED, TWO.target)
+    assert "No space left" in failure.message
+    host.full = False
+    await plane.hears(lambda report: report.current == TWO.target and not report.failure)
+
+
 async def test_what_the_host_lacks_is_reported_untouched_and_clears_by_itself(
     host, plane, monkeypatch
 ):
@@ -245,6 +285,28 @@ async def test_the_force_file_brings_a_drain_and_a_reboot(host, plane):
     assert not (await plane.answer()).forced
     assert host.actions == ["reboot"]
     assert any(each.drain for each in plane.reports)
+
+
+async def test_a_forced_try_that_fails_before_its_reboot_is_not_asked_for_again(
+    host, plane, monkeypatch
+):
+    async def refuse():
+        raise Failure("the reboot is inhibited")
+
+    monkeypatch.setattr(host, "reboot", refuse)
+    host.tree.put("/run/machine-config-daemon-force", b"")
+    plane.amend(repair="1")
+    report = await plane.answer()
+    assert (report.failure.reason, report.forced) == (FailureReason.ROLLED_BACK, False)
+
+
+async def test_the_force_file_asks_for_nothing_while_the_target_cannot_be_staged(host, plane):
+    host.tree.put("/run/machine-config-daemon-force", b"")
+    await plane.hears(lambda report: report.forced)
+    plane.assign(goal(extensions=("usbguard",)))
+    assert not (await plane.answer()).forced
+    plane.assign(ONE, granted=False)
+    assert (await plane.answer()).forced
 
 
 @pytest.mark.parametrize(("epoch", "serial"), [("another", 1), ("another", 50), ("first", 1)])
@@ -307,3 +369,29 @@ async def test_a_node_that_lost_its_journal_takes_its_target_afresh_and_can_stil
 def test_a_journal_that_cannot_be_read_is_not_guessed_at(stored, remedy):
     with pytest.raises(Failure, match=remedy):
         journal.decode(stored)
+
+
+async def test_a_rollback_after_one_that_failed_reboots_the_host(host, plane):
+    host.unwritable = ONE.target
+    plane.assign(BAD)
+    await plane.answer()
+    host.unwritable, before = TWO.target, len(host.actions)
+    plane.assign(TWO)
+    assert (await plane.answer()).failure.reason == FailureReason.ROLLED_BACK
+    assert (host.config, host.actions[before:]) == ("one", ["reboot"])
+
+
+async def test_a_node_that_is_cut_off_keeps_trying_to_roll_back(host, plane, monkeypatch):
+    write, refusals = host.write, [Failure("the disk is busy")] * 2
+
+    async def cutting(goal):
+        if goal.target == ONE.target and refusals:
+            raise refusals.pop()
+        await write(goal)
+        plane.reachable = goal.target != BAD.target
+
+    monkeypatch.setattr(backoff, "LONGEST_SECONDS", 0.01)
+    monkeypatch.setattr(host, "write", cutting)
+    plane.assign(BAD, policy=RESTART)
+    assert (await plane.answer()).failure.reason == FailureReason.ROLLED_BACK
+    assert (host.config, refusals) == ("one", [])

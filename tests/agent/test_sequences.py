@@ -89,6 +89,8 @@ async def attempt(host, wanted):
     except Unsupported:
         return None
     await host.write(wanted)
+    if changes.os:
+        await host.reboot()
     assert not await host.stage(wanted, ())
     return changes
 

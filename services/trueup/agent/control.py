@@ -37,6 +37,9 @@ class Goal:
 
     target: Target
     spec: RenderedSpec
+    fallback: bool = False
+    """It is being gone back to. What the host can no longer do of it is left out, and fails only
+    `verify`, as the alternative is to stay on a change that may have cut the host off."""
 
 
 UNMANAGED = Goal(Target(config="", blob=""), RenderedSpec(config=EMPTY))
@@ -90,6 +93,9 @@ class Host(Protocol):
 
     async def act(self, action: Action) -> None:
         """Carry out a DaemonReload, Reload or Restart."""
+
+    async def lacks(self, unit: str) -> bool:
+        """Whether the host knows no unit of this name. It knows a masked one."""
 
     async def reboot(self) -> None:
         """Return with a new boot ID, or not at all."""

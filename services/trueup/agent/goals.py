@@ -1,5 +1,7 @@
 """The specs of a node's targets. It keeps its own copies, so that going back needs no network."""
 
+from dataclasses import replace
+
 import anyio
 import msgspec
 
@@ -28,11 +30,12 @@ class Goals:
         await self._host.save(target.blob, data)
         return self._read(target, data)
 
-    async def recall(self, target: Target | None) -> Goal:
-        goal = await self.find(target) if target else UNMANAGED
-        if target and goal is None:
-            raise Failure(f"the node's copy of {target.config} is missing or damaged")
-        return goal or UNMANAGED
+    async def recall(self, target: Target | None, *, fallback: bool = False) -> Goal:
+        if target is None:
+            return replace(UNMANAGED, fallback=fallback)
+        if goal := await self.find(target):
+            return replace(goal, fallback=fallback)
+        raise Failure(f"the node's copy of {target.config} is missing or damaged")
 
     async def find(self, target: Target) -> Goal | None:
         for goal in self._open:

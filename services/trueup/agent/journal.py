@@ -47,6 +47,8 @@ class Work(Struct):
     """Only DaemonReload, Reload and Restart."""
     units: tuple[str, ...] = ()
     """Those that must come up afterwards."""
+    awaited: tuple[str, ...] = ()
+    """Those that the policy names and the host lacks, so that the change must bring them."""
     drain: bool = False
     reboot: bool = False
 
@@ -166,7 +168,8 @@ class Journal(Struct):
         return replace(self._ended(), stranded=lost, rejected=attempt.terms, drain=self.drain)
 
     def undone(self, boot: str) -> Self:
-        booted_on_it = self.doing.work.reboot and boot != self.doing.first_boot
+        # After a failed rollback, there is no telling what the host last booted on.
+        booted_on_it = self.stranded or (self.doing.work.reboot and boot != self.doing.first_boot)
         return self._at(Step.REBOOTING_BACK if booted_on_it else Step.SETTLING, last_boot=boot)
 
     def settled(self, remark: str) -> Self:

@@ -14,22 +14,26 @@ from opentelemetry.trace import StatusCode
 from trueup.agent.control import ControlPlane, Host, Pins, Unsupported
 from trueup.agent.conversation import Conversation
 from trueup.agent.goals import Goals
-from trueup.agent.journal import Journal, Step, terms
+from trueup.agent.journal import Journal, Step, Work, terms
 from trueup.agent.reporter import Reporter
 from trueup.agent.standpoint import Standpoint
-from trueup.agent.steps import PATIENCE_SECONDS, Steps, work_for
+from trueup.agent.steps import PATIENCE_SECONDS, Steps
+from trueup.agent.work import work_for
 from trueup.domain.changes import Changes, between
 from trueup.runtime import backoff
 from trueup.runtime.errors import Failure
 from trueup.runtime.logs import Log
 from trueup.runtime.tracing import Tracer
 from trueup_schemas.assignments import Assignment, Delivery, FailureReason
+from trueup_schemas.disruption import DisruptionPolicy
 from trueup_schemas.targets import Target
 
 QUICK_SECONDS = 0.25
 """Staging that takes less is not worth a write to the store."""
 UNSUPPORTED_SECONDS = 30
 """Between looks at whether someone has given the host what it lacked, such as a user."""
+
+_Staged = tuple[Changes, Work]
 
 log = Log("agent")
 
@@ -108,7 +112,7 @@ class Agent:
         with self.tracer.span(
             "stage", parent=delivery.traceparent, attributes=self._tags(assignment.target)
         ):
-            return await self._prepare(assignment.target, delivery)
+            return await self._prepare(assignment.target, assignment.policy, delivery)
 
     async def _has_work(self, assignment: Assignment) -> bool:
         node, journal = self._node, self._node.journal
@@ -121,28 +125,31 @@ class Agent:
         await node.inspect()
         return bool(node.inspection.drift or node.inspection.forced)
 
-    async def _prepare(self, target: Target, delivery: Delivery) -> float | None:
+    async def _prepare(
+        self, target: Target, policy: DisruptionPolicy, delivery: Delivery
+    ) -> float | None:
         node = self._node
-        outcome = await self._stage_unless_superseded(target, delivery)
+        outcome = await self._stage_unless_superseded(target, policy, delivery)
         # The grant is read only now, as it may have come or gone in the meantime.
         assignment, newest, journal = self._orders(), self._talk.delivery, node.journal
-        if outcome is None or not (assignment and newest) or assignment.target != target:
+        if outcome is None or not (assignment and newest):
+            return 0
+        if (assignment.target, assignment.policy) != (target, policy):
             return 0
         if isinstance(outcome, Exception):
             return await self._stall(assignment, outcome)
         self._stalls = 0
-        force = bool(node.inspection.forced or journal.stranded)
-        work = work_for(outcome, assignment.policy, force=force)
+        changes, work = outcome
         begun = journal.granted(assignment, work, node.facts.boot_id, newest.traceparent)
-        if journal.current is None and not (outcome or force):
+        if journal.current is None and not (changes or work.reboot):
             return await self._adopt(assignment, begun)
         await node.record(begun if assignment.granted else journal.staged(assignment, work))
         return None
 
     async def _stage_unless_superseded(
-        self, target: Target, delivery: Delivery
-    ) -> Changes | Exception | None:
-        node, outcome = self._node, list[Changes | Exception]()
+        self, target: Target, policy: DisruptionPolicy, delivery: Delivery
+    ) -> _Staged | Exception | None:
+        node, outcome = self._node, list[_Staged | Exception]()
 
         def superseded() -> bool:
             assignment = self._orders()
@@ -150,7 +157,7 @@ class Agent:
 
         async def stage() -> None:
             try:
-                outcome.append(await self._stage(target, delivery))
+                outcome.append(await self._stage(target, policy, delivery))
             except Exception as error:
                 outcome.append(error)
             tasks.cancel_scope.cancel()
@@ -167,16 +174,19 @@ class Agent:
         node.staging = None
         return outcome[0] if outcome else None
 
-    async def _stage(self, target: Target, delivery: Delivery) -> Changes:
-        goal, current = await self._goals.fetch(target), self._node.journal.current
+    async def _stage(self, target: Target, policy: DisruptionPolicy, delivery: Delivery) -> _Staged:
+        node = self._node
+        goal, current = await self._goals.fetch(target), node.journal.current
         if target.image:
             # Images that were staged and superseded would otherwise pile up in a paused pool.
             await self._prune(target)
         changes = await self.host.stage(goal, delivery.registry_auth)
         if old := current and await self._goals.find(current):
             # What `plan` foretold, and on top of it whatever has drifted.
-            return between(old.spec, goal.spec, images=(old.target.image, target.image)) | changes
-        return changes
+            images = old.target.image, target.image
+            changes = between(old.spec, goal.spec, images=images) | changes
+        force = bool(node.inspection.forced or node.journal.stranded)
+        return changes, await work_for(self.host, goal.spec.config, changes, policy, force=force)
 
     async def _stall(self, assignment: Assignment, error: Exception) -> float:
         node, unsupported = self._node, isinstance(error, Unsupported)

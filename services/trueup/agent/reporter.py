@@ -15,7 +15,15 @@ from trueup.agent.conversation import Conversation
 from trueup.agent.journal import Journal, Step
 from trueup.runtime import backoff, errors, tracing
 from trueup.runtime.logs import Log
-from trueup_schemas.assignments import Drift, Failure, HostFacts, Phase, PinReport, Report
+from trueup_schemas.assignments import (
+    Drift,
+    Failure,
+    FailureReason,
+    HostFacts,
+    Phase,
+    PinReport,
+    Report,
+)
 from trueup_schemas.targets import Target
 
 _PINS = "pins.json"
@@ -36,6 +44,8 @@ class Reporter:
     staging: tuple[Target, datetime] | None = None
     objection: tuple[Failure, int] | None = None
     """Why the node does not follow the store, and the serial that this answers."""
+    unsaved: Failure | None = None
+    """Why the journal cannot be written, which the journal itself cannot say."""
 
     @classmethod
     async def load(
@@ -90,16 +100,23 @@ class Reporter:
         failures = 0
         while True:
             try:
-                return await self.host.save(journals.NAME, msgspec.json.encode(journal))
+                await self.host.save(journals.NAME, msgspec.json.encode(journal))
+                self.unsaved = None
+                return
             except errors.Failure as error:
                 log.failure("cannot write the journal", error, node=self.name)
+                message = f"the agent cannot write its journal: {error}"
             # The change may be what filled the disk. A crash now would only repeat the failure.
             if journal.attempt and journal.attempt.step == Step.UNDOING:
-                return None
+                return
+            if not self.journal.attempt:
+                reason = FailureReason.STAGING_FAILED
+                self.unsaved = Failure(reason=reason, message=message, target=journal.pending)
+                self.publish()
             await anyio.sleep(backoff.delay(failures := failures + 1))
 
     def _report(self) -> Report:
-        journal, failure = self.journal, self.journal.failure
+        journal, failure = self.journal, self.journal.failure or self.unsaved
         if stranded := journal.stranded:
             also = f"; and the next target cannot be staged: {failure.message}" if failure else ""
             failure = replace(stranded, message=stranded.message + also)
@@ -115,7 +132,9 @@ class Reporter:
             reboots=journal.reboots,
             failure=failure,
             drift=self.inspection.drift,
-            forced=self.inspection.forced and not journal.attempt,
+            # A grant is of no use while the target cannot be staged.
+            forced=self.inspection.forced
+            and not (journal.attempt or journal.phase == Phase.STAGING),
             drain=journal.drain,
             pins=self.pins,
         )

@@ -10,30 +10,16 @@ from trueup.agent.control import Goal, Host
 from trueup.agent.conversation import Conversation
 from trueup.agent.goals import Goals
 from trueup.agent.journal import Journal, Step, Work, terms
-from trueup.domain.changes import Changes
+from trueup.agent.work import insist_on
+from trueup.runtime import backoff
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import HostFacts
-from trueup_schemas.disruption import Action, DisruptionPolicy
 
 PATIENCE_SECONDS = 300
 """For the control plane to answer after a change: enough for a slow network to come up."""
 FAREWELL_SECONDS = 3
 """For it to hear of a reboot. Only status gains from that, so it is not worth a long wait."""
 RECHECK_SECONDS = 1
-
-_DAEMON_RELOAD = Action(type="DaemonReload")
-
-
-def work_for(changes: Changes, policy: DisruptionPolicy, *, force: bool) -> Work:
-    cost = changes.cost(policy)
-    if force or cost.reboot:
-        return Work(units=tuple(sorted(changes.units)), drain=True, reboot=True)
-    # Whatever the policy, systemd must not go on with units that are no longer those on disk.
-    listed = [_DAEMON_RELOAD] * bool(changes.units) + list(cost.actions)
-    actions = tuple(each for each in dict.fromkeys(listed) if each.type != "Drain")
-    services = (each.reload or each.restart for each in actions)
-    units = tuple(sorted({each.service_name for each in services if each}))
-    return Work(actions=actions, units=units, drain=cost.drain)
 
 
 @dataclass
@@ -48,7 +34,7 @@ class Steps:
         """Do the journal's step, and give the state that follows."""
         attempt = journal.doing
         target = journal.current if attempt.step.backward else attempt.target
-        goal = partial(self.goals.recall, target)
+        goal = partial(self.goals.recall, target, fallback=attempt.step.backward)
         match attempt.step:
             case Step.DRAINING:
                 return await self._drain(journal)
@@ -56,7 +42,7 @@ class Steps:
                 await self._apply(await goal(), attempt.work)
                 return journal.applied(self.facts.boot_id)
             case Step.UNDOING:
-                await self.host.write(await goal())
+                await self._undo(await goal())
                 return journal.undone(self.facts.boot_id)
             case Step.REBOOTING | Step.REBOOTING_BACK:
                 await self._reboot(journal, await goal())
@@ -65,8 +51,7 @@ class Steps:
                 await self._verify(journal, await goal())
                 return journal.verified()
             case Step.SETTLING:
-                await self.host.verify(await goal())
-                return journal.settled(await self._revive(attempt.work))
+                return journal.settled(await self._settle(await goal(), attempt.work))
 
     async def _drain(self, journal: Journal) -> Journal:
         while True:
@@ -86,6 +71,23 @@ class Steps:
         for action in work.actions:
             await self.host.act(action)
 
+    async def _undo(self, goal: Goal) -> None:
+        """A node that its change has cut off must not give up: no mended input could reach it."""
+        while True:
+            try:
+                return await self.host.write(goal)
+            except Failure:
+                if await self._is_in_reach():
+                    raise
+            await anyio.sleep(backoff.LONGEST_SECONDS)
+
+    async def _is_in_reach(self) -> bool:
+        try:
+            await self.talk.control.probe()
+        except Failure:
+            return False
+        return True
+
     async def _reboot(self, journal: Journal, goal: Goal) -> None:
         if self.facts.boot_id == journal.doing.last_boot:
             with anyio.move_on_after(FAREWELL_SECONDS):
@@ -97,6 +99,7 @@ class Steps:
 
     async def _verify(self, journal: Journal, goal: Goal) -> None:
         attempt = journal.doing
+        await insist_on(self.host, attempt.work.awaited)
         await self.host.settle(attempt.work.units)
         await self.host.verify(goal)
         for check in attempt.checks:
@@ -119,6 +122,15 @@ class Steps:
             return bool(report and (report.serial, report.phase) == (journal.serial, journal.phase))
 
         await self.talk.news.until(told)
+
+    async def _settle(self, goal: Goal, work: Work) -> str:
+        try:
+            await self.host.verify(goal)
+        except Failure:
+            # Whatever else is amiss, the units must not go on with the change that failed.
+            await self._revive(work)
+            raise
+        return await self._revive(work)
 
     async def _revive(self, work: Work) -> str:
         """Bring the units up on the old config. It says what will not, as that may never have."""

@@ -169,6 +169,7 @@ def _lock(lock: BinaryIO) -> None:
     deadline = time.monotonic() + LOCK_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(BlockingIOError, PermissionError):
-            return fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
         time.sleep(LOCK_SECONDS / 100)
     raise Failure(f"another program held {_ACCOUNTS_LOCK} for {LOCK_SECONDS} s; end it")

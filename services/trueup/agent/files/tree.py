@@ -216,7 +216,7 @@ class Tree:
                 parent = child
             yield parent, name
         except OSError as error:
-            error.filename = path
+            error.filename = str(self.root / path.lstrip("/"))
             raise
         finally:
             os.close(parent)

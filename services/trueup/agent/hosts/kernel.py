@@ -19,6 +19,8 @@ from trueup_schemas.base import Struct
 
 Arguments = tuple[str, ...]
 _RECORD = "/kernel-arguments.json"
+_PLAIN = re.compile(r"[\w.-]+(=[\w.,:/=@+!%-]*)?", re.ASCII)
+"""grubby splits arguments with the shell and pastes them into sed scripts."""
 
 
 class BootLoader(Protocol):
@@ -30,7 +32,7 @@ class BootLoader(Protocol):
         """The arguments of the next boot, as far as `write` replaces them."""
         return ()
 
-    async def write(self, arguments: Arguments) -> None: ...
+    async def write(self, own: Arguments, added: Arguments) -> None: ...
 
 
 class _Record(Struct):
@@ -43,19 +45,27 @@ class _Record(Struct):
 class KernelArguments:
     loader: BootLoader
     state: Tree
+    running: Callable[[], str | None] = lambda: None
+    """The kernel's command line, unless another host's boot loader set it."""
 
     def differ(self, added: Arguments) -> bool:
-        return self._load() != _Record(added=added)
+        return self._load() != _Record(added=added) or bool(self.missing())
+
+    def missing(self) -> list[str]:
+        """The names of those last set that the running kernel lacks."""
+        added = self._load().added
+        line = self.running() if added else None
+        return [] if line is None else lacking(line, added)
 
     async def set(self, added: Arguments) -> None:
-        record = await run_sync(self._load)
-        if record == _Record(added=added):
+        if not await run_sync(self.differ, added):
             return
+        record = await run_sync(self._load)
         own = record.own
         if own is None:
             own = without(await self.loader.read(), record.added)
             await run_sync(self._save, _Record(own=own))
-        await self.loader.write((*own, *added))
+        await self.loader.write(own, added)
         await run_sync(self._save, _Record(added=added))
 
     def _load(self) -> _Record:
@@ -93,29 +103,36 @@ class RpmOstree(BootLoader):
         arguments = kernel_arguments([await run("rpm-ostree", "kargs")])
         return tuple(each for each in arguments if _key(each) != "ostree")
 
-    async def write(self, arguments: Arguments) -> None:
+    async def write(self, own: Arguments, added: Arguments) -> None:
         # Only the editor takes a whole list; --delete trips over repeats and quotes.
-        if arguments != await self.read():
+        if (arguments := (*own, *added)) != await self.read():
             env = {"OSTREE_EDITOR": "printenv TRUEUP_KARGS >", "TRUEUP_KARGS": " ".join(arguments)}
             await run("rpm-ostree", "kargs", "--editor", env=env)
 
 
 class Grubby(BootLoader):
     def files(self, added: Arguments) -> Mapping[str, bytes]:
-        if odd := [_key(each) for each in added if re.search(r'[\s"\\]', each)]:
-            raise Unsupported(f"grubby could not remove the quoted kernel argument {odd[0]}")
+        for each in added:
+            # It would replace the host's own root=, which `read` does not show, for good.
+            if _key(each) == "root" or not _PLAIN.fullmatch(each):
+                raise Unsupported(
+                    f"grubby could not add and remove the kernel argument {_key(each)} safely; "
+                    "leave it out, or write it with only letters, digits and _-.,:/=@+!%"
+                )
         return {}
 
     async def read(self) -> Arguments:
         entry = await run("grubby", "--info=DEFAULT")
         return kernel_arguments(re.findall(r'^args="(.*)"$', entry, re.MULTILINE))
 
-    async def write(self, arguments: Arguments) -> None:
-        # grubby replaces by name, so each name that changes is given again with all its values.
-        now = await self.read()
+    async def write(self, own: Arguments, added: Arguments) -> None:
+        # grubby takes a name away wherever it is, and adds at the end. So each name is given with
+        # all its values, and to keep their order, all of ours are given if any changes.
+        now, arguments = await self.read(), (*own, *added)
         keys = {_key(each) for each in (*now, *arguments)}
-        changed = {key for key in keys if _named(now, key) != _named(arguments, key)}
-        if changed:
+        changed = {key for key in keys if _named(now, key) != _named(own, key)}
+        changed.update(map(_key, added))
+        if changed and now != arguments:
             await run(
                 "grubby",
                 "--update-kernel=ALL",
@@ -126,14 +143,16 @@ class Grubby(BootLoader):
 
 class GrubDropIn(BootLoader):
     PATH = "/etc/default/grub.d/zz-trueup.cfg"
+    VARIABLE = "GRUB_CMDLINE_LINUX_DEFAULT"
+    """It comes last on the line, and the recovery entries go without it."""
 
     def files(self, added: Arguments) -> Mapping[str, bytes]:
         # The shell reads this file, and then GRUB's own language reads what the shell made of it.
         words = " ".join(re.sub(r'"[^"]*"|[^"]+', _escape_for_grub, each) for each in added)
-        line = f'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX "{shlex.quote(words)}\n'
+        line = f'{self.VARIABLE}="${self.VARIABLE} "{shlex.quote(words)}\n'
         return {self.PATH: line.encode()} if added else {}
 
-    async def write(self, arguments: Arguments) -> None:
+    async def write(self, own: Arguments, added: Arguments) -> None:
         await run("update-grub")
 
 
@@ -143,7 +162,7 @@ class NoBootLoader(BootLoader):
             raise Unsupported("kernel arguments need rpm-ostree, grubby or update-grub on the host")
         return {}
 
-    async def write(self, arguments: Arguments) -> None:
+    async def write(self, own: Arguments, added: Arguments) -> None:
         """With no way to add any, there are none to take away."""
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cache
@@ -33,7 +34,7 @@ from trueup.agent.files.watch import Watch
 from trueup.agent.hosts import kernel
 from trueup.domain.changes import Changes, kernel_arguments
 from trueup.runtime.errors import Failure
-from trueup_schemas.assignments import HostFacts
+from trueup_schemas.assignments import Drift, HostFacts
 from trueup_schemas.ignition import EMPTY, Config, RenderedSpec
 from trueup_schemas.names import FIRST_BOOT_FILE
 from trueup_schemas.targets import Target
@@ -55,7 +56,7 @@ class LocalHost(Host):
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.tree, self.state, self.images = Tree(root), Tree(state), images
         self._claim_state()
-        self._kernel = kernel.KernelArguments(loader, self.state)
+        self._kernel = kernel.KernelArguments(loader, self.state, self.command_line)
         self._disks: dict[str, Disk] = {}
         self._watch = Watch()
 
@@ -66,9 +67,8 @@ class LocalHost(Host):
         """Where the originals are kept while this image runs."""
         return "/originals"
 
-    def command_line(self) -> str | None:
-        """The running kernel's, unless another host's boot loader set it."""
-        return None
+    @abstractmethod
+    def command_line(self) -> str | None: ...
 
     def in_fips_mode(self) -> bool:
         return False
@@ -164,7 +164,7 @@ class LocalHost(Host):
 
     def _lay_out(self, goal: Goal, booted: str) -> Layout:
         files = self._kernel.loader.files(kernel_arguments(goal.spec.kernel_arguments))
-        config = self._first_boot() if goal is UNMANAGED else goal.spec.config
+        config = self._first_boot() if goal.target == UNMANAGED.target else goal.spec.config
         return lay_out(
             config, self._disk(booted).originals, replace(self.setting, boot_files=files)
         )
@@ -188,8 +188,10 @@ class LocalHost(Host):
             yield "FIPS mode is off on this host, and can be set only when it is installed"
 
     def _write(self, goal: Goal, booted: str) -> set[str]:
+        # Not left to the reboot: a try that fails before it would be asked for again and again.
+        self.tree.remove(FORCE_FILE)
         layout = self._lay_out(goal, booted)
-        _refuse(layout.problems if goal.target.image == booted else [])
+        _refuse(layout.problems if goal.target.image == booted and not goal.fallback else [])
         disk = self._disk(booted)
         # Only a file that is put back from its copy brings its old label with it.
         originals = disk.originals.inventory.originals
@@ -198,15 +200,18 @@ class LocalHost(Host):
         return layout.claims.keys() | layout.scaffold | unlabelled
 
     def _verify(self, goal: Goal, booted: str) -> None:
-        for each in self._disk(booted).drift():
+        _refuse(self._lay_out(goal, booted).problems if goal.fallback else [])
+        for each in self._drift(self._disk(booted)):
             raise Failure(f"{each.path} is not as it was written: {each.difference}")
-        added, running = kernel_arguments(goal.spec.kernel_arguments), self.command_line()
-        if running is not None and (missing := kernel.lacking(running, added)):
-            raise Failure(f"the kernel was started without {', '.join(missing)}")
+
+    def _drift(self, disk: Disk) -> Iterator[Drift]:
+        if missing := self._kernel.missing():
+            yield Drift(path="/proc/cmdline", difference=f"lacks {', '.join(missing)}")
+        yield from disk.drift()
 
     def _inspect(self, disk: Disk) -> Inspection:
         forced = self.tree.look(resolve(FORCE_FILE, self.tree.look)) != ABSENT
-        return Inspection(tuple(islice(disk.drift(), MAX_LISTED)), forced)
+        return Inspection(tuple(islice(self._drift(disk), MAX_LISTED)), forced)
 
     def _drop_specs(self, keep: set[str]) -> None:
         for name in self.state.names("/kept"):

@@ -15,7 +15,7 @@ from trueup.agent.files.placement import NEW_DIRECTORY
 from trueup.agent.files.tree import Tree
 from trueup.agent.hosts import probes
 from trueup.agent.hosts.kernel import Arguments, BootLoader
-from trueup.agent.hosts.local import FORCE_FILE, LocalHost, blocking
+from trueup.agent.hosts.local import LocalHost, blocking
 from trueup.domain.changes import kernel_arguments
 from trueup.domain.digests import of_values
 from trueup.runtime.errors import Failure
@@ -42,8 +42,8 @@ class _NextBoot(BootLoader):
     async def read(self) -> Arguments:
         return kernel_arguments([(await run_sync(self._node.get, "/next-cmdline") or b"").decode()])
 
-    async def write(self, arguments: Arguments) -> None:
-        await run_sync(self._node.put, "/next-cmdline", f"{' '.join(arguments)}\n".encode())
+    async def write(self, own: Arguments, added: Arguments) -> None:
+        await run_sync(self._node.put, "/next-cmdline", f"{' '.join(own + added)}\n".encode())
 
 
 class Sandbox(LocalHost):
@@ -83,6 +83,10 @@ class Sandbox(LocalHost):
         line = f"{action.type.lower()} {service.service_name}" if service else "daemon-reload"
         await blocking(self._record, line)
 
+    async def lacks(self, unit: str) -> bool:
+        """It has none of an OS's units, so it cannot tell which name is a mistake."""
+        return False
+
     async def reboot(self) -> None:
         await self.images.boot()
         await blocking(self._reboot, self.originals_folder(await self.images.booted()))
@@ -101,7 +105,6 @@ class Sandbox(LocalHost):
     def _reboot(self, originals: str) -> None:
         if not self.state.names(originals):
             self._furnish()
-        self.tree.remove(FORCE_FILE)
         self._record("reboot")
         self._start()
 

@@ -17,7 +17,6 @@ from trueup.agent.hosts.local import LocalHost, blocking
 from trueup.agent.hosts.programs import run
 from trueup.runtime import tracing
 from trueup.runtime.errors import Failure
-from trueup.runtime.logs import Log
 from trueup_schemas.assignments import HealthCheck, HostFacts
 from trueup_schemas.disruption import Action
 
@@ -33,8 +32,6 @@ SHUTDOWN_SECONDS = 1800
 _ROOT = Path("/")
 _PROPERTIES = "LoadState,ActiveState,SubState,Result,ExecMainStatus,Job,NRestarts"
 _OWN_RESTART = "/restarting"
-
-log = Log("agent")
 
 
 @dataclass(frozen=True)
@@ -109,14 +106,16 @@ class Systemd(LocalHost):
             return
         unit = await _show(service.service_name)
         if not unit.present:
-            # The change removed it, or the policy names a unit that only other hosts have.
-            log.warning("the policy names a unit that is missing or masked", unit=unit.name)
+            # It is masked or removed, or is a default policy's. `work.py` reports mistakes.
             if unit.facts["ActiveState"] != "inactive":
                 await _retire(unit)
         elif action.restart and unit.name == OWN_UNIT:
             await self._restart_self()
         elif action.restart or unit.active:
             await _command(action.type.lower(), unit)
+
+    async def lacks(self, unit: str) -> bool:
+        return (await _show(unit)).facts["LoadState"] == "not-found"
 
     async def reboot(self) -> None:
         await run_sync(tracing.flush)

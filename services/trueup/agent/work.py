@@ -1,0 +1,71 @@
+"""From what a change touches to what the node must do for it to take effect."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+from trueup.agent.control import Host, Unsupported
+from trueup.agent.journal import Work
+from trueup.domain.changes import Changes
+from trueup_schemas.disruption import Action, DisruptionPolicy
+from trueup_schemas.ignition import Config
+
+_DAEMON_RELOAD = Action(type="DaemonReload")
+
+
+async def work_for(
+    host: Host, config: Config, changes: Changes, policy: DisruptionPolicy, *, force: bool
+) -> Work:
+    """Raises `Unsupported` if the policy names a unit that the host will not have."""
+    cost = changes.cost(policy)
+    if force or cost.reboot:
+        return Work(units=tuple(sorted(changes.units)), drain=True, reboot=True)
+    # Whatever the policy, systemd must not go on with units that are no longer those on disk.
+    listed = [_DAEMON_RELOAD] * bool(changes.units) + list(cost.actions)
+    actions = tuple(each for each in dict.fromkeys(listed) if each.type != "Drain")
+    awaited = [unit for unit in _needed(config, changes, policy) if await host.lacks(unit)]
+    # After the policy's own reload, a generator may make any unit of a file, as Quadlet does.
+    if _DAEMON_RELOAD not in cost.actions:
+        await insist_on(host, (unit for unit in awaited if not _brings(config, unit)))
+    units = tuple(sorted(_services(actions)))
+    return Work(actions=actions, units=units, awaited=tuple(awaited), drain=cost.drain)
+
+
+async def insist_on(host: Host, units: Iterable[str]) -> None:
+    for unit in units:
+        if await host.lacks(unit):
+            raise Unsupported(
+                f"the nodeDisruptionPolicy names {unit}, which this host lacks; "
+                "install it, or correct the MachineConfiguration cluster"
+            )
+
+
+def _needed(config: Config, changes: Changes, policy: DisruptionPolicy) -> list[str]:
+    """Not the defaults' units, which only some hosts have, nor those for what is being removed."""
+    kept = Changes(
+        files=changes.files & _paths(config),
+        units=changes.units & {unit.name for unit in config.systemd.units},
+        users=changes.users & {user.name for user in config.passwd.users},
+    )
+    entries = (*policy.files, *policy.units, policy.sshkey)
+    written = _services(action for each in entries if each for action in each.actions)
+    return sorted(_services(kept.cost(policy).actions) & written)
+
+
+def _brings(config: Config, unit: str) -> bool:
+    names = {each.name for each in config.systemd.units if each.contents or each.mask}
+    names.update(map(posixpath.basename, _paths(config)))
+    template = re.sub(r"@.*\.", "@.", unit)
+    return unit in names or template in names
+
+
+def _paths(config: Config) -> set[str]:
+    storage = config.storage
+    return {
+        each.path for part in (storage.files, storage.directories, storage.links) for each in part
+    }
+
+
+def _services(actions: Iterable[Action]) -> set[str]:
+    services = (each.reload or each.restart for each in actions)
+    return {each.service_name for each in services if each}
