@@ -16,6 +16,7 @@ from trueup.simulator.run import Outcome, simulate
 
 FAILURES_SHOWN = 3
 """With their timelines. The others get a line each."""
+FAILURES_TO_STOP_AT = 20
 RUNS_A_BATCH = 10
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -53,6 +54,9 @@ def command(runs: int, seed: int | None, jobs: int, timeline: bool, output: str 
             told.append(outcome)
             if not output:
                 _tell(outcome, at_length=timeline or failed <= FAILURES_SHOWN)
+        if failed == FAILURES_TO_STOP_AT:
+            runs = outcome.seed - first + 1
+            break
     seconds, exercised = time.monotonic() - began, dict(sorted(tally.items()))
     if output:
         summary = {"seed": first, "runs": runs, "failed": failed, "seconds": round(seconds, 1)}

@@ -82,14 +82,14 @@ class Fleet:
             yield from (BOOTIMAGE, machines(self.cloud, self.cloud))
 
     async def _live(self, host: Host) -> None:
-        world, enrolled = self.world, False
+        world, enrolled = self.world, None
         while not host.gone:
             if not host.up:
                 host.boot()
             with anyio.CancelScope() as host.life:
-                if not enrolled:
+                if enrolled != host.keys:
                     await enrol(self.network, host)
-                    enrolled = True
+                    enrolled = host.keys
                 with Link(self.network, host) as link:
                     pins, tracer = Pinner(host.storage), world.tracer
                     await Agent(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from itertools import islice
 from typing import Protocol
 
 import anyio
@@ -49,6 +50,8 @@ class Host:
         self.drifted: set[str] = set()
         self.forced = False
         self.boots = 0
+        self.keys = 0
+        """How many it has thrown away, to join again under the same name."""
         self.storage = Storage(world, registry, self)
         self.up = True
         self.gone = False
@@ -125,10 +128,7 @@ class Host:
             return
         self.inspector.writes(self, goal)
         self._take(f"writes {goal.target.config or 'what it came with'}")
-        self.disk, self.needs_boot = (
-            dict([*self.disk.items(), *files.items()][: len(self.disk) + 1]),
-            True,
-        )
+        self.disk, self.needs_boot = {**self.disk, **dict(islice(files.items(), 1))}, True
         self.inspector.changed(self)
         await self._work()
         if self._world.strikes(Fault.DISK_ERROR, self.name):

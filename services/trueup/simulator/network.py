@@ -85,7 +85,7 @@ class Link:
     def __init__(self, network: Network, host: Host) -> None:
         self.host = host
         self._network, self._world = network, network.world
-        self._uid = _credential(host.name, host.token)[1]
+        self._join, self._uid = _credential(host.name, host.token, host.keys)
         self._revision, self._mark = 0, ""
         self._news, self._changed = False, Wakeup()
 
@@ -98,8 +98,7 @@ class Link:
         del self._network.links[self.host.name]
 
     async def join(self) -> None:
-        join = _credential(self.host.name, self.host.token)[0]
-        await self._ask(lambda desk: desk.join(self.host.token, join))
+        await self._ask(lambda desk: desk.join(self.host.token, self._join))
 
     async def exchange(self, report: Report, traceparent: str) -> Delivery:
         self.host.inspector.reports(self.host, report)
@@ -191,8 +190,9 @@ async def enrol(network: Network, host: Host) -> None:
 
 
 @lru_cache(maxsize=64)
-def _credential(name: str, token: str) -> tuple[Join, str]:
+def _credential(name: str, token: str, serial: int) -> tuple[Join, str]:
     """A request to join, and the uid that it leads to."""
-    key = Key(nkeys.encode_seed(hashlib.sha256(name.encode()).digest(), Role.USER).decode())
+    secret = hashlib.sha256(f"{name} {serial}".encode()).digest()
+    key = Key(nkeys.encode_seed(secret, Role.USER).decode())
     join = Join(name=name, public_key=key.public, proof=key.sign(token.encode()))
     return join, uid_of(key.public)

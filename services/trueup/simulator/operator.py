@@ -23,7 +23,7 @@ from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import CanaryStep, RolloutPolicy, Window
-from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.pools import Ledger, MachineConfigPool
 from trueup_schemas.resource import ObjectMeta, Resource
 
 BUDGETS = (None, 1, 2, "50%")
@@ -63,7 +63,9 @@ class Operator:
     def act(self) -> None:
         always = [self.edit, self.edit, self.revert, self.pause, self.resize, self.cordon]
         special = [action for each in self._world.features for action in self._actions(each)]
-        self._dice.choice([*always, self._dice.choice((self.join, self.repair)), *special])()
+        self._dice.choice(
+            [*always, self._dice.choice((self.join, self.rejoin, self.repair)), *special]
+        )()
 
     def apply(self, new: Resource, what: str = "") -> None:
         old = self._records.get(type(new), new.key)
@@ -132,6 +134,14 @@ class Operator:
 
     def join(self) -> None:
         self._fleet.power_on(f"node-{len(self._fleet.hosts)}", manifests.TOKEN)
+
+    def rejoin(self) -> None:
+        node, ledger = self._any(Node), self._records.get(Ledger, Ledger.NAME)
+        if node and not node.spec.provider_id and not (ledger and node.key in ledger.slots):
+            self.delete(node)
+            self._say(f"joins {node.key} again")
+            self._fleet.hosts[node.key].keys += 1
+            self._fleet.hosts[node.key].life.cancel()
 
     def repair(self, node: Node | None = None) -> None:
         if node := node or self._any(Node):
