@@ -87,6 +87,13 @@ def test_the_grub_drop_in_adds_to_the_line_and_runs_nothing():
     assert GrubDropIn().files(()) == {}
 
 
+async def test_what_update_grub_repeats_of_a_file_is_not_quoted(program):
+    program("update-grub", '\n. "$0.line"', "GRUB_PASSWORD=two secret-words")
+    with pytest.raises(Failure) as failure:
+        await GrubDropIn().write((), ())
+    assert str(failure.value) == "`update-grub` exited with 127; run it on the node to see why"
+
+
 def test_arguments_are_refused_where_there_is_no_boot_loader():
     with pytest.raises(Unsupported, match="need rpm-ostree"):
         NoBootLoader().files(("quiet",))

@@ -153,7 +153,8 @@ class GrubDropIn(BootLoader):
         return {self.PATH: line.encode()} if added else {}
 
     async def write(self, own: Arguments, added: Arguments) -> None:
-        await run("update-grub")
+        # It runs /etc/default/grub as a script, and the shell repeats the words that it trips on.
+        await run("update-grub", quote=False)
 
 
 class NoBootLoader(BootLoader):

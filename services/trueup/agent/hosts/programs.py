@@ -13,8 +13,10 @@ LIMIT_SECONDS = 600
 _QUOTED_CHARACTERS = 400
 
 
-async def run(*argv: str, feed: bytes | None = None, env: Mapping[str, str] | None = None) -> str:
-    """What the program prints. A failure quotes its complaint, so never run a manifest's own."""
+async def run(
+    *argv: str, feed: bytes | None = None, env: Mapping[str, str] | None = None, quote: bool = True
+) -> str:
+    """What the program prints. Do not `quote` complaints that may repeat a managed file."""
     command = " ".join(argv[:3])
     with anyio.move_on_after(LIMIT_SECONDS):
         try:
@@ -29,6 +31,7 @@ async def run(*argv: str, feed: bytes | None = None, env: Mapping[str, str] | No
             raise Failure(f"cannot run {argv[0]}: {error.strerror}") from None
         if done.returncode:
             said = " ".join(done.stderr.decode(errors="replace").split())[-_QUOTED_CHARACTERS:]
-            raise Failure(f"`{command}` exited with {done.returncode}: {said}")
+            why = f": {said}" if quote else "; run it on the node to see why"
+            raise Failure(f"`{command}` exited with {done.returncode}{why}")
         return done.stdout.decode(errors="replace")
     raise Failure(f"`{command}` did not finish in {LIMIT_SECONDS} s")
