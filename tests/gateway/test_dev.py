@@ -96,6 +96,10 @@ def test_a_token_lets_in_one_host_with_the_labels_that_it_fixes(fleet):
         "join", "--token-file", "-", *where, "--name", "b", stdin=token, check=False
     )
     assert spent.returncode == 1 and "used up" in spent.stderr
+    where = ("--host", "sandbox", "--state", fleet.root("worker-0").parent)
+    assert "is worker-0 already" in fleet.trueup("join", token, *where).stdout
+    assert "in no pool" in fleet.trueup("token", "create", "--role", "wroker").stderr
+    assert "in no pool" not in fleet.trueup("token", "create").stderr
     bad = fleet.trueup("token", "create", "--label", "a b=c", "--node-name", "A_", check=False)
     assert bad.returncode == 1 and "spec.nodeLabels" in bad.stderr and "nodeName" in bad.stderr
 

@@ -12,9 +12,11 @@ from trueup.gateway import enrolment
 from trueup.runtime.errors import Failure
 from trueup.trust import certificates, joining, line
 from trueup.trust.keys import Key, uid_of
+from trueup.trust.passes import Invitation
 from trueup_schemas import names
 from trueup_schemas.assignments import Assignment, Presence, Report
 from trueup_schemas.enrolment import (
+    Entrance,
     Identity,
     JoinToken,
     JoinTokenSpec,
@@ -138,6 +140,26 @@ async def test_expired_deleted_and_foreign_tokens_fail(gate):
     with pytest.raises(Failure, match="not this fleet's server"):
         await joining.join(gate.state.path / "a", foreign, "a", seconds=0)
     assert not gate.all(Node)
+
+
+async def test_a_server_that_offers_no_tls_is_told_nothing(tmp_path):
+    heard = asyncio.Queue()
+
+    async def greet(reader, writer):
+        writer.write(b'INFO {"max_payload":4096,"nonce":"n"}\r\n')
+        heard.put_nowait(await reader.read(1))
+        writer.close()
+
+    async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
+        entrance = Entrance(
+            servers=(f"tls://127.0.0.1:{server.sockets[0].getsockname()[1]}",),
+            authority=certificates.new_authority().certificate.decode(),
+            jwt="jwt",
+        )
+        invitation = Invitation(entrance=entrance, seed=Key.new().seed, expires=NOW)
+        with pytest.raises(line.Unanswered):
+            await joining.join(tmp_path, invitation, "a", seconds=0)
+        assert await heard.get() == b""
 
 
 @pytest.mark.slow

@@ -63,8 +63,15 @@ def command(
         _check_host()
     logs.configure()
     state, name = state.absolute(), name or socket.gethostname().lower()
+    held = joining.credential(state)
     credential = anyio.run(partial(joining.join, state, invitation, name, seconds=timeout))
-    click.echo(f"joined as {credential.name}")
+    if held and held.seed == credential.seed:
+        click.echo(
+            f"this host is {held.name} already, so it keeps its name and labels; "
+            f"to take the token's, run `kubectl delete node {held.name}` and join again"
+        )
+    else:
+        click.echo(f"joined as {credential.name}")
     if host == "sandbox":
         click.echo(f"start it with `trueup agent --host sandbox --state {state}`")
         return

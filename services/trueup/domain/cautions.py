@@ -7,15 +7,19 @@ from collections.abc import Iterator
 
 from trueup.domain.generated import configs as generated
 from trueup.domain.generated.kubelet import SETTINGS
+from trueup.domain.membership import membership
 from trueup.domain.refusal import Caution
 from trueup.domain.selectors import matches
 from trueup.domain.view import Draft, View
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.generators import KubeletConfig
+from trueup_schemas.names import OS_LABEL
+from trueup_schemas.nodes import Node
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
-from trueup_schemas.resource import Resource
+from trueup_schemas.resource import ObjectMeta, Resource
 
 
 def cautions(view: View, new: Resource) -> Iterator[Caution]:
@@ -26,6 +30,8 @@ def cautions(view: View, new: Resource) -> Iterator[Caution]:
         yield Caution("metadata.labels", "are selected by no pool", remedy)
     if isinstance(new, MachineConfig):
         yield from _spoilt_sources(view, new)
+    if isinstance(new, JoinToken):
+        yield from _poolless(view, new)
     if isinstance(new, RolloutPolicy):
         selector = new.spec.machine_config_pool_selector
         if not any(matches(selector, each.metadata.labels) for each in pools):
@@ -41,6 +47,14 @@ def cautions(view: View, new: Resource) -> Iterator[Caution]:
             "which on a kubeadm node is the kubelet's kubeconfig",
             "do not use it on such nodes; on others, ship the base file in a MachineConfig",
         )
+
+
+def _poolless(view: View, token: JoinToken) -> Iterator[Caution]:
+    labels = {OS_LABEL: "linux"} | token.spec.node_labels
+    node = Node(metadata=ObjectMeta(name=token.key, labels=labels))
+    if not membership(node, view.all(MachineConfigPool).values()).matched:
+        remedy = "check the role, or add a pool whose nodeSelector matches"
+        yield Caution("spec.nodeLabels", "put a node in no pool, so it gets no config", remedy)
 
 
 def _spoilt_sources(view: View, config: MachineConfig) -> Iterator[Caution]:
