@@ -116,6 +116,7 @@ def test_drift(table):
     table.says("worker-1", drift=(Drift(path="/etc/motd", difference="mode mismatch"),))
     [cause] = causes(table)
     assert cause.message == "worker-1 has drifted: /etc/motd (mode mismatch)"
+    assert cause.since is None
     assert cause.command.startswith("kubectl annotate node worker-1 trueup.dev/repair=")
 
 

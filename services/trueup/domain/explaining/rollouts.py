@@ -85,7 +85,7 @@ def _cause(view: View, fleet: Fleet, pool: Pool, trouble: Trouble) -> Cause:
     else:
         words, command = advice.for_pool(view, pool, trouble)
     # Nothing records when these began, and it may be long after the pool fell behind.
-    timeless = trouble.reason in ("Cordoned", "NotReady", "BudgetInUse")
+    timeless = trouble.reason in ("Cordoned", "NotReady", "BudgetInUse", "Drift")
     return Cause(
         reason=trouble.reason,
         message=trouble.message,
