@@ -8,6 +8,7 @@ from trueup.api.exchange import Access, Request, Response, Route
 from trueup.api.ignition_configs import LEGACY, first_boot, negotiate
 from trueup.api.rejections import Rejection, not_found
 from trueup.domain import budget, inputs
+from trueup.domain.lookups import status_of
 from trueup.domain.membership import membership
 from trueup.domain.refusal import Refused
 from trueup.domain.view import View
@@ -78,8 +79,8 @@ def _check_token(request: Request, key: str, pool: str) -> None:
     """A join token that could still let a node in opens that node's config, and is not spent."""
     view = request.runtime.cache
     token = next((t for t in view.all(JoinToken).values() if t.spec.public_key == key), None)
-    status = view.get(JoinTokenStatus, token.key) if token else None
-    used = status.used if token and status and status.uid == token.metadata.uid else 0
+    status = status_of(view, JoinTokenStatus, token) if token else None
+    used = status.used if status else 0
     if not token or token.spec.expires <= request.runtime.now() or used >= token.spec.uses:
         message = "the join token is unknown, expired or used up; `trueup token create` makes one"
         raise Rejection(401, message)

@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from trueup.api import nodes
 from trueup.domain import bootimages, disruption, pins, standing
 from trueup.domain import status as pool_status
+from trueup.domain.lookups import last_rendering, status_of
 from trueup.domain.refusal import Caution
 from trueup.domain.view import View
 from trueup_schemas import catalog, ignition
 from trueup_schemas.base import Json, Problem, Record, Struct
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec, RenderedConfig, RenderResult
 from trueup_schemas.core import Namespace, NamespaceStatus
-from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.nodes import MachineConfigNode, Node
-from trueup_schemas.pools import Configuration, MachineConfigPool, NameReference
-from trueup_schemas.resource import ObjectReference, Resource, Status
+from trueup_schemas.pools import MachineConfigPool, NameReference
+from trueup_schemas.resource import Resource, Status
 from trueup_schemas.settings import MachineConfiguration, PolicyStatus, SettingsStatus
 
 DERIVED = (MachineConfigNode,)
@@ -76,8 +76,8 @@ def present(view: View, resource: Resource) -> Json:
         case Namespace():
             return _joined(resource, NamespaceStatus(phase="Active"))
     shape = resource.api.status
-    stored = view.get(shape, resource.key) if shape and issubclass(shape, Status) else None
-    return _joined(resource, stored if stored and stored.uid == resource.metadata.uid else None)
+    stored = status_of(view, shape, resource) if shape and issubclass(shape, Status) else None
+    return _joined(resource, stored)
 
 
 def withdrawn(
@@ -145,15 +145,8 @@ def _node(view: View, node: Node) -> Json:
 def _pool(view: View, pool: MachineConfigPool) -> Json:
     if not view.get(MachineConfigPool, pool.key):  # A dry run.
         return pool.manifest()
-    result, configuration = view.get(RenderResult, pool.key), None
-    if result and result.uid == pool.metadata.uid and result.rendering:
-        configuration = Configuration(
-            name=result.rendering.target.config,
-            source=tuple(
-                ObjectReference(api_version=f"{MCO_GROUP}/v1", kind="MachineConfig", name=name)
-                for name in result.rendering.sources
-            ),
-        )
+    rendering = last_rendering(view, pool)
+    configuration = pool_status.configuration(rendering) if rendering else None
     pinned = tuple(NameReference(name=each.name) for each in pins.pins_for(view, pool.key))
     spec = replace(pool.spec, configuration=configuration, pinned_image_sets=pinned)
     return _joined(replace(pool, spec=spec), pool_status.served_status(view, pool))

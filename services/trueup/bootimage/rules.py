@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from trueup.bootimage.platforms import Offer, Skip
 from trueup.bootimage.stubs import VERSION
-from trueup.bootimage.verdicts import CONTESTED, broken, judge, last_result, published
+from trueup.bootimage.verdicts import CONTESTED, broken, judge, published
 from trueup.domain import bootimages, digests
 from trueup.domain.conditions import Conditions
 from trueup.domain.events import announce
+from trueup.domain.lookups import status_of
 from trueup.domain.steps import Delete, Put, Step
 from trueup.domain.streams import stream_faults
 from trueup.domain.view import View
@@ -36,7 +37,7 @@ def keep_current(view: View, key: str, now: datetime) -> Iterator[Step]:
         yield Delete(BootImageResult, key)
         return
     event = partial(announce, machine_set.reference(), source=NAME, now=now)
-    verdict, before = judge(view, machine_set, now), last_result(view, machine_set)
+    verdict, before = judge(view, machine_set, now), status_of(view, BootImageResult, machine_set)
     entry, offer = verdict.entry, verdict.offer
     target, patches = (before.target, before.patches) if before else ("", 0)
     if verdict.stub:

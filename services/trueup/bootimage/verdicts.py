@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from trueup.bootimage import stubs
 from trueup.bootimage.platforms import OFFERS, Fail, Offer, Skip, listed_name, looks_like_arm
-from trueup.domain.bootimages import is_managed, settings_of
+from trueup.domain.bootimages import is_managed
+from trueup.domain.lookups import settings_of, status_of
 from trueup.domain.provider_specs import Instance, Platform, describe, text
 from trueup.domain.streams import ARCHITECTURES, BrokenStream, Stream, parse_stream
 from trueup.domain.view import View
@@ -79,11 +80,6 @@ def published(view: View) -> Stream:
         raise broken(str(error)) from None
 
 
-def last_result(view: View, machine_set: MachineSet) -> BootImageResult | None:
-    result = view.get(BootImageResult, machine_set.key)
-    return result if result and result.uid == machine_set.metadata.uid else None
-
-
 def _update(
     view: View, machine_set: MachineSet, instance: Instance, entry: BootImage, now: datetime
 ) -> Verdict:
@@ -109,7 +105,7 @@ def _update(
             f"no stream has listed {instance.image}, so it is taken to be custom; "
             f"to have it replaced, name it in the annotation {ADOPT}",
         )
-    result = last_result(view, machine_set)
+    result = status_of(view, BootImageResult, machine_set)
     if result and result.target == offer.image and result.patches >= MAX_PATCHES:
         raise Fail(
             CONTESTED,

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from trueup.builder.tool import unquoted
 from trueup.domain import digests, layering
-from trueup.domain.conditions import Conditions
+from trueup.domain.conditions import Conditions, is_true
 from trueup.domain.events import announce
 from trueup.domain.layering import Request
+from trueup.domain.lookups import status_of
 from trueup.domain.steps import Delete, Put, Step
 from trueup.domain.view import View
 from trueup_schemas.builds import Build, BuildState, Listing, Resolution
@@ -155,7 +156,7 @@ def _of_build(view: View, build: Build, shown: MachineOSBuild, now: datetime) ->
             digested_image_push_spec=build.image,
         )
     )
-    if before and not any((c.type, c.status) == (phase, "True") for c in before.conditions):
+    if before and not is_true(before.conditions, phase):
         summary = unquoted(build.message) or f"the build is now {phase}"
         if build.message not in ("", summary):
             summary += f" failed; see `trueup logs machineosbuild/{build.name}`"
@@ -166,8 +167,7 @@ def _of_build(view: View, build: Build, shown: MachineOSBuild, now: datetime) ->
 def _of_config(
     view: View, config: MachineOSConfig, outcome: ImageResult, now: datetime
 ) -> MachineOSConfigStatus:
-    before = view.get(MachineOSConfigStatus, config.key)
-    before = before if before and before.uid == config.metadata.uid else None
+    before = status_of(view, MachineOSConfigStatus, config)
     make = Conditions(before.conditions if before else (), now).make
     reason, failed = outcome.reason or outcome.state, outcome.state == "Failed"
     last_image = before.current_image_pull_spec if before else ""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from trueup.domain import builtin, inputs, layering, usage
 from trueup.domain.cautions import cautions
+from trueup.domain.lookups import last_rendering, settings_of
 from trueup.domain.machinesets import machine_edit_problems
 from trueup.domain.membership import members
 from trueup.domain.merge import merge
@@ -20,14 +21,13 @@ from trueup.domain.selectors import matches
 from trueup.domain.view import Draft, View
 from trueup_schemas import catalog
 from trueup_schemas.base import Problem, Record
-from trueup_schemas.configs import MachineConfig, RenderedConfig, RenderResult
+from trueup_schemas.configs import MachineConfig, RenderedConfig
 from trueup_schemas.core import ConfigMap, Event, Namespace, Secret
 from trueup_schemas.machines import Machine
 from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
-from trueup_schemas.settings import MachineConfiguration
 
 READS: tuple[type[Record], ...] = (
     *catalog.kinds().values(),
@@ -171,13 +171,11 @@ def _first_boot_change(
         return
     configs = inputs.selected(draft, new)
     present, wanted = _fixed(inputs.selected(view, old)), _fixed(configs)
-    result = view.get(RenderResult, old.key)
-    rendering = result.rendering if result and result.uid == old.metadata.uid else None
+    rendering = last_rendering(view, old)
     running = rendering.fixed if rendering else present
     if wanted is None or running is None:
         return
-    settings = view.get(MachineConfiguration, MachineConfiguration.NAME)
-    overrides = settings.spec.irreconcilable_validation_overrides if settings else None
+    overrides = settings_of(view).irreconcilable_validation_overrides
     for each in irreconcilable(running, wanted, overrides, configs):
         # What was wrong already must not stand in the way of a step towards mending it.
         if present is None or present.get(each.path) != wanted.get(each.path):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from trueup.domain import digests
+from trueup.domain.lookups import settings_of
 from trueup.domain.selectors import matches
 from trueup.domain.view import View
 from trueup_schemas.bootimages import (
@@ -24,11 +25,6 @@ READS = (BootImageSummary, ConfigMap, MachineConfiguration, MachineSet)
 PROGRESSING = "BootImageUpdateProgressing"
 DEGRADED = "BootImageUpdateDegraded"
 SKEWED = "BootImagesBehind"
-
-
-def settings_of(view: View) -> SettingsSpec:
-    settings = view.get(MachineConfiguration, MachineConfiguration.NAME)
-    return settings.spec if settings else SettingsSpec()
 
 
 def selection(spec: SettingsSpec) -> Selection:

@@ -14,6 +14,14 @@ _STATUS: dict[bool | None, Literal["True", "False", "Unknown"]] = {
 }
 
 
+def find(conditions: Iterable[Condition], kind: str) -> Condition | None:
+    return next((each for each in conditions if each.type == kind), None)
+
+
+def is_true(conditions: Iterable[Condition], kind: str) -> bool:
+    return any((each.type, each.status) == (kind, "True") for each in conditions)
+
+
 @dataclass(frozen=True)
 class Conditions:
     """Makes the conditions that follow on from `before`."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trueup.domain import digests
+from trueup.domain.lookups import last_rendering
 from trueup.domain.view import View
 from trueup_schemas import names
 from trueup_schemas.base import Problem
@@ -62,10 +63,10 @@ def requested(view: View, pool_name: str) -> str:
 
 
 def request(view: View, pool_name: str) -> Request | None:
-    pool, result = view.get(MachineConfigPool, pool_name), view.get(RenderResult, pool_name)
+    pool = view.get(MachineConfigPool, pool_name)
     if pool is None:
         return None
-    rendering = result.rendering if result and result.uid == pool.metadata.uid else None
+    rendering = last_rendering(view, pool)
     target = rendering.target if rendering else None
     base = target.image if target else ""
     config = os_config(view, pool_name)

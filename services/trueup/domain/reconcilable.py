@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from trueup.domain.lookups import settings_of
 from trueup.domain.membership import members
 from trueup.domain.refusal import Refused
 from trueup.domain.rendering import Rendered, irreconcilable, render
 from trueup.domain.view import View
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, Rendering
-from trueup_schemas.settings import MachineConfiguration
 
 
 def render_next(
@@ -27,6 +27,5 @@ def unreachable(
 ) -> tuple[Problem, ...]:
     if not last or last.fixed == new.fixed:
         return ()
-    settings = view.get(MachineConfiguration, MachineConfiguration.NAME)
-    overrides = settings.spec.irreconcilable_validation_overrides if settings else None
+    overrides = settings_of(view).irreconcilable_validation_overrides
     return irreconcilable(last.fixed, new.fixed, overrides, configs)

@@ -6,12 +6,14 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from trueup.domain import inputs, survey
-from trueup.domain.conditions import Conditions
+from trueup.domain.conditions import Conditions, is_true
 from trueup.domain.inputs import Lack
+from trueup.domain.lookups import status_of
 from trueup.domain.standing import Trouble
 from trueup.domain.survey import Pool
 from trueup.domain.turns import Turns
 from trueup.domain.view import View
+from trueup_schemas.configs import Rendering
 from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.pools import Configuration, MachineConfigPool, PoolStatus, Synchronizer
 from trueup_schemas.resource import Condition, ObjectReference
@@ -46,6 +48,14 @@ def pool_status(pool: Pool, turns: Turns, before: PoolStatus | None, now: dateti
     )
 
 
+def configuration(rendering: Rendering) -> Configuration:
+    sources = (
+        ObjectReference(api_version=f"{MCO_GROUP}/v1", kind="MachineConfig", name=name)
+        for name in rendering.sources
+    )
+    return Configuration(name=rendering.target.config, source=tuple(sources))
+
+
 def counts_as_updated(pool: Pool, member: survey.Member) -> bool:
     """While the next target is being made, the nodes that have the last one count."""
     return not pool.reverted and member.runs(member.wanted or _standing_order(pool, member))
@@ -53,10 +63,8 @@ def counts_as_updated(pool: Pool, member: survey.Member) -> bool:
 
 def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:
     """The stored status, less an Updated=True that a later write has made untrue."""
-    status = view.get(PoolStatus, pool.key)
-    if status is None or status.uid != pool.metadata.uid:
-        return None
-    if not any((each.type, each.status) == ("Updated", "True") for each in status.conditions):
+    status = status_of(view, PoolStatus, pool)
+    if status is None or not is_true(status.conditions, "Updated"):
         return status
     target = inputs.goal(view, pool).target
     if target and target.config == status.configuration.name:
@@ -108,13 +116,9 @@ def _standing_order(pool: Pool, member: survey.Member) -> Target | None:
 
 
 def _configuration(pool: Pool, before: PoolStatus | None) -> Configuration:
-    if not (pool.arrived and pool.goal.rendering):
-        return before.configuration if before else Configuration()
-    sources = (
-        ObjectReference(api_version=f"{MCO_GROUP}/v1", kind="MachineConfig", name=name)
-        for name in pool.goal.rendering.sources
-    )
-    return Configuration(name=pool.goal.rendering.target.config, source=tuple(sources))
+    if pool.arrived and pool.goal.rendering:
+        return configuration(pool.goal.rendering)
+    return before.configuration if before else Configuration()
 
 
 def _progress(pool: Pool, turns: Turns, make: Conditions) -> tuple[Condition, Condition]:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from trueup.domain.events import announce
+from trueup.domain.lookups import status_of
 from trueup.domain.metadata import metadata_problems
 from trueup.domain.steps import Delete, Put, Step, Wake
 from trueup.domain.view import View
@@ -93,9 +94,8 @@ def _node(token: JoinTokenSpec, join: Join, now: datetime) -> Node:
 
 
 def _status(view: View, token: JoinToken) -> JoinTokenStatus:
-    status = view.get(JoinTokenStatus, token.key)
     fresh = JoinTokenStatus(name=token.key, uid=token.metadata.uid)
-    return status if status and status.uid == fresh.uid else fresh
+    return status_of(view, JoinTokenStatus, token) or fresh
 
 
 def _spend(token: JoinToken, status: JoinTokenStatus, uid: str) -> JoinTokenStatus:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from trueup.domain.conditions import find
 from trueup.domain.events import announce
 from trueup.domain.machinesets import INSTANCE_EXISTS, TERMINABLE, base_role
 from trueup.domain.membership import membership
@@ -14,7 +15,7 @@ from trueup.domain.steps import Delete, Put, Step
 from trueup.domain.view import View
 from trueup.machines.lifecycle import failed, may_terminate, with_condition
 from trueup.machines.provider import Impossible, Order
-from trueup.machines.records import NAME, condition, machine_of, node_name, node_of, token_name
+from trueup.machines.records import NAME, machine_of, node_name, node_of, token_name
 from trueup.runtime.errors import Failure
 from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.machines import (
@@ -79,7 +80,7 @@ def terminated(
 ) -> Iterator[Step]:
     """The status goes last, so that after a crash the whole removal comes round again."""
     status = view.get(MachineStatus, key)
-    if not (status and status.uid == uid and (leave := condition(status, TERMINABLE))):
+    if not (status and status.uid == uid and (leave := find(status.conditions, TERMINABLE))):
         return
     if error:
         noted = replace(leave, reason="TerminateFailed", message=str(error))

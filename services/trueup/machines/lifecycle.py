@@ -9,14 +9,14 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from trueup.domain.conditions import Conditions
+from trueup.domain.conditions import Conditions, is_true
 from trueup.domain.events import announce
 from trueup.domain.machinesets import INSTANCE_EXISTS, READY, TERMINABLE, node_marks
 from trueup.domain.membership import membership
 from trueup.domain.standing import Standing, Trouble
 from trueup.domain.steps import Delete, Put, Step, Wake
 from trueup.domain.view import View
-from trueup.machines.records import NAME, condition, machine_of, node_of, token_name
+from trueup.machines.records import NAME, machine_of, node_of, token_name
 from trueup_schemas.assignments import Presence, Report
 from trueup_schemas.drains import ClusterNode, DrainResult, DrainSetup
 from trueup_schemas.enrolment import JoinToken, JoinTokenSpec
@@ -173,8 +173,7 @@ def _depart(
 
 
 def may_terminate(status: MachineStatus) -> bool:
-    terminable = condition(status, TERMINABLE)
-    return bool(terminable and terminable.status == "True")
+    return is_true(status.conditions, TERMINABLE)
 
 
 def _hook(stage: str, hooks: tuple[LifecycleHook, ...]) -> Trouble | None:

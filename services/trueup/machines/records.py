@@ -3,7 +3,6 @@
 from trueup.domain.view import View
 from trueup_schemas.machines import Machine, MachineStatus
 from trueup_schemas.nodes import Node
-from trueup_schemas.resource import Condition
 
 NAME = "machines"
 
@@ -20,11 +19,6 @@ def token_name(status: MachineStatus) -> str:
     return f"machine-{status.uid}"
 
 
-def status_of(view: View, machine: Machine) -> MachineStatus | None:
-    status = view.get(MachineStatus, machine.key)
-    return status if status and status.uid == machine.metadata.uid else None
-
-
 def machine_of(view: View, status: MachineStatus) -> Machine | None:
     machine = view.get(Machine, status.key)
     return machine if machine and machine.metadata.uid == status.uid else None
@@ -34,7 +28,3 @@ def node_of(view: View, status: MachineStatus) -> Node | None:
     """A node that merely has the same name is someone else's."""
     node = view.get(Node, node_name(status))
     return node if node and node.spec.provider_id == provider_id(status.uid) else None
-
-
-def condition(status: MachineStatus | None, kind: str) -> Condition | None:
-    return next((each for each in status.conditions if each.type == kind), None) if status else None

@@ -11,14 +11,23 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from trueup.domain import digests
+from trueup.domain.conditions import find, is_true
 from trueup.domain.events import announce
+from trueup.domain.lookups import status_of
 from trueup.domain.machinesets import READY, as_labels, stem
 from trueup.domain.provider_specs import describe
 from trueup.domain.steps import Delete, Put, Step, Wake
 from trueup.domain.view import View
-from trueup.machines.records import NAME, condition, provider_id, status_of
+from trueup.machines.records import NAME, provider_id
 from trueup_schemas import machines
-from trueup_schemas.machines import Machine, MachinePhase, MachineSet, MachineSetStatus, Roster
+from trueup_schemas.machines import (
+    Machine,
+    MachinePhase,
+    MachineSet,
+    MachineSetStatus,
+    MachineStatus,
+    Roster,
+)
 from trueup_schemas.nodes import Node
 from trueup_schemas.resource import LabelSelector, ObjectMeta, resource_key
 
@@ -57,7 +66,8 @@ def count(view: View, key: str, now: datetime) -> Iterator[Step]:
         return
     spec = machine_set.spec
     made = _machines(view, machine_set, _roster(view, machine_set)).values()
-    readiness = (condition(status_of(view, each), READY) for each in made)
+    statuses = filter(None, (status_of(view, MachineStatus, each) for each in made))
+    readiness = (find(each.conditions, READY) for each in statuses)
     settled_at = [
         each.last_transition_time + timedelta(seconds=spec.min_ready_seconds)
         for each in readiness
@@ -100,13 +110,12 @@ def _first_to_go(
 
     def worth(name: str) -> tuple[bool, ...]:
         machine = made.get(name)
-        status = status_of(view, machine) if machine else None
-        ready = condition(status, READY)
+        status = status_of(view, MachineStatus, machine) if machine else None
         return (
             not (machine and machines.DELETE_FIRST in machine.metadata.annotations),
             not (status and status.phase is MachinePhase.FAILED),
             bool(status and status.node_ref),
-            bool(ready and ready.status == "True"),
+            bool(status and is_true(status.conditions, READY)),
         )
 
     # Names are as good as random, and every copy of the service agrees on their order.

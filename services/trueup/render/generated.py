@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from trueup.domain import digests
 from trueup.domain.conditions import Conditions
 from trueup.domain.generated.configs import Selecting, applies, failure, generated_for
+from trueup.domain.lookups import status_of
 from trueup.domain.steps import Delete, Put, PutBlob, Step
 from trueup.domain.view import View
 from trueup_schemas.configs import MachineConfig, RenderedConfig
@@ -84,8 +85,8 @@ def _report(
 ) -> Step:
     if source is None:
         return Delete(kind, name)
-    before, metadata = view.get(kind, name), source.metadata
-    conditions = Conditions(before.conditions if before and before.uid == metadata.uid else (), now)
+    before, metadata = status_of(view, kind, source), source.metadata
+    conditions = Conditions(before.conditions if before else (), now)
     pools = sorted(
         key for key, pool in view.all(MachineConfigPool).items() if applies(source, pool)
     )

@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from trueup.domain import inputs, usage
 from trueup.domain.events import announce
+from trueup.domain.lookups import status_of
 from trueup.domain.reconcilable import render_next
 from trueup.domain.refusal import Refused
 from trueup.domain.rendering import Rendered
@@ -23,12 +24,12 @@ _VERSION = version("trueup")
 
 
 def render_pool(view: View, name: str, now: datetime) -> Iterator[Step]:
-    pool, before = view.get(MachineConfigPool, name), view.get(RenderResult, name)
+    pool = view.get(MachineConfigPool, name)
     if pool is None:
         yield Delete(RenderResult, name)
         return
     uid, configs = pool.metadata.uid, inputs.selected(view, pool)
-    before = before if before and before.uid == uid else None
+    before = status_of(view, RenderResult, pool)
     last, digest = before.rendering if before else None, inputs.digest(configs)
     fresh = before and before.inputs == digest and not before.error
     if fresh and last and view.get(RenderedConfig, last.target.config):

@@ -11,6 +11,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from trueup.domain import layering
+from trueup.domain.lookups import settings_of
 from trueup.domain.survey import Member, Pool
 from trueup.domain.turns import Turns, aim
 from trueup.domain.view import View
@@ -19,7 +20,6 @@ from trueup_schemas.disruption import DisruptionPolicy
 from trueup_schemas.names import REPAIR
 from trueup_schemas.nodes import Node
 from trueup_schemas.pools import Slot
-from trueup_schemas.settings import MachineConfiguration
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,11 @@ class Terms:
 
 
 def terms(view: View, pool: Pool) -> Terms:
-    settings = view.get(MachineConfiguration, MachineConfiguration.NAME)
-    policy = settings.spec.node_disruption_policy if settings else None
+    policy = settings_of(view).node_disruption_policy or DisruptionPolicy()
     # The last good target is the way out of a failed check, so the check must not bar it.
     policies = () if pool.reverted else pool.policies
     checks = tuple(check for each in policies for check in each.spec.health_checks)
-    return Terms(pool, policy or DisruptionPolicy(), checks, layering.pull_secrets(view, pool.name))
+    return Terms(pool, policy, checks, layering.pull_secrets(view, pool.name))
 
 
 def order(

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from trueup.domain import bootimages
+from trueup.domain.lookups import status_of
 from trueup.domain.machinesets import INSTANCE_EXISTS, READY, TERMINABLE, stem
 from trueup.domain.view import View
 from trueup_schemas.bootimages import ADOPT, BootImageState, BootImageSummary
@@ -25,9 +26,9 @@ CAUSES_SHOWN = 10
 
 
 def explain_machine_set(view: View, key: str, now: datetime) -> Explanation:
-    machine_set, status = view.all(MachineSet)[key], view.get(MachineSetStatus, key)
+    machine_set = view.all(MachineSet)[key]
     metadata, wanted = machine_set.metadata, machine_set.spec.replicas
-    status = status if status and status.uid == metadata.uid else None
+    status = status_of(view, MachineSetStatus, machine_set)
     causes = []
     if not status or (status.observed_generation, status.replicas) != (metadata.generation, wanted):
         causes.append(_unseen("machines"))

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from trueup.domain import digests, inputs, layering, recipes
 from trueup.domain.layering import Request
+from trueup.domain.lookups import last_rendering
 from trueup.domain.reconcilable import render_next
 from trueup.domain.refusal import Refused
 from trueup.domain.view import Draft, View
@@ -26,8 +27,7 @@ def settle(draft: Draft, *, offline: bool) -> dict[str, RenderedSpec]:
     specs = {}
     for name, pool in draft.all(MachineConfigPool).items():
         uid, configs = pool.metadata.uid, inputs.selected(draft, pool)
-        stored = draft.get(RenderResult, name)
-        last = stored.rendering if stored and stored.uid == uid else None
+        last = last_rendering(draft, pool)
         result = RenderResult(name=name, uid=uid, inputs=inputs.digest(configs), rendering=last)
         try:
             rendered = render_next(draft, name, configs, last)

@@ -7,6 +7,7 @@ from datetime import datetime
 from trueup.domain import inputs, variables
 from trueup.domain.accounts import Account, accounts
 from trueup.domain.changes import Changes, between
+from trueup.domain.lookups import settings_of
 from trueup.domain.plans.differences import contests, differences
 from trueup.domain.plans.forecast import is_unbuilt
 from trueup.domain.plans.pace import few, holds, waves
@@ -15,10 +16,9 @@ from trueup.domain.refusal import Refused
 from trueup.domain.survey import Fleet, Member, Pool, survey
 from trueup.domain.view import View
 from trueup_schemas.configs import RenderResult
-from trueup_schemas.disruption import Action, DisruptionPolicy
+from trueup_schemas.disruption import Action
 from trueup_schemas.ignition import EMPTY, RenderedSpec
 from trueup_schemas.plans import Cost, NodeGroup, PoolPlan
-from trueup_schemas.settings import MachineConfiguration
 from trueup_schemas.targets import Target
 
 _NOTHING = RenderedSpec(config=EMPTY)
@@ -153,9 +153,7 @@ class Outcome:
         return variables.substitute(self._spec(target), target.values if target else {})
 
     def _cost(self, changes: Changes) -> Cost:
-        settings = self.after.get(MachineConfiguration, MachineConfiguration.NAME)
-        policy = settings.spec.node_disruption_policy if settings else DisruptionPolicy()
-        cost = changes.cost(policy)
+        cost = changes.cost(settings_of(self.after).node_disruption_policy)
         actions = tuple(map(_in_words, cost.actions))
         return Cost(reboot=cost.reboot, drain=cost.drain, actions=actions, cause=cost.cause)
 
