@@ -1,6 +1,6 @@
 """Remember each stream, patch each set that its verdict says to, and sum the verdicts up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
 
@@ -16,6 +16,7 @@ from trueup.domain.lookups import status_of
 from trueup.domain.steps import Delete, Put, Step
 from trueup.domain.streams import stream_faults
 from trueup.domain.view import View
+from trueup.domain.wording import clauses
 from trueup_schemas.bootimages import (
     STREAM_KEY,
     BootImage,
@@ -28,8 +29,6 @@ from trueup_schemas.core import ConfigMap
 from trueup_schemas.machines import MachineSet, ProviderSpec
 
 NAME = "bootimage"
-SETS_NAMED = 5
-"""In one condition's message. `status.bootImages` has them all."""
 
 
 def keep_current(view: View, key: str, now: datetime) -> Iterator[Step]:
@@ -85,7 +84,7 @@ def summarise(view: View, key: str, now: datetime) -> Iterator[Step]:
     counts = ", ".join(
         f"{len(found)} {state.lower()}" for state, found in by_state.items() if found
     )
-    skipped = _listed([f"{e.machine_set}: {e.reason}" for e in by_state[BootImageState.SKIPPED]])
+    skipped = clauses([f"{e.machine_set}: {e.reason}" for e in by_state[BootImageState.SKIPPED]])
     config_map = view.get(ConfigMap, STREAM_KEY)
     faults = stream_faults(config_map) if config_map else []
     failures = [("BrokenStream", str(broken(each))) for each in faults] + [
@@ -110,10 +109,10 @@ def summarise(view: View, key: str, now: datetime) -> Iterator[Step]:
             bootimages.DEGRADED,
             bool(failures),
             failures[0][0] if failures else "AsExpected",
-            _listed([message for _, message in failures]),
+            clauses([message for _, message in failures]),
         ),
         make(
-            bootimages.SKEWED, bool(behind), "TooOld" if behind else "AsExpected", _listed(behind)
+            bootimages.SKEWED, bool(behind), "TooOld" if behind else "AsExpected", clauses(behind)
         ),
     )
     inputs = bootimages.inputs(view)
@@ -128,8 +127,3 @@ def _remember(view: View) -> Iterator[Step]:
     except Skip:
         return
     yield Put(SeenStream(name=digests.of_values(images), images=images))
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = [f"and {len(items) - SETS_NAMED} more"] if len(items) > SETS_NAMED else []
-    return "; ".join([*items[:SETS_NAMED], *more])

@@ -1,10 +1,11 @@
 """A plan, for people."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import click
 
+from trueup.domain.wording import counted, listed
 from trueup_schemas.plans import Cost, NodeGroup, Plan, PoolPlan
 
 NAMES_SHOWN = 8
@@ -43,12 +44,12 @@ def _pool(pool: PoolPlan) -> Iterator[str]:
     if pool.builds_image:
         yield "  An OS image is built first."
     for group in pool.nodes:
-        yield _plain(f"  {_some(group.names)}: {_cost(group.cost)}")
+        yield _plain(f"  {listed(group.names, NAMES_SHOWN)}: {_cost(group.cost)}")
         if (own := _subjects(group)) != [e.name for e in pool.differences if e.kind != "os"]:
-            yield _plain(f"      changes {_some(own) or 'nothing on disk'}")
+            yield _plain(f"      changes {listed(own, NAMES_SHOWN) or 'nothing on disk'}")
     if pool.nodes:
         moving = sum(len(each.names) for each in pool.nodes)
-        yield f"  {_count(moving, 'node')} in {_count(pool.waves, 'wave')}."
+        yield f"  {counted(moving, 'node')} in {counted(pool.waves, 'wave')}."
     elif pool.before and (pool.differences or pool.cost.actions):
         yield _plain(f"  Any node: {_cost(pool.cost)}")
     yield from (_plain(f"  Waits: {each}") for each in pool.holds)
@@ -67,21 +68,12 @@ def _cost(cost: Cost) -> str:
 
 def _summary(plan: Plan) -> str:
     groups = [group for pool in plan.pools for group in pool.nodes]
-    objects = f"Plan: {_count(len(plan.objects), 'object')} to write"
+    objects = f"Plan: {counted(len(plan.objects), 'object')} to write"
     if not groups:
         return f"{objects}."
     updated = sum(len(each.names) for each in groups)
     rebooted = sum(len(each.names) for each in groups if each.cost.reboot)
-    return f"{objects}, {_count(updated, 'node')} to update, {rebooted} to reboot."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+    return f"{objects}, {counted(updated, 'node')} to update, {rebooted} to reboot."
 
 
 def _signed(indent: str, text: str) -> str:

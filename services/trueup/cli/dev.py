@@ -18,6 +18,7 @@ from trueup.cli import wiring
 from trueup.cli.wiring import Plane, _local_nats, _process, _sandboxes
 from trueup.cli.wiring._local_nats import HOST
 from trueup.cli.wiring._process import Address
+from trueup.domain.wording import counted
 from trueup.runtime import bus
 from trueup.runtime.errors import Failure
 from trueup.trust import files, founding, nats_server
@@ -138,8 +139,7 @@ async def _serve(
         ):
             await tasks.start(_sandboxes.run_local_nodes, plane, store, roles)
             checks.append(lambda: client.is_connected)
-            count = sum(map(len, roles.values()))
-            nodes = "1 sandbox node" if count == 1 else f"{count} sandbox nodes"
+            nodes = counted(sum(map(len, roles.values())), "sandbox node")
             click.echo(f"trueup is ready at {state.site.api}, with {nodes}")
             click.echo(f"  export KUBECONFIG={shlex.quote(str(state.kubeconfig))}")
             viewer = state.users.find("viewer")

@@ -1,11 +1,12 @@
 """What holds back a whole pool, apart from its budget."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from trueup.domain import budget, windows
 from trueup.domain.standing import Trouble
 from trueup.domain.survey import Pool
+from trueup.domain.wording import moment
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,3 @@ def next_step(pool: Pool) -> tuple[int, timedelta] | None:
         return None
     steps = budget.steps(pool.policies, len(pool.members)).items()
     return next((each for each in steps if each[0] > pool.progress.passed), None)
-
-
-def moment(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

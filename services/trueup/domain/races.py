@@ -8,11 +8,12 @@ lost to another copy of the same service, which is how copies share their work.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Literal
 
 from trueup.domain import digests, timeline
+from trueup.domain.wording import listed
 from trueup_schemas.core import Event
 from trueup_schemas.history import Attempt, Version
 from trueup_schemas.timelines import Race
@@ -77,7 +78,11 @@ class _Judge:
         if loser == winner:
             words = f"Another write by {winner} came first, so this one was refused."
             return self._race("LostWrite", write, rival, words, matters=False)
-        change = f" ({_named(rival.fields)})" if rival.outcome == "Updated" and rival.fields else ""
+        change = (
+            f" ({listed(rival.fields, FIELDS_NAMED)})"
+            if rival.outcome == "Updated" and rival.fields
+            else ""
+        )
         words = (
             f"{winner} {rival.outcome.lower()} {_title(rival)}{change} after {loser} had read it. "
             f"The write by {loser} was refused, so nothing was overwritten."
@@ -93,7 +98,7 @@ class _Judge:
             f"{rival.replaced} of {_title(rival)}, which {rival.provenance.writer} {order}. "
         )
         if left:
-            words += f"{_title(write)} keeps the old {_named(left)}."
+            words += f"{_title(write)} keeps the old {listed(left, FIELDS_NAMED)}."
         else:
             words += "It was corrected." if copies else "It copied nothing that changed."
         return self._race("StaleRead", write, rival, words, matters=bool(left))
@@ -153,8 +158,3 @@ def _made(attempt: Attempt) -> Version:
 
 def _title(attempt: Attempt) -> str:
     return str(timeline.revision(_made(attempt)))
-
-
-def _named(paths: Sequence[str]) -> str:
-    more = len(paths) - FIELDS_NAMED
-    return ", ".join(paths[:FIELDS_NAMED]) + (f" and {more} more" if more > 0 else "")

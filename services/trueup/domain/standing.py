@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from trueup.domain.view import View
+from trueup.domain.wording import listed
 from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase, Presence, Report
 from trueup_schemas.drains import ClusterNode, DrainResult
 from trueup_schemas.nodes import Node
@@ -11,8 +12,6 @@ from trueup_schemas.pools import Ledger, Slot
 from trueup_schemas.targets import Target
 
 READS = (Node, Report, Assignment, Presence, ClusterNode, DrainResult, Ledger)
-
-PATHS_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,10 +128,8 @@ class Standing:
             message = f"{_FAILED[failure.reason]}: {failure.message}"
             return Trouble(failure.reason, message, report.since)
         if report and report.drift:
-            paths = [f"{each.path} ({each.difference})" for each in report.drift[:PATHS_NAMED]]
-            more = len(report.drift) - len(paths)
-            rest = f" and {more} more" if more else ""
-            return Trouble("Drift", f"has drifted: {', '.join(paths)}{rest}")
+            paths = [f"{each.path} ({each.difference})" for each in report.drift]
+            return Trouble("Drift", f"has drifted: {listed(paths)}")
         return None
 
 

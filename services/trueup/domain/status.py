@@ -13,6 +13,7 @@ from trueup.domain.standing import Trouble
 from trueup.domain.survey import Pool
 from trueup.domain.turns import Turns
 from trueup.domain.view import View
+from trueup.domain.wording import clauses
 from trueup_schemas.configs import Rendering
 from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.pools import Configuration, MachineConfigPool, PoolStatus, Synchronizer
@@ -20,8 +21,6 @@ from trueup_schemas.resource import Condition, ObjectReference
 from trueup_schemas.targets import Target
 
 READS = (*survey.READS, PoolStatus)
-
-NODES_NAMED = 5
 
 
 def pool_status(pool: Pool, turns: Turns, before: PoolStatus | None, now: datetime) -> PoolStatus:
@@ -148,16 +147,16 @@ def _degradation(
             (
                 "NodeDegraded",
                 faults[0][1].reason if faults else "",
-                _some([f"{name} {fault.message}" for name, fault in faults]),
+                clauses([f"{name} {fault.message}" for name, fault in faults]),
             ),
-            ("PinnedImageSetsDegraded", "PrefetchFailed", _some(pins)),
+            ("PinnedImageSetsDegraded", "PrefetchFailed", clauses(pins)),
         )
     ]
     causes = [(each.reason, each.message) for each in parts if each.status == "True"]
     if pool.reverted:
         causes.insert(0, ("Reverted", f"the change was reverted because {pool.reverted}"))
     if rivals := [each.contest for each in pool.contested]:
-        causes.append(("NodeContested", _some(rivals)))
+        causes.append(("NodeContested", clauses(rivals)))
     message = "; ".join(message for _, message in causes)
     return [*parts, make.make("Degraded", bool(causes), causes[0][0] if causes else "", message)]
 
@@ -176,8 +175,3 @@ def _pinning(pool: Pool) -> tuple[Synchronizer, ...]:
         unavailable_machine_count=unavailable,
     )
     return (synchronizer,)
-
-
-def _some(clauses: Sequence[str]) -> str:
-    more = len(clauses) - NODES_NAMED
-    return "; ".join([*clauses[:NODES_NAMED], *([f"and {more} more"] if more > 0 else [])])

@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from trueup.domain.accounts import Account, accounts
-from trueup.domain.gates import Gates, gates, moment
+from trueup.domain.gates import Gates, gates
 from trueup.domain.standing import Trouble
 from trueup.domain.survey import Fleet, Member, Pool
+from trueup.domain.wording import counted, moment
 from trueup_schemas.assignments import FailureReason, Phase
 from trueup_schemas.names import AUTO_REPAIR, REPAIR, ZONE_LABEL
 from trueup_schemas.targets import Target
@@ -153,7 +154,7 @@ class _Queue:
         if not self.gates.step or self.admitted < self.gates.step[0]:
             return None
         (count, soak), since = self.gates.step, self.pool.progress.soaking_since
-        step = f"the canary step of {count} node{'s' * (count > 1)}"
+        step = f"the canary step of {counted(count, 'node')}"
         if since:
             return Trouble("Soaking", f"{step} soaks until {moment(since + soak)}", since)
         return Trouble("Canary", f"{step} is not yet updated and ready")

@@ -18,6 +18,7 @@ from lightkube.models.meta_v1 import DeleteOptions, ObjectMeta, Preconditions
 from lightkube.resources.core_v1 import Node, Pod
 from lightkube.types import PatchType
 
+from trueup.domain.wording import first_of
 from trueup.drain.mirror import Sighting
 from trueup.runtime.errors import Failure
 from trueup_schemas.base import Json
@@ -62,8 +63,8 @@ class KubernetesCluster:
             pods = [pod async for pod in listing if _must_leave(pod, found)]
         refusals = [refusal for pod in pods if (refusal := await self._evict(pod))]
         if refusals:
-            raise Failure(_first_of(refusals))
-        return _first_of([f"pod {_title(pod)} has not stopped yet" for pod in pods])
+            raise Failure(first_of(refusals))
+        return first_of([f"pod {_title(pod)} has not stopped yet" for pod in pods])
 
     async def restore(self, node: str, boot_id: str) -> str:
         with _doing(f"uncordon {node}"):
@@ -143,12 +144,6 @@ def _cause(error: ApiError) -> str:
     causes = (details.causes if details else None) or ()
     budgets = (each.message for each in causes if each.reason == "DisruptionBudget")
     return (next(budgets, None) or error.status.message or f"status {error.status.code}")[:500]
-
-
-def _first_of(blockers: list[str]) -> str:
-    if len(blockers) > 1:
-        return f"{blockers[0]} (and {len(blockers) - 1} more)"
-    return "".join(blockers)
 
 
 def _must_leave(pod: Pod, node: Node) -> bool:

@@ -12,6 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from trueup.containers.facts import Auth, ImageError
+from trueup.domain.wording import first_of
 from trueup.runtime import backoff
 from trueup.runtime.errors import Failure
 from trueup.runtime.wakeup import Wakeup
@@ -144,8 +145,7 @@ class Pinner:
 
     def _report(self, pinned: PinnedSet, held: set[str], error: str) -> PinReport:
         errors = list(filter(None, (self._images[n].error for n in pinned.images if n not in held)))
-        if errors:
-            error = errors[0] + (f" (and {len(errors) - 1} more)" if errors[1:] else "")
+        error = first_of(errors) or error
         before = [each.current_generation for each in self._told or () if each.uid == pinned.uid]
         earlier = next((each for each in before if each != pinned.generation), 0)
         complete = held.issuperset(pinned.images) and not error

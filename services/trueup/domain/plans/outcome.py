@@ -10,11 +10,12 @@ from trueup.domain.changes import Changes, between
 from trueup.domain.lookups import settings_of
 from trueup.domain.plans.differences import contests, differences
 from trueup.domain.plans.forecast import is_unbuilt
-from trueup.domain.plans.pace import few, holds, waves
+from trueup.domain.plans.pace import holds, waves
 from trueup.domain.reconcilable import unreachable
 from trueup.domain.refusal import Refused
 from trueup.domain.survey import Fleet, Member, Pool, survey
 from trueup.domain.view import View
+from trueup.domain.wording import few
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.disruption import Action
 from trueup_schemas.ignition import EMPTY, RenderedSpec

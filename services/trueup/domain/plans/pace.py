@@ -5,10 +5,9 @@ from datetime import datetime, timedelta
 
 from trueup.domain import budget
 from trueup.domain.accounts import Account
-from trueup.domain.gates import gates, moment, next_step
+from trueup.domain.gates import gates, next_step
 from trueup.domain.survey import Member, Pool
-
-NODES_NAMED = 5
+from trueup.domain.wording import counted, few, moment
 
 
 def waves(pool: Pool, moving: Sequence[Member], budgets: Sequence[Account]) -> int:
@@ -31,7 +30,7 @@ def _soaks(pool: Pool) -> Iterator[str]:
     for count, soak in _steps_left(pool).items():
         if soak:
             end = f"until {moment(since + soak)}" if since else f"for {soak}"
-            yield f"the canary step of {count} node{'s' * (count > 1)} soaks {end}"
+            yield f"the canary step of {counted(count, 'node')} soaks {end}"
         since = None
 
 
@@ -53,8 +52,3 @@ def holds(pool: Pool, budgets: Sequence[Account], now: datetime) -> Iterator[str
     for account in budgets:
         if len(_stuck(account)) >= account.limit:
             yield f"the budget of {account.owner} ({account.limit}) is used up"
-
-
-def few(lines: Sequence[str]) -> tuple[str, ...]:
-    more = len(lines) - NODES_NAMED
-    return (*lines[:NODES_NAMED], f"and {more} more") if more > 0 else tuple(lines)

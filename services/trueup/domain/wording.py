@@ -1,0 +1,33 @@
+"""Lists, counts and times in messages. A message stays short however large the fleet."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+NAMED = 5
+
+
+def few(items: Sequence[str]) -> tuple[str, ...]:
+    """The first few, and one that stands for the rest."""
+    more = len(items) - NAMED
+    return (*items[:NAMED], f"and {more} more") if more > 0 else tuple(items)
+
+
+def clauses(items: Sequence[str]) -> str:
+    return "; ".join(few(items))
+
+
+def listed(names: Sequence[str], most: int = NAMED) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+
+
+def first_of(items: Sequence[str]) -> str:
+    return f"{items[0]} (and {len(items) - 1} more)" if len(items) > 1 else "".join(items)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
