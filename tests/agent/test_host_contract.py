@@ -192,6 +192,8 @@ async def test_any_user_gets_keys_and_a_password(host, root):
     [
         ({"extensions": ("usbguard",)}, "the extension usbguard needs an OS image"),
         ({"kernel_type": "realtime"}, "the kernel type realtime needs an OS image"),
+        ({"units": [{"name": "trueup-agent.service", "mask": True}]}, "must stay enabled"),
+        ({"units": [{"name": "trueup-agent.service", "enabled": False}]}, "must stay enabled"),
         ({"fips": True}, "FIPS mode is off"),
         ({"files": [file("/etc/x", user={"name": "ghost"})]}, "file /etc/x: .* no user ghost"),
         ({"users": [{"name": "ghost", "passwordHash": HASH}]}, "user ghost: is not in /etc/shadow"),

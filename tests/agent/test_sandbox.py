@@ -101,6 +101,23 @@ async def test_a_state_directory_serves_one_agent_and_one_kind_of_host(host, roo
         sandbox(root.parent)
 
 
+async def test_an_edit_that_an_update_replaces_is_kept_even_through_a_rollback(host, monkeypatch):
+    def fail(*_):
+        raise Failure("cut short")
+
+    old, new = (goal([{"path": "/etc/fstab", "append": [file("", x)["contents"]]}]) for x in "ab")
+    await host.write(old)
+    assert host.state.get("/edits/etc/fstab") is None
+    host.tree.put("/etc/fstab", b"a, and a disk added by hand")
+    with monkeypatch.context() as patch:
+        patch.setattr(host.tree, "sync", fail)
+        with pytest.raises(Failure, match="cut short"):
+            await host.write(new)
+    await host.write(old)
+    assert host.tree.get("/etc/fstab") == b"a"
+    assert host.state.get("/edits/etc/fstab") == b"a, and a disk added by hand"
+
+
 async def test_an_original_comes_back_with_its_extended_attributes(host, root):
     require_root()
     try:

@@ -61,7 +61,9 @@ class Disk:
             originals=originals,
             claims=layout.claims | before.claims,
             passwords=passwords | before.passwords,
+            writing=True,
         )
+        self.originals.rescue_edits()
         self.originals.save(both)
         for path, entry in self._steps(layout):
             if self._difference(path, entry, layout.claims.get(path)) and self.tree.writable(path):

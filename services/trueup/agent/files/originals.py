@@ -1,5 +1,6 @@
 """What the host had at each path before trueup first wrote there. Every call blocks."""
 
+import contextlib
 import posixpath
 from collections.abc import Mapping
 
@@ -39,6 +40,8 @@ class Inventory(Struct):
     originals: dict[str, Original] = {}
     claims: dict[str, Claim] = {}
     passwords: dict[str, Password] = {}
+    writing: bool = False
+    """A write has begun and not ended, so what differs from the claims may be trueup's doing."""
 
 
 class Originals:
@@ -98,6 +101,17 @@ class Originals:
             for path, original in self.inventory.originals.items()
             if path in layout.claims or path in layout.scaffold
         }
+
+    def rescue_edits(self) -> None:
+        """Copy away the files that others have edited, as a write is about to replace them."""
+        for path, claim in () if self.inventory.writing else self.inventory.claims.items():
+            found, written = self._tree.look(path), claim.entry
+            if claim.lines or not (isinstance(found, File) and isinstance(written, File)):
+                continue
+            if found.digest != written.digest:
+                # A full disk must not stop a rollback.
+                with contextlib.suppress(OSError):
+                    self._state.put(f"/edits{path}", self._tree.read(path), 0o600)
 
     def presume(self, claims: Mapping[str, Claim], passwords: Mapping[str, str]) -> None:
         """Take as trueup's own what Ignition wrote for it before the agent first ran."""

@@ -40,6 +40,7 @@ from trueup_schemas.names import FIRST_BOOT_FILE
 from trueup_schemas.targets import Target
 
 FORCE_FILE = "/run/machine-config-daemon-force"
+OWN_UNIT = "trueup-agent.service"
 MAX_LISTED = 20
 """Of drifted paths or problems. A report is stored, so it must stay small."""
 
@@ -184,6 +185,9 @@ class LocalHost(Host):
             yield from (f"the extension {name} {remedy}" for name in spec.extensions)
             if spec.kernel_type != "default":
                 yield f"the kernel type {spec.kernel_type} {remedy}"
+        for unit in spec.config.systemd.units:
+            if unit.name == OWN_UNIT and (unit.mask or unit.enabled is False):
+                yield f"unit {OWN_UNIT} must stay enabled, or no later config could reach the node"
         if spec.fips and not self.in_fips_mode():
             yield "FIPS mode is off on this host, and can be set only when it is installed"
 

@@ -13,14 +13,13 @@ from anyio.to_thread import run_sync
 from trueup.agent.control import OsImages
 from trueup.agent.files.placement import Setting
 from trueup.agent.hosts import kernel, probes
-from trueup.agent.hosts.local import LocalHost, blocking
+from trueup.agent.hosts.local import OWN_UNIT, LocalHost, blocking
 from trueup.agent.hosts.programs import run
 from trueup.runtime import tracing
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import HealthCheck, HostFacts
 from trueup_schemas.disruption import Action
 
-OWN_UNIT = "trueup-agent.service"
 STEADY_SECONDS = 2
 """systemd counts a simple service as started once it is forked, so it must also stay up."""
 START_SECONDS = 600
