@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from trueup_schemas.base import Named, Struct, doc
 from trueup_schemas.os_images import Containerfile
+from trueup_schemas.resource import Status
+from trueup_schemas.targets import Target
 
 
 class Logins(Struct):
@@ -86,3 +88,14 @@ class Build(Named):
 
     def blobs(self) -> Iterable[str]:
         return (self.recipe.blob, *self.log)
+
+
+class ImageResult(Status):
+    """The outcome of building an image for a pool. It has the pool's name and uid."""
+
+    inputs: Annotated[str, doc("A digest of what was asked for; it shows when this is stale.")]
+    state: Literal["Building", "Succeeded", "Failed"]
+    build: Annotated[str, doc("The MachineOSBuild, once there is one.")] = ""
+    target: Annotated[Target | None, doc("Set once the image is pushed and checked.")] = None
+    reason: str = ""
+    message: str = ""

@@ -204,5 +204,4 @@ class Roster(Named):
 class Retirement(Named):
     """A node is to leave for good. It needs a slot in the ledger first, as an update does."""
 
-    since: datetime
     drain: Annotated[str, doc("Names a drain request, once the node holds its slot.")] = ""

@@ -10,8 +10,7 @@ from trueup_schemas.assignments import Drift
 from trueup_schemas.base import Json, Problem, Struct, doc
 from trueup_schemas.columns import AGE, Column, at, condition
 from trueup_schemas.names import MCO_GROUP, NODE_ROLE_PREFIX
-from trueup_schemas.pools import NameReference
-from trueup_schemas.resource import Api, Condition, Resource
+from trueup_schemas.resource import Api, Condition, NameReference, Resource
 
 
 class Taint(Struct):

@@ -10,9 +10,8 @@ from trueup_schemas import os_images_v1alpha1 as v1alpha1
 from trueup_schemas.base import Problem, Struct, doc
 from trueup_schemas.columns import AGE, condition
 from trueup_schemas.names import MCO_GROUP
-from trueup_schemas.pools import NameReference
 from trueup_schemas.references import reference_problems, tag_problems
-from trueup_schemas.resource import Api, Condition, Resource, Status
+from trueup_schemas.resource import Api, Condition, NameReference, Resource, Status
 
 Architecture = Literal["NoArch", "AMD64", "ARM64", "PPC64LE", "S390X"]
 BUILD_PHASES = ("Prepared", "Building", "Succeeded", "Interrupted", "Failed")

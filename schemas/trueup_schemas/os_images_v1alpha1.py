@@ -12,8 +12,7 @@ from msgspec import field
 from trueup_schemas.base import Json, Struct, doc
 from trueup_schemas.columns import at
 from trueup_schemas.names import MCO_GROUP, TRUEUP_GROUP
-from trueup_schemas.pools import NameReference
-from trueup_schemas.resource import Conversion, ObjectMeta
+from trueup_schemas.resource import Conversion, NameReference, ObjectMeta
 
 BASE_IMAGE = f"{TRUEUP_GROUP}/base-image"
 """On a MachineOSConfig. It is built on instead of the rendered `osImageURL`."""

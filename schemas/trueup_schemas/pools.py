@@ -1,22 +1,21 @@
-"""MachineConfigPools, and the ledger through which their nodes are admitted to an update."""
+"""MachineConfigPools: which configs go to which nodes, and how far they have got."""
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Annotated, ClassVar
 
-from trueup_schemas.base import Named, Problem, Struct, doc
+from trueup_schemas.base import Problem, Struct, doc
 from trueup_schemas.columns import AGE, Column, at, condition
 from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.resource import (
     Api,
     Condition,
     LabelSelector,
+    NameReference,
     ObjectReference,
     Resource,
     Status,
 )
-from trueup_schemas.targets import Target
 
 
 class Configuration(Struct):
@@ -24,10 +23,6 @@ class Configuration(Struct):
 
     name: str = ""
     source: tuple[ObjectReference, ...] = ()
-
-
-class NameReference(Struct):
-    name: str
 
 
 class PoolSpec(Struct):
@@ -115,36 +110,3 @@ def share_problems(path: str, share: int | str | None) -> Iterable[Problem]:
         yield Problem(path, f"{share} is negative", "give a number of nodes")
     if isinstance(share, str) and not re.fullmatch(r"(100|[0-9]{1,2})%", share):
         yield Problem(path, f"{share!r} is not a percentage", "write 2 without quotes, or 25%")
-
-
-class Slot(Struct):
-    """One node's share of its pool's budget."""
-
-    pool: str
-    serial: Annotated[int, doc("The assignment that the node must finish to give this back.")]
-    since: datetime
-    retiring: Annotated[bool, doc("It is kept until the Node is deleted.")] = False
-
-
-class Progress(Struct):
-    """Where a pool's rollout stands."""
-
-    uid: str
-    last_good: Annotated[Target | None, doc("The last target to reach all that it could.")] = None
-    variables: Annotated[tuple[str, ...], doc("The per-node values that it uses.")] = ()
-    target: Annotated[Target | None, doc("The target that the fields below are about.")] = None
-    passed: Annotated[int, doc("The size of the last canary step that it passed.")] = 0
-    soaking_since: Annotated[datetime | None, doc("When the next step was reached.")] = None
-    reverted: Annotated[str, doc("The failure for which it was given up.")] = ""
-
-
-class Ledger(Named):
-    """Who may be out of service. It is one record, so one compare-and-set guards every budget."""
-
-    NAME: ClassVar[str] = "fleet"
-
-    slots: Annotated[dict[str, Slot], doc("By node.")] = {}
-    pools: dict[str, Progress] = {}
-
-    def blobs(self) -> Iterable[str]:
-        return (each.last_good.blob for each in self.pools.values() if each.last_good)

@@ -28,6 +28,10 @@ class ObjectReference(Struct):
     uid: str = ""
 
 
+class NameReference(Struct):
+    name: str
+
+
 class ObjectMeta(Struct):
     """The name and identity of an object."""
 

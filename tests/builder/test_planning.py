@@ -14,9 +14,10 @@ from trueup.domain.inputs import Lack
 from trueup.render.rules import render_pool
 from trueup_schemas import names
 from trueup_schemas.assignments import Assignment
-from trueup_schemas.builds import Build, BuildState, Listing, Resolution
+from trueup_schemas.builds import Build, BuildState, ImageResult, Listing, Resolution
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Secret
+from trueup_schemas.ledger import Ledger, Progress
 from trueup_schemas.os_images import (
     MachineOSBuild,
     MachineOSBuildStatus,
@@ -24,8 +25,7 @@ from trueup_schemas.os_images import (
     MachineOSConfigStatus,
 )
 from trueup_schemas.os_images_v1alpha1 import BASE_IMAGE
-from trueup_schemas.pools import Ledger, MachineConfigPool, Progress
-from trueup_schemas.targets import ImageResult
+from trueup_schemas.pools import MachineConfigPool
 
 BASE = f"registry.test/base@sha256:{'b' * 64}"
 TAG = "registry.test/base:stable"

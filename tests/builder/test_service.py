@@ -13,8 +13,7 @@ from trueup.builder.service import service
 from trueup.containers.facts import Facts, ImageMissing
 from trueup.domain import digests
 from trueup.render.service import SERVICE as RENDER
-from trueup_schemas.builds import Build, BuildState
-from trueup_schemas.targets import ImageResult
+from trueup_schemas.builds import Build, BuildState, ImageResult
 
 FACTS = Facts("amd64", ("layer",))
 

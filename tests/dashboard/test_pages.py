@@ -11,8 +11,7 @@ from trueup_schemas.assignments import Drift, Failure, FailureReason, Phase
 from trueup_schemas.builds import Build, BuildState, Listing, Logins, Recipe
 from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild, MachineOSBuildSpec
-from trueup_schemas.pools import NameReference
-from trueup_schemas.resource import ObjectMeta
+from trueup_schemas.resource import NameReference, ObjectMeta
 
 pytestmark = pytest.mark.slow
 

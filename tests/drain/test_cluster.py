@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from builders import NOW, node, report
+from builders import node, report
 from rigs.kubernetes import NODES, PODS, free_ports
 from rigs.programs import CHECKOUT
 from rigs.waiting import eventually, until
@@ -226,7 +226,7 @@ async def test_a_rebooted_host_stays_cordoned_until_its_kubelet_is_back(world, k
 async def test_a_deleted_node_keeps_its_cordon_only_if_it_was_retired(
     world, kubernetes, name, retired
 ):
-    asker = Retirement(name=name, since=NOW, drain="x") if retired else report(name, drain="x")
+    asker = Retirement(name=name, drain="x") if retired else report(name, drain="x")
     await world.put(asker)
     await world.wait(DrainResult, name, lambda result: result.state == "Drained")
 

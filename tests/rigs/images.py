@@ -12,8 +12,7 @@ from trueup_schemas import names
 from trueup_schemas.core import Secret
 from trueup_schemas.os_images import Containerfile, MachineOSConfig, MachineOSConfigSpec
 from trueup_schemas.pins import PinnedImage, PinnedImageSet, PinnedImageSetSpec
-from trueup_schemas.pools import NameReference
-from trueup_schemas.resource import ObjectMeta
+from trueup_schemas.resource import NameReference, ObjectMeta
 
 
 def login(config='{"auths": {}}', name="login", namespace=names.MCO_NAMESPACE):

@@ -7,10 +7,10 @@ from trueup.rollout.rules import roll_out
 from trueup_schemas.assignments import Assignment, FailureReason, Phase, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import Retirement
 from trueup_schemas.names import ZONE_LABEL
 from trueup_schemas.nodes import Node
-from trueup_schemas.pools import Ledger
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_node_that_changes_pool_mid_update_counts_against_both(table):
 def test_a_retiring_node_waits_for_room_and_keeps_it(table):
     table.fleet(3)
     table.change()
-    table.apply(Retirement(name="worker-2", since=table.now), pool(paused=True))
+    table.apply(Retirement(name="worker-2"), pool(paused=True))
     assert list(table.get(Ledger, "fleet").slots) == ["worker-0"]
     table.finishes("worker-0")
     table.apply(pool())

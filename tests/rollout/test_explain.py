@@ -1,15 +1,18 @@
+import pytest
 from msgspec.structs import replace
 
 from builders import NOW, machine_config, node, pool
+from rigs.images import os_config
 from trueup.domain import layering
+from trueup.domain.explaining.builds import explain_os_config
 from trueup.domain.explaining.rollouts import explain_node, explain_pool
 from trueup_schemas.assignments import Drift, FailureReason, Phase
+from trueup_schemas.builds import Build, BuildState, ImageResult, Listing
 from trueup_schemas.drains import ClusterNode, DrainResult
 from trueup_schemas.os_images import MachineOSConfig, MachineOSConfigSpec
 from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec, Window
-from trueup_schemas.pools import MachineConfigPool, NameReference
-from trueup_schemas.resource import LabelSelector, ObjectMeta
-from trueup_schemas.targets import ImageResult
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import LabelSelector, NameReference, ObjectMeta
 
 
 def causes(table, name="worker"):
@@ -99,6 +102,54 @@ def test_a_failed_build(table):
     assert cause.message == "MachineOSBuild worker-1a failed: RUN false exited with 1"
     assert cause.command == "trueup logs machineosbuild/worker-1a"
     assert causes(table, "worker-0") == (cause,)
+
+
+def image_fails(table, reason, build=""):
+    uid, inputs = (
+        table.get(MachineConfigPool, "worker").metadata.uid,
+        layering.requested(table, "worker"),
+    )
+    result = ImageResult(name="worker", uid=uid, inputs=inputs, state="Failed", reason=reason)
+    table.apply(replace(result, build=build, message="why"))
+    [cause] = causes(table)
+    return cause
+
+
+@pytest.mark.parametrize(
+    ("reason", "build"),
+    [("NoBaseImage", ""), ("BaseImageUnavailable", ""), ("BaseImageUnavailable", "worker-1a")],
+)
+def test_a_missing_base_image_is_blamed_on_the_field_that_names_it(table, reason, build):
+    table.fleet(1)
+    table.apply(os_config())
+    cause = image_fails(table, reason, build)
+    assert "osImageURL" in cause.advice and "osImageURL" in cause.command
+    assert "machineosconfig" not in (cause.advice + cause.command).lower()
+
+
+def test_a_tag_that_does_not_resolve_gets_advice_outside_image_mode_too(table):
+    table.fleet(1)
+    table.apply(machine_config("00-base", os_image_url="registry.example/os:typo"))
+    assert "osImageURL" in image_fails(table, "BaseImageUnavailable").advice
+
+
+def test_a_blocked_build_needs_no_edit(table):
+    table.fleet(1)
+    table.apply(os_config())
+    asked = layering.request(table, "worker")
+    state = {"state": BuildState.BLOCKED, "listing": Listing.LISTED, "created": NOW}
+    table.apply(
+        Build(name="worker-1a", recipe=asked.recipe, attempt=0, logins=asked.logins, **state)
+    )
+    assert "keeps trying" in image_fails(table, "PushFailed", "worker-1a").advice
+
+
+def test_an_os_config_waits_for_what_its_pool_does(table):
+    table.fleet(1)
+    table.apply(os_config(), os_config(pool="absent"))
+    cause = image_fails(table, "SecretMissing")
+    assert explain_os_config(table, "worker", table.now).causes == (cause,)
+    assert explain_os_config(table, "absent", table.now).causes[0].reason == "PoolMissing"
 
 
 def test_a_failed_pull(table):

@@ -19,7 +19,7 @@ from trueup.simulator.world import Feature, World
 from trueup_schemas.assignments import Assignment
 from trueup_schemas.bootimages import Listing
 from trueup_schemas.builds import Build, BuildState
-from trueup_schemas.pools import Ledger
+from trueup_schemas.ledger import Ledger
 
 pytestmark = pytest.mark.slow
 

@@ -127,7 +127,6 @@ class Route:
     answer: Callable[[Request], Awaitable[Response]]
     access: Access = Access.ADMIN
     reads: tuple[type[Record], ...] = ()
-    writes: tuple[type[Record], ...] = ()
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

@@ -17,9 +17,10 @@ from trueup.trust.passes import Invitation
 from trueup_schemas.assignments import Report
 from trueup_schemas.enrolment import JoinToken, JoinTokenStatus
 from trueup_schemas.ignition import VERSION, RenderedSpec
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.nodes import Node
 from trueup_schemas.policies import RolloutPolicy
-from trueup_schemas.pools import Ledger, MachineConfigPool
+from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import ObjectMeta
 from trueup_schemas.targets import Target
 

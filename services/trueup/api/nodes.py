@@ -23,8 +23,7 @@ from trueup_schemas.nodes import (
     PinnedSetStatus,
     Versions,
 )
-from trueup_schemas.pools import NameReference
-from trueup_schemas.resource import Condition, ObjectMeta
+from trueup_schemas.resource import Condition, NameReference, ObjectMeta
 from trueup_schemas.targets import Target
 
 NOT_YET = "not-yet-set"

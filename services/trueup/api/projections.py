@@ -16,8 +16,8 @@ from trueup_schemas.base import Json, Problem, Record, Struct
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec, RenderedConfig, RenderResult
 from trueup_schemas.core import Namespace, NamespaceStatus
 from trueup_schemas.nodes import MachineConfigNode, Node
-from trueup_schemas.pools import MachineConfigPool, NameReference
-from trueup_schemas.resource import Resource, Status
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import NameReference, Resource, Status
 from trueup_schemas.settings import MachineConfiguration, PolicyStatus, SettingsStatus
 
 DERIVED = (MachineConfigNode,)

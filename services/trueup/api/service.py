@@ -45,7 +45,7 @@ def service(
     return Service(
         "api",
         reads=(*projections.READS, *admission.READS, *reads, *for_routes),
-        writes=(*projections.STORED, *(kind for route in routes for kind in route.writes)),
+        writes=projections.STORED,
         tasks=(serve,),
     )
 

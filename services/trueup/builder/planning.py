@@ -15,7 +15,7 @@ from trueup.domain.layering import Request
 from trueup.domain.steps import Delete, Put, Step
 from trueup.domain.view import View
 from trueup_schemas import names
-from trueup_schemas.builds import Build, BuildState, Listing, Recipe, Resolution
+from trueup_schemas.builds import Build, BuildState, ImageResult, Listing, Recipe, Resolution
 from trueup_schemas.os_images import (
     MachineOSBuild,
     MachineOSBuildStatus,
@@ -24,7 +24,6 @@ from trueup_schemas.os_images import (
 )
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.references import Reference
-from trueup_schemas.targets import ImageResult
 
 _NAME_ROOM = 90
 """A build's name is also a tag, which has at most 128 characters."""

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from trueup.domain.steps import Put
 from trueup.domain.view import View
 from trueup_schemas.assignments import Assignment, Report
-from trueup_schemas.builds import Build, Listing, Resolution
+from trueup_schemas.builds import Build, ImageResult, Listing, Resolution
 from trueup_schemas.configs import RenderResult
-from trueup_schemas.pools import Ledger
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.references import Reference
-from trueup_schemas.targets import ImageResult, Target
+from trueup_schemas.targets import Target
 
 READS = (Assignment, Build, ImageResult, Ledger, RenderResult, Report, Resolution)
 SPARES = 3

@@ -9,7 +9,7 @@ from trueup.domain import layering
 from trueup.runtime.controller import Controller
 from trueup.runtime.service import Service
 from trueup.runtime.worker import Worker
-from trueup_schemas.builds import Build, Resolution
+from trueup_schemas.builds import Build, ImageResult, Resolution
 from trueup_schemas.core import Event
 from trueup_schemas.os_images import (
     MachineOSBuild,
@@ -18,7 +18,6 @@ from trueup_schemas.os_images import (
     MachineOSConfigStatus,
 )
 from trueup_schemas.pools import MachineConfigPool
-from trueup_schemas.targets import ImageResult
 
 BUILD_SECONDS = 3600
 

@@ -15,7 +15,7 @@ from trueup.domain.layering import Request
 from trueup.domain.lookups import status_of
 from trueup.domain.steps import Delete, Put, Step
 from trueup.domain.view import View
-from trueup_schemas.builds import Build, BuildState, Listing, Resolution
+from trueup_schemas.builds import Build, BuildState, ImageResult, Listing, Resolution
 from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.os_images import (
     BUILD_PHASES,
@@ -26,9 +26,8 @@ from trueup_schemas.os_images import (
     MachineOSConfig,
     MachineOSConfigStatus,
 )
-from trueup_schemas.pools import MachineConfigPool, NameReference
-from trueup_schemas.resource import ObjectMeta
-from trueup_schemas.targets import ImageResult
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import NameReference, ObjectMeta
 
 _POOL_LABEL = f"{MCO_GROUP}/target-machine-config-pool"
 _PHASES = {

@@ -17,8 +17,7 @@ from trueup.runtime.cache import Change
 from trueup.runtime.controller import Queue
 from trueup.runtime.runtime import Runtime
 from trueup_schemas.assignments import Report
-from trueup_schemas.builds import Build, BuildState
-from trueup_schemas.targets import ImageResult
+from trueup_schemas.builds import Build, BuildState, ImageResult
 
 ROUND_SECONDS = 30
 REST_SECONDS = 1

@@ -12,10 +12,11 @@ from trueup.domain import digests, layering
 from trueup.domain.generated import configs as generated
 from trueup.domain.selectors import matches
 from trueup.domain.view import View
+from trueup_schemas.builds import ImageResult
 from trueup_schemas.configs import MachineConfig, Rendering, RenderResult
 from trueup_schemas.names import ROLE_LABEL
 from trueup_schemas.pools import MachineConfigPool
-from trueup_schemas.targets import ImageResult, Target
+from trueup_schemas.targets import Target
 
 READS = (
     MachineConfig,

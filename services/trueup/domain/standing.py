@@ -7,8 +7,8 @@ from trueup.domain.view import View
 from trueup.domain.wording import listed
 from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase, Presence, Report
 from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.ledger import Ledger, Slot
 from trueup_schemas.nodes import Node
-from trueup_schemas.pools import Ledger, Slot
 from trueup_schemas.targets import Target
 
 READS = (Node, Report, Assignment, Presence, ClusterNode, DrainResult, Ledger)

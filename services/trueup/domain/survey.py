@@ -18,10 +18,11 @@ from trueup.domain.variables import values_for
 from trueup.domain.view import R, View
 from trueup_schemas.assignments import Assignment, FailureReason, PinnedSet, Presence, Report
 from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.ledger import Ledger, Progress
 from trueup_schemas.machines import Retirement
 from trueup_schemas.nodes import Node
 from trueup_schemas.policies import RolloutPolicy
-from trueup_schemas.pools import Ledger, MachineConfigPool, Progress
+from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.targets import Target
 
 READS = (*inputs.READS, *standing.READS, *pins.READS, RolloutPolicy, Retirement)

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from trueup.domain.view import View
 from trueup_schemas.assignments import Assignment, Report
+from trueup_schemas.builds import ImageResult
 from trueup_schemas.configs import RenderResult
-from trueup_schemas.pools import Ledger, PoolStatus
-from trueup_schemas.targets import ImageResult, Target
+from trueup_schemas.ledger import Ledger
+from trueup_schemas.pools import PoolStatus
+from trueup_schemas.targets import Target
 
 READS = (RenderResult, ImageResult, PoolStatus, Ledger, Assignment, Report)
 

@@ -20,6 +20,7 @@ from trueup.machines.records import NAME, machine_of, node_of, token_name
 from trueup_schemas.assignments import Presence, Report
 from trueup_schemas.drains import ClusterNode, DrainResult, DrainSetup
 from trueup_schemas.enrolment import JoinToken, JoinTokenSpec
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import (
     SKIP_DRAIN,
     LifecycleHook,
@@ -31,7 +32,7 @@ from trueup_schemas.machines import (
     Roster,
 )
 from trueup_schemas.nodes import Node
-from trueup_schemas.pools import Ledger, MachineConfigPool
+from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import ObjectMeta, resource_key
 
 JOIN_WITHIN = timedelta(days=1)
@@ -162,7 +163,7 @@ def _depart(
     if not obstacle and (node := node_of(view, status)):
         notes = node.metadata.annotations | (machine.metadata.annotations if machine else {})
         request = "" if SKIP_DRAIN in notes else f"retire-{status.uid}"
-        retirement = view.get(Retirement, node.key) or Retirement(name=node.key, since=now)
+        retirement = view.get(Retirement, node.key) or Retirement(name=node.key)
         if not (obstacle := _no_slot(view, node)):
             retirement = replace(retirement, drain=request)
             obstacle = _undrained(view, node, request)

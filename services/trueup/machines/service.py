@@ -15,6 +15,7 @@ from trueup_schemas.assignments import Presence, Report
 from trueup_schemas.core import Event
 from trueup_schemas.drains import ClusterNode, DrainResult, DrainSetup
 from trueup_schemas.enrolment import JoinToken
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import (
     Machine,
     MachineSet,
@@ -24,7 +25,7 @@ from trueup_schemas.machines import (
     Roster,
 )
 from trueup_schemas.nodes import Node
-from trueup_schemas.pools import Ledger, MachineConfigPool
+from trueup_schemas.pools import MachineConfigPool
 
 
 def service(provider: Provider, keys: Keys, *tasks: Task) -> Service:

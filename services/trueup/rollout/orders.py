@@ -17,9 +17,9 @@ from trueup.domain.turns import Turns, aim
 from trueup.domain.view import View
 from trueup_schemas.assignments import Assignment, HealthCheck
 from trueup_schemas.disruption import DisruptionPolicy
+from trueup_schemas.ledger import Slot
 from trueup_schemas.names import REPAIR
 from trueup_schemas.nodes import Node
-from trueup_schemas.pools import Slot
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from trueup.domain.gates import halt, next_step
 from trueup.domain.survey import Member, Pool
-from trueup_schemas.pools import Progress
+from trueup_schemas.ledger import Progress
 
 
 def advance(pool: Pool, now: datetime) -> tuple[Progress, datetime | None]:

@@ -18,9 +18,10 @@ from trueup.domain.view import View
 from trueup.rollout.orders import Terms, order, terms
 from trueup.rollout.progress import advance
 from trueup_schemas.assignments import Assignment
+from trueup_schemas.builds import ImageResult
 from trueup_schemas.configs import RenderResult
-from trueup_schemas.pools import Ledger, PoolStatus
-from trueup_schemas.targets import ImageResult
+from trueup_schemas.ledger import Ledger
+from trueup_schemas.pools import PoolStatus
 
 
 def roll_out(view: View, _key: str, now: datetime) -> Iterator[Step]:

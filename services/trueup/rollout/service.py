@@ -7,7 +7,8 @@ from trueup.runtime.controller import Controller
 from trueup.runtime.service import Service
 from trueup_schemas.assignments import Assignment
 from trueup_schemas.core import Event
-from trueup_schemas.pools import Ledger, PoolStatus
+from trueup_schemas.ledger import Ledger
+from trueup_schemas.pools import PoolStatus
 from trueup_schemas.settings import MachineConfiguration
 
 SERVICE = Service(

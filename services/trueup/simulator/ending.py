@@ -13,12 +13,13 @@ from trueup_schemas import names
 from trueup_schemas.assignments import Assignment, FailureReason, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.drains import DrainResult
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import Machine, MachineSet, MachineSetStatus, Retirement
 from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import RolloutPolicy
-from trueup_schemas.pools import Ledger, MachineConfigPool
+from trueup_schemas.pools import MachineConfigPool
 
 QUIET_SECONDS = 65
 """Longer than any timer after which a service may rightly act: a lease, a soak, a repair."""

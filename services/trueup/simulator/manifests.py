@@ -25,8 +25,8 @@ from trueup_schemas.os_images import Containerfile, MachineOSConfig, MachineOSCo
 from trueup_schemas.os_images_v1alpha1 import BASE_IMAGE
 from trueup_schemas.pins import PinnedImage, PinnedImageSet, PinnedImageSetSpec
 from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
-from trueup_schemas.pools import MachineConfigPool, NameReference, PoolSpec
-from trueup_schemas.resource import LabelSelector, ObjectMeta, Requirement
+from trueup_schemas.pools import MachineConfigPool, PoolSpec
+from trueup_schemas.resource import LabelSelector, NameReference, ObjectMeta, Requirement
 from trueup_schemas.settings import MachineConfiguration, SettingsSpec
 
 TOKEN = "join"

@@ -18,12 +18,13 @@ from trueup_schemas.assignments import HealthCheck
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Namespace
 from trueup_schemas.history import Provenance
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import Machine, MachineSet
 from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import CanaryStep, RolloutPolicy, Window
-from trueup_schemas.pools import Ledger, MachineConfigPool
+from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import ObjectMeta, Resource
 
 BUDGETS = (None, 1, 2, "50%")

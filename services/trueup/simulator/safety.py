@@ -26,10 +26,11 @@ from trueup_schemas.base import Record
 from trueup_schemas.builds import Build, BuildState
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.ignition import RenderedSpec
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import MachineSet
 from trueup_schemas.nodes import Node
 from trueup_schemas.policies import RolloutPolicy
-from trueup_schemas.pools import Ledger, MachineConfigPool, PoolStatus
+from trueup_schemas.pools import MachineConfigPool, PoolStatus
 from trueup_schemas.targets import Target
 
 OPERATOR = "operator"

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from trueup.simulator.world import Happening
 from trueup_schemas.assignments import Assignment, Presence, Report
 from trueup_schemas.base import Record
-from trueup_schemas.builds import Build
+from trueup_schemas.builds import Build, ImageResult
 from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import MachineStatus
-from trueup_schemas.pools import Ledger, PoolStatus
-from trueup_schemas.targets import ImageResult, Target
+from trueup_schemas.pools import PoolStatus
+from trueup_schemas.targets import Target
 
 LAST = 20
 """A short timeline has what was done to the fleet, and this many events from before the end."""

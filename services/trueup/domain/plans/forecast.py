@@ -10,12 +10,12 @@ from trueup.domain.lookups import last_rendering
 from trueup.domain.reconcilable import render_next
 from trueup.domain.refusal import Refused
 from trueup.domain.view import Draft, View
-from trueup_schemas.builds import Build, BuildState, Listing, Resolution
+from trueup_schemas.builds import Build, BuildState, ImageResult, Listing, Resolution
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.ignition import RenderedSpec
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.references import Reference
-from trueup_schemas.targets import ImageResult, Target
+from trueup_schemas.targets import Target
 
 READS = (Build, Resolution)
 

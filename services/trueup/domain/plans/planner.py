@@ -17,8 +17,8 @@ from trueup_schemas.assignments import Report
 from trueup_schemas.base import Json, Problem, Record
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.ignition import RenderedSpec
+from trueup_schemas.ledger import Ledger
 from trueup_schemas.plans import Edit, ObjectChange, Plan, Verb
-from trueup_schemas.pools import Ledger
 from trueup_schemas.resource import Resource, resource_key
 
 READS: tuple[type[Record], ...] = (*admission.READS, *survey.READS, *forecast.READS)
