@@ -63,6 +63,7 @@ def test_only_an_administrator_sees_a_failed_step_and_its_output(
             fleet.kubectl("get", ",".join(older), "-o", "yaml", *reader),
             fleet.trueup("explain", "mcp/worker", *reader, check=False),
             fleet.trueup("explain", "node/worker-0", *reader, check=False),
+            fleet.trueup("explain", "machineosconfig/worker", *reader, check=False),
             fleet.trueup("explain", f"machineosbuild/{build}", *reader, check=False),
             fleet.kubectl("get", "events", "-A", "-o", "yaml"),
         ]

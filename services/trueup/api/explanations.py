@@ -10,14 +10,14 @@ from trueup.api.redaction import without_output
 from trueup.api.rejections import Rejection
 from trueup.domain import status
 from trueup.domain.explaining import machinesets
-from trueup.domain.explaining.builds import explain_build
+from trueup.domain.explaining.builds import explain_build, explain_os_config
 from trueup.domain.explaining.rollouts import explain_node, explain_pool
 from trueup.domain.view import View
 from trueup_schemas.builds import Build
 from trueup_schemas.explanations import Explanation
 from trueup_schemas.machines import Machine, MachineSet
 from trueup_schemas.nodes import Node
-from trueup_schemas.os_images import MachineOSBuild
+from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
 
@@ -27,6 +27,7 @@ _EXPLAINERS: dict[str, tuple[type[Resource], _Explainer]] = {
     "MachineConfigPool": (MachineConfigPool, explain_pool),
     "Node": (Node, explain_node),
     "MachineConfigNode": (Node, explain_node),
+    "MachineOSConfig": (MachineOSConfig, explain_os_config),
     "MachineOSBuild": (MachineOSBuild, explain_build),
     "MachineSet": (MachineSet, machinesets.explain_machine_set),
     "Machine": (Machine, machinesets.explain_machine),

@@ -20,7 +20,9 @@ from trueup_schemas.resource import resource_key
 @click.argument(
     "words", nargs=-1, required=True, metavar="KIND/NAME", shell_complete=completing.objects
 )
-@click.option("-n", "--namespace", default=MACHINE_NAMESPACE, help="A MachineSet's namespace.")
+@click.option(
+    "-n", "--namespace", default=MACHINE_NAMESPACE, help="That of a MachineSet or Machine."
+)
 @_options.output()
 @_options.kubeconfig()
 @_options.context()
@@ -31,7 +33,10 @@ def command(
     kubeconfig: Path | None,
     context: str | None,
 ) -> None:
-    """Say why a pool, node, build or MachineSet waits, and how to unblock it."""
+    """Say what an object waits for, and how to unblock it.
+
+    It may be a pool, node, MachineOSConfig, MachineOSBuild, MachineSet or Machine.
+    """
     wanted, *others = addresses(words, namespace)
     if others or not wanted.name:
         raise click.UsageError("name one object, such as mcp/worker")

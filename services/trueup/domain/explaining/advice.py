@@ -4,7 +4,9 @@ from trueup.domain import layering
 from trueup.domain.standing import Trouble
 from trueup.domain.survey import Member, Pool
 from trueup.domain.view import View
+from trueup_schemas.builds import Build, BuildState, ImageResult
 from trueup_schemas.names import REPAIR
+from trueup_schemas.os_images_v1alpha1 import BASE_IMAGE
 
 Advice = tuple[str, str]
 """Words, and the command that they lead up to."""
@@ -20,11 +22,8 @@ def for_pool(view: View, pool: Pool, trouble: Trouble) -> Advice:
             return "Resume it.", f"kubectl patch mcp/{name} --type merge -p '{patch}'"
         case "RenderFailed":
             return "Mend or delete the configs that are named.", "kubectl get mc"
-        case "BuildFailed" if image and image.build:
-            words = "Read the output, then mend the MachineOSConfig or restore its old text."
-            return words, f"trueup logs machineosbuild/{image.build}"
-        case "BuildFailed" if config := layering.os_config(view, name):
-            return "It clears once the cause is gone.", f"kubectl edit machineosconfig/{config.key}"
+        case "BuildFailed" if image:
+            return _for_failed_image(view, image)
         case "Building" if image and image.build:
             return "Follow the build.", f"trueup logs machineosbuild/{image.build} -f"
         case "OutsideWindow" | "Soaking":
@@ -36,6 +35,25 @@ def for_pool(view: View, pool: Pool, trouble: Trouble) -> Advice:
             names = " ".join(each.key for each in pool.policies if each.spec.on_failure == "Revert")
             return words, f"kubectl edit rolloutpolicy {names}"
     return NOTHING_TO_DO
+
+
+def _for_failed_image(view: View, image: ImageResult) -> Advice:
+    config = layering.os_config(view, image.name)
+    edit = f"kubectl edit machineosconfig/{config.key}" if config else ""
+    bases = "kubectl get mc -o custom-columns=NAME:.metadata.name,IMAGE:.spec.osImageURL"
+    logs = f"trueup logs machineosbuild/{image.build}"
+    match image.reason:
+        case "NoBaseImage":
+            return "Give the pool a MachineConfig that has an osImageURL.", bases
+        case "BaseImageUnavailable":
+            own = config is not None and BASE_IMAGE in config.metadata.annotations
+            field, command = ("baseOSImagePullspec", edit) if own else ("osImageURL", bases)
+            return f"trueup keeps trying. Correct {field}, or mend the registry or login.", command
+        case "SecretMissing":
+            return "Make the Secret, or name another.", edit
+    if (build := view.get(Build, image.build)) and build.state is BuildState.BLOCKED:
+        return "trueup keeps trying, and goes on once the cause is gone.", logs
+    return "Read the output, then mend the MachineOSConfig or restore its old text.", logs
 
 
 def for_node(member: Member, trouble: Trouble) -> Advice:

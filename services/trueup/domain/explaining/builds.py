@@ -2,9 +2,38 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
+from trueup.domain import layering
+from trueup.domain.explaining.rollouts import explain_pool
 from trueup.domain.view import View
 from trueup_schemas.builds import Build, BuildState
 from trueup_schemas.explanations import Cause, Explanation
+from trueup_schemas.os_images import MachineOSConfig
+from trueup_schemas.pools import MachineConfigPool
+
+
+def explain_os_config(view: View, name: str, now: datetime) -> Explanation:
+    """It waits for whatever its pool does: first the build, and then the nodes."""
+    pool = view.all(MachineOSConfig)[name].spec.machine_config_pool.name
+    chosen = layering.os_config(view, pool)
+    if view.get(MachineConfigPool, pool) is None:
+        cause = Cause(
+            reason="PoolMissing",
+            message=f"there is no pool {pool}",
+            advice="Create it, or name another.",
+            command="kubectl get mcp",
+        )
+    elif chosen and chosen.key != name:
+        cause = Cause(
+            reason="PoolTaken",
+            message=f"pool {pool} has MachineOSConfig {chosen.key}",
+            advice="Delete one of the two.",
+        )
+    else:
+        return replace(explain_pool(view, pool, now), kind="MachineOSConfig", name=name)
+    summary = f"MachineOSConfig {name} builds nothing."
+    return Explanation(kind="MachineOSConfig", name=name, summary=summary, causes=(cause,))
 
 
 def explain_build(view: View, name: str, _now: datetime) -> Explanation:
