@@ -16,6 +16,7 @@ import yaml
 
 from builders import machine_config
 from rigs.fleet import TRUEUP, Fleet
+from rigs.programs import require
 from rigs.waiting import eventually
 from trueup.cli.main import main
 
@@ -223,14 +224,33 @@ def test_on_a_terminal_the_bars_move_until_ctrl_c(fleet, trueup):
     os.close(theirs)
 
 
-def test_bash_completes_names_from_the_server(fleet):
-    script = """
+TAB = {
+    "bash": """
         eval "$(trueup completion bash)"
         COMP_WORDS=(trueup get nodes wor) COMP_CWORD=3
         _trueup_completion trueup; echo "${COMPREPLY[@]}"
-    """
+    """,
+    "fish": "trueup completion fish | source; complete --do-complete 'trueup get nodes wor'",
+    # zsh completes only in its line editor, so a second one is typed at through a terminal.
+    "zsh": r"""
+        zmodload zsh/zpty; zpty inner zsh -f -i
+        zpty -w inner 'autoload compinit; compinit -uD; eval "$(trueup completion zsh)"'
+        zpty -w inner 'bindkey "^I" list-choices; PS1=$((6 * 7))%%'
+        zpty -r inner screen '*42%*'
+        zpty -wn inner $'trueup get nodes wor\t'
+        zpty -r inner screen '*worker-1*'
+        print -r -- $screen | grep -o 'worker-[0-9]'
+    """,
+}
+
+
+@pytest.mark.parametrize("shell", TAB)
+def test_a_shell_completes_names_from_the_server(fleet, shell, tmp_path):
     path = f"PATH={Path(sys.executable).parent}:{fleet.env['PATH']}"
-    assert fleet.run("env", path, "bash", "-c", script).stdout == "worker-0 worker-1\n"
+    done = fleet.run(
+        "env", path, f"HOME={tmp_path}", "TERM=xterm", require(shell), "-c", TAB[shell]
+    )
+    assert done.stdout.split() == ["worker-0", "worker-1"]
 
 
 @pytest.mark.parametrize(

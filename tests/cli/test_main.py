@@ -29,6 +29,18 @@ def test_every_module_is_a_command_with_help():
     assert all(program.get_command(context, name).help for name in names)
 
 
+def test_no_summary_in_a_list_of_commands_is_cut_short():
+    context = click.Context(program, terminal_width=78)
+    groups = [program, *(program.get_command(context, name) for name in ("run", "token"))]
+    lines = [line for each in groups for line in each.get_help(context).splitlines()]
+    assert [line for line in lines if line.startswith("  ") and line.endswith("...")] == []
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    with pytest.raises(click.UsageError, match="Did you mean 'status'"):
+        program.resolve_command(click.Context(program), ["stauts"])
+
+
 def test_starting_imports_no_command():
     loaded = python("-c", "import sys, trueup.cli.main; print(*sys.modules)").stdout.split()
     assert [name for name in loaded if name.startswith("trueup.cli.")] == ["trueup.cli.main"]

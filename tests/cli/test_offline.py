@@ -3,6 +3,8 @@
 import gzip
 import itertools
 import json
+import os
+import re
 import sys
 
 import pytest
@@ -247,3 +249,17 @@ def test_the_detailed_exit_status_tells_nothing_from_changes_from_faults(trueup)
 def test_with_no_nodes_to_hand_a_first_boot_change_gets_a_warning(trueup):
     _, _, err = trueup("plan", "--against", [], "-f", [machine_config("a", fips=True)])
     assert "if pool worker has nodes, this is refused: spec.fips" in err
+
+
+@pytest.mark.parametrize("words", [("render", "--pool", "worker"), ("plan", "--against", [])])
+def test_an_object_that_is_given_twice_is_refused_as_apply_refuses_it(trueup, words):
+    twice = [machine_config("50-a", {"/etc/a": text}) for text in "12"]
+    status, out, err = trueup(*words, "-f", twice)
+    assert (status, out) == (1, "")
+    assert re.search(r"1.json:1: MachineConfig/50-a: is also at .*0.json:1; keep one", err)
+
+
+def test_a_backup_into_a_forbidden_folder_is_refused_before_it_is_fetched(trueup, monkeypatch):
+    monkeypatch.setattr("os.access", lambda _, mode: mode != os.W_OK)  # Root may write anywhere.
+    status, _, err = trueup("backup", "fleet.tar.gz")
+    assert status == 2 and "that you may write to" in err

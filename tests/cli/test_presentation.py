@@ -40,6 +40,19 @@ def test_a_pools_line_gives_its_state_and_what_it_waits_for(shown, expected):
     assert line(shown) == f"worker: {expected}"
 
 
+@pytest.mark.parametrize(
+    ("reason", "on"), [("Pending", ""), ("Rendering", ""), ("Paused", " on new")]
+)
+def test_nodes_are_not_said_to_be_on_a_target_that_they_were_not_counted_against(reason, on):
+    updated = {"type": "Updated", "status": "False", "reason": reason}
+    served = {
+        "metadata": {"name": "worker"},
+        "spec": {"configuration": {"name": "new"}},
+        "status": {"machineCount": 3, "updatedMachineCount": 2, "conditions": [updated]},
+    }
+    assert line(progress(served)) == f"worker: Waiting, 2/3 nodes{on}"
+
+
 def test_a_message_is_neither_markup_nor_an_escape_sequence():
     console = Console(color_system=None, width=100)
     with console.capture() as screen:
@@ -62,9 +75,17 @@ def test_a_kind_goes_by_all_its_names(word):
     assert kind_named(word) is MachineConfigPool
 
 
-def test_a_misspelt_kind_gets_a_suggestion():
-    with pytest.raises(click.ClickException, match="did you mean machineconfigpool"):
-        kind_named("machineconfigpol")
+@pytest.mark.parametrize(
+    ("word", "said"),
+    [
+        ("machineconfigpol", "did you mean machineconfigpool"),
+        ("mpc", "did you mean mcp"),
+        ("pods", "there are configmaps"),
+    ],
+)
+def test_a_misspelt_kind_gets_a_suggestion_and_a_foreign_one_gets_the_list(word, said):
+    with pytest.raises(click.ClickException, match=said):
+        kind_named(word)
 
 
 @pytest.mark.parametrize("words", [("mc", ""), ("mc/",), ("mc/a", "b"), ("mc", "a/b")])

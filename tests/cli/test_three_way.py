@@ -1,4 +1,5 @@
-from trueup.cli.client.three_way import LAST_APPLIED, annotated, merge_patch
+from trueup.cli.client.three_way import annotated, merge_patch
+from trueup_schemas.names import LAST_APPLIED
 
 
 def thing(labels=None, **fields):

@@ -35,7 +35,7 @@ def resources(
     manifests: Iterable[Manifest], namespace: str | None = None, *, quiet: bool = False
 ) -> list[Resource]:
     """As a new server would store them. Raises `Refused` with the problems of them all."""
-    found: dict[tuple[str, str], tuple[Resource, str]] = {}
+    found: dict[tuple[str, str], tuple[Resource, Manifest]] = {}
     problems: list[Problem] = []
     for manifest in manifests:
         try:
@@ -48,8 +48,9 @@ def resources(
             warn(str(each))
         address = manifest.kind, parsed.resource.key
         if address in found:
-            warn(f"{manifest.where}: {'/'.join(address)} replaces the one at {found[address][1]}")
-        found[address] = parsed.resource, manifest.where
+            problems.append(batch.repeated(manifest, found[address][1]))
+        else:
+            found[address] = parsed.resource, manifest
     if problems:
         raise Refused(problems[:MAX_PROBLEMS])
     return [resource for resource, _ in found.values()]

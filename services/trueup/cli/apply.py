@@ -61,7 +61,7 @@ def _checked(
             continue
         _, first = found.setdefault(replace(address, version=""), (address, manifest))
         if first is not manifest:
-            problems.append(manifest.locate(Problem("", f"is also at {first.where}", "keep one")))
+            problems.append(batch.repeated(manifest, first))
     if problems:
         raise Refused(problems)
     return list(found.values())

@@ -1,5 +1,6 @@
 """`trueup backup`: everything that a control plane is, in one file."""
 
+import os
 from pathlib import Path
 
 import click
@@ -15,9 +16,11 @@ from trueup.trust import backups, files
 @_options.context()
 def command(file: Path, kubeconfig: Path | None, context: str | None) -> None:
     """Save a running fleet's store and keys. Guard FILE as you would root on every node."""
-    if not file.parent.is_dir() or (file.exists() and not file.is_file()):
+    writable = file.parent.is_dir() and os.access(file.parent, os.W_OK)
+    if not writable or (file.exists() and not file.is_file()):
         raise click.BadParameter(
-            "must be a regular file in a folder that exists", param_hint="FILE"
+            "must be a regular file, in a folder that exists and that you may write to",
+            param_hint="FILE",
         )
     # An earlier backup of the same name is replaced only by one that has been read back whole.
     with connect(kubeconfig, context) as client, files.replacing(file) as draft:

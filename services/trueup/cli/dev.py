@@ -64,7 +64,7 @@ def _roles(nodes: str) -> dict[str, list[str]]:
     help=f"The sandbox nodes to run. The default is those of last time, or {DEFAULT_NODES}.",
 )
 def command(state: Path, port: int, nodes: str | None, **values: Any) -> None:
-    """Run a whole fleet on this machine, with sandbox nodes, for rehearsal."""
+    """Run a whole fleet of sandboxes on this machine, to rehearse."""
     State(state).check_whole()
     remembered = State(state).dev_nodes
     if nodes is None:

@@ -35,7 +35,7 @@ NATS_PORT = 4222
     help=f"The default is tls://HOST:{NATS_PORT}. Give three for a cluster.",
 )
 def command(state: Path, hosts: tuple[str, ...], api: str | None, nats: tuple[str, ...]) -> None:
-    """Make the keys, NATS configuration and kubeconfigs of a control plane."""
+    """Make a control plane's keys, NATS settings and kubeconfigs."""
     last = State(state).site if State(state).site_file.exists() else None
     for host in hosts:
         if not re.fullmatch(r"[A-Za-z0-9.-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*", host):

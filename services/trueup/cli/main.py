@@ -10,6 +10,7 @@ import os
 import pkgutil
 import signal
 import sys
+from difflib import get_close_matches
 from typing import NoReturn
 
 import click
@@ -35,6 +36,16 @@ class _Subcommands(click.Group):
         module = importlib.import_module(f"trueup.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # Click suggests only among the commands that have been imported.
+        word, names = args[0], self.list_commands(ctx)
+        if word not in names and not ctx.resilient_parsing:
+            for near in get_close_matches(word, names, n=1):
+                ctx.fail(f"No such command {word!r}. Did you mean {near!r}?")
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})

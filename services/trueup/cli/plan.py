@@ -17,6 +17,7 @@ from trueup.domain.manifests import Manifest
 from trueup.domain.plans.planner import Planner
 from trueup.domain.view import Draft
 from trueup_schemas.base import Json
+from trueup_schemas.names import LAST_APPLIED
 from trueup_schemas.plans import Edit, Plan, PlanRequest
 from trueup_schemas.resource import Resource, resource_key
 
@@ -132,7 +133,7 @@ def _patch(client: Client, address: Address, manifest: Json) -> Json:
     if (live := client.find(address)) is None:
         return manifest
     patch = three_way.merge_patch(manifest, live)
-    (patch.get("metadata", {}).get("annotations") or {}).pop(three_way.LAST_APPLIED, None)
+    (patch.get("metadata", {}).get("annotations") or {}).pop(LAST_APPLIED, None)
     return patch | {"apiVersion": manifest["apiVersion"]}
 
 

@@ -25,7 +25,7 @@ def command(
     kubeconfig: Path | None,
     context: str | None,
 ) -> None:
-    """List races: both writers, the gap, what came of it, and the traces."""
+    """List races, with their writers, outcomes and traces."""
     query = _history.query(since, limit) | ({"all": "true"} if harmless else {})
     with connect(kubeconfig, context) as client:
         answer = client.request("GET", "/trueup/v1/races", query=query)

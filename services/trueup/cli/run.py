@@ -61,7 +61,7 @@ class _Services(click.Group):
         )
 
 
-@click.group(cls=_Services, subcommand_metavar="SERVICE [OPTIONS]")
+@click.group(cls=_Services, options_metavar="", subcommand_metavar="SERVICE [OPTIONS]")
 def command() -> None:
     """Run one service. Each flag is also a variable: --state is TRUEUP_STATE."""
 

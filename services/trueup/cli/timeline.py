@@ -38,7 +38,10 @@ def command(
     kubeconfig: Path | None,
     context: str | None,
 ) -> None:
-    """Show the writes to an object and to those related to it, or to the whole fleet."""
+    """Show who wrote what, when, and because of what.
+
+    It covers an object and those related to it or, with no name, the whole fleet.
+    """
     query = _history.query(since, limit)
     kinds = {kind_named(each).__name__ for each in only.split(",")} if only else None
     with connect(kubeconfig, context) as client:

@@ -129,7 +129,7 @@ def _label(text: str) -> tuple[str, str]:
 @click.option("--read-only", is_flag=True, help="No writes, Secrets or file contents.")
 @_state
 def grant(user: str, read_only: bool, state: Path) -> None:
-    """Print a kubeconfig with a new API token for USER, whose old one stops working."""
+    """Print a kubeconfig with a new API token for USER. The old one stops working."""
     directory = State.open(state)
     granted = directory.users.grant(user, read_only=read_only)
     founding.write_kubeconfigs(directory, directory.site)

@@ -50,7 +50,9 @@ def kind_named(word: str) -> type[Resource]:
     }
     if kind := spellings.get(word.lower()):
         return kind
-    if near := get_close_matches(word.lower(), spellings, n=1):
+    # Among names as short as mc and mcp, swapped letters are the likelier slip.
+    swapped = [each for each in spellings if sorted(each) == sorted(word.lower())]
+    if near := swapped or get_close_matches(word.lower(), spellings, n=1, cutoff=0.7):
         raise click.ClickException(f"there is no kind {word!r}; did you mean {near[0]}?")
     plurals = ", ".join(sorted(kind.api.plural for kind in catalog.kinds().values()))
     raise click.ClickException(f"there is no kind {word!r}; there are {plurals}")

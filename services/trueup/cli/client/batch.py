@@ -30,6 +30,10 @@ def read(files: Iterable[Path], recursive: bool) -> list[Manifest]:
     return sorted(manifests, key=lambda each: rank.get(each.kind, len(rank)))
 
 
+def repeated(manifest: Manifest, first: Manifest) -> Problem:
+    return manifest.locate(Problem("", f"is also at {first.where}", "keep one"))
+
+
 def address(manifest: Manifest, asked: str | None, default: str) -> Address:
     """Where an object lives. `asked` is the namespace from `-n`. Raises `Refused`."""
 

@@ -46,10 +46,12 @@ def progress(pool: Json) -> PoolProgress:
         if each.get("message")
         and (each["status"] != "True" if each["type"] == "Updated" else each["status"] != "False")
     ]
+    # The spec names a new target before the nodes have been counted against it.
+    counted = not any(each.get("reason") in ("Pending", "Rendering") for each in conditions)
     return PoolProgress(
         name=pool["metadata"]["name"],
         state=state,
-        target=spec.get("configuration", {}).get("name", ""),
+        target=spec.get("configuration", {}).get("name", "") if counted else "",
         machine_count=status.get("machineCount", 0),
         updated_machine_count=status.get("updatedMachineCount", 0),
         unavailable_machine_count=status.get("unavailableMachineCount", 0),

@@ -9,8 +9,7 @@ import json
 from typing import Any
 
 from trueup_schemas.base import Json
-
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+from trueup_schemas.names import LAST_APPLIED
 
 _GO_ESCAPES = {ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"}
 

@@ -31,7 +31,7 @@ def build(
     undrain_command: str,
     drain_command_timeout: int,
 ) -> Service:
-    """Take nodes out of service for their updates, in a cluster or with your commands."""
+    """Drain nodes for their updates, in a cluster or by command."""
     commands = drain_command or undrain_command
     if drain_kubeconfig and commands:
         raise click.UsageError("give --drain-kubeconfig or the drain commands, not both")
