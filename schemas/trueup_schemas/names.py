@@ -13,6 +13,7 @@ ZONE_LABEL = "topology.kubernetes.io/zone"
 OS_LABEL = "kubernetes.io/os"
 
 GENERATED_BY = f"{MCO_GROUP}/generated-by-controller-version"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 REBUILD = f"{MCO_GROUP}/rebuild"
 
 PER_NODE = f"{TRUEUP_GROUP}/per-node"

@@ -5,10 +5,10 @@ import pytest
 from builders import kubelet_config, machine_config, mirror_set, pool, runtime_config
 from trueup.domain import builtin
 from trueup.domain.admission import admit
-from trueup.domain.disruption import REGISTRIES
 from trueup.domain.generated.configs import failure
 from trueup.domain.generated.kubelet import SETTINGS
 from trueup.domain.parsing import parse
+from trueup.domain.paths import REGISTRIES
 from trueup.domain.view import Draft
 
 PODS = kubelet_config("pods", {"maxPods": 9})

@@ -6,7 +6,7 @@ import pytest
 from builders import file
 from rigs.agents import goal
 from trueup.domain.changes import Changes, between, kernel_arguments
-from trueup.domain.disruption import REGISTRIES
+from trueup.domain.paths import REGISTRIES
 
 UNIT = {"name": "a.service", "contents": "[Unit]"}
 

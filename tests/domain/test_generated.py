@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from builders import kubelet_config, machine_config, mirror_set, pool, runtime_config
 from rigs.programs import require
 from trueup.domain import builtin, contents, inputs
-from trueup.domain.disruption import REGISTRIES
 from trueup.domain.generated.configs import failure
 from trueup.domain.generated.kubelet import LOGGING, SETTINGS, SIZING
 from trueup.domain.generated.runtime import DROP_INS, STORAGE
 from trueup.domain.parsing import parse
+from trueup.domain.paths import REGISTRIES
 from trueup.domain.refusal import Refused
 from trueup.domain.rendering import render
 from trueup.domain.view import Draft

@@ -8,8 +8,9 @@ import pytest
 
 from builders import file, machine_config
 from trueup.domain import contents
-from trueup.domain.disruption import REGISTRIES, choose
+from trueup.domain.disruption import choose
 from trueup.domain.parsing import parse
+from trueup.domain.paths import REGISTRIES
 from trueup.domain.refusal import Refused
 from trueup.domain.rendering import irreconcilable, render
 from trueup_schemas.settings import Overrides

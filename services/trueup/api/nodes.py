@@ -8,16 +8,13 @@ from datetime import UTC, datetime
 
 from trueup.domain.conditions import Conditions
 from trueup.domain.standing import Standing
-from trueup.domain.view import View
-from trueup_schemas.assignments import Assignment, FailureReason, Phase, Presence, Report
-from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.assignments import FailureReason, Phase
 from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.nodes import (
     Images,
     MachineConfigNode,
     MachineConfigNodeSpec,
     MachineConfigNodeStatus,
-    Node,
     NodeInfo,
     NodeStatus,
     PinnedSetStatus,
@@ -40,20 +37,6 @@ _ORDER = (
     *(Phase.STAGING, Phase.STAGED, Phase.DRAINING, Phase.APPLYING),
     *(Phase.REBOOTING, Phase.VERIFYING, Phase.IDLE),
 )
-
-
-def standing(view: View, node: Node) -> Standing:
-    """Without the slot: reading the ledger would have every grant project every node again."""
-    name = node.key
-    return Standing(
-        node=node,
-        report=view.get(Report, name),
-        assignment=view.get(Assignment, name),
-        presence=view.get(Presence, name),
-        cluster=view.get(ClusterNode, name),
-        drain=view.get(DrainResult, name),
-        slot=None,
-    )
 
 
 def is_cordoned(node: Standing) -> bool:

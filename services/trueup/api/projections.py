@@ -54,8 +54,9 @@ def sources(kind: type[Resource]) -> tuple[type[Record], ...]:
 
 def project(view: View, kind: type[Resource], key: str) -> Projection | None:
     if kind is MachineConfigNode:
-        node = view.get(Node, key)
-        return Projection(_joined(*nodes.config_node(nodes.standing(view, node)))) if node else None
+        if not (node := view.get(Node, key)):
+            return None
+        return Projection(_joined(*nodes.config_node(standing.without_slot(view, node))))
     if resource := view.get(kind, key):
         return Projection(present(view, resource))
     if kind is MachineConfig and (made := view.get(RenderedConfig, key)):
@@ -132,7 +133,7 @@ def _joined(resource: Resource, status: Struct | None) -> Json:
 
 
 def _node(view: View, node: Node) -> Json:
-    stands = nodes.standing(view, node)
+    stands = standing.without_slot(view, node)
     annotations = node.metadata.annotations | nodes.annotations(stands)
     shown = replace(
         node,

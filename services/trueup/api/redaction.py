@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from trueup_schemas.base import Json
+from trueup_schemas.names import LAST_APPLIED
 
 HIDDEN = "(hidden)"
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _FIELDS = frozenset(
     {
         "append",
@@ -27,8 +27,8 @@ _FIELDS = frozenset(
 def redacted(manifest: Json) -> Json:
     """A copy with every string hidden in a field that may hold a file or a credential."""
     metadata = dict(manifest["metadata"])
-    if _LAST_APPLIED in metadata.get("annotations", ()):
-        metadata["annotations"] = metadata["annotations"] | {_LAST_APPLIED: HIDDEN}
+    if LAST_APPLIED in metadata.get("annotations", ()):
+        metadata["annotations"] = metadata["annotations"] | {LAST_APPLIED: HIDDEN}
     shown: Json = _hide(manifest | {"metadata": None}, within=False)
     return shown | {"metadata": metadata}
 

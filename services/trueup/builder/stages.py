@@ -9,6 +9,7 @@ from trueup.builder.tool import CONTEXT_FILE, Stage
 from trueup.containers.facts import CONFIG_LABEL
 from trueup.domain import containerfiles, contents, variables
 from trueup.domain.machineconfigs import EXTENSIONS
+from trueup.domain.paths import UNITS
 from trueup_schemas.builds import Build
 from trueup_schemas.ignition import DEFAULT_FILE_MODE, RenderedSpec
 
@@ -16,7 +17,6 @@ SPEC_PATH = "/usr/share/trueup/rendered.json"
 """Where an image holds the rendered spec, byte for byte."""
 FINAL = "trueup-final"
 
-_UNITS = "/etc/systemd/system"
 _MOUNT = "/run/extensions"
 _REPOSITORY = "/etc/yum.repos.d/trueup-extensions.repo"
 _KERNEL_PARTS = ("", "-core", "-modules", "-modules-core", "-modules-extra")
@@ -71,7 +71,7 @@ def _etc_files(spec: RenderedSpec) -> Iterator[tuple[str, int, bytes]]:
         texts = {f"{unit.name}.d/{each.name}": each.contents for each in unit.dropins}
         for name, text in ({unit.name: None if unit.mask else unit.contents} | texts).items():
             if text:
-                yield f"{_UNITS}/{name}", DEFAULT_FILE_MODE | stat.S_ISVTX, text.encode()
+                yield f"{UNITS}/{name}", DEFAULT_FILE_MODE | stat.S_ISVTX, text.encode()
 
 
 def _package_commands(spec: RenderedSpec) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Registries, through skopeo, so that mirrors, certificates and signature policy are the host's."""
 
-import hashlib
 import os
 import tempfile
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import msgspec
 
 from trueup.containers.facts import Auth, Facts, ImageError, OciConfig
 from trueup.containers.programs import ASK_SECONDS, COPY_SECONDS, auth_file, decoded, run
+from trueup.domain import digests
 from trueup_schemas.references import Reference
 
 
@@ -42,7 +42,7 @@ class Skopeo:
     async def resolve(self, image: str, auth: Auth) -> str:
         """The same image by digest. It fails unless the registry has it."""
         manifest = await self._ask(image, auth, "inspect", "--raw")
-        return Reference.of(image).at(f"sha256:{hashlib.sha256(manifest).hexdigest()}")
+        return Reference.of(image).at(f"sha256:{digests.of_bytes(manifest)}")
 
     async def inspect(self, image: str, auth: Auth) -> Facts:
         config = await self._ask(image, auth, "inspect", "--config")

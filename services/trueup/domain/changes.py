@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from trueup.domain import disruption
 from trueup.domain.contents import file_bytes
-from trueup.domain.disruption import REGISTRIES, Disruption
+from trueup.domain.disruption import Disruption
+from trueup.domain.paths import REGISTRIES
 from trueup_schemas.disruption import DisruptionPolicy
 from trueup_schemas.ignition import DEFAULT_FILE_MODE, Directory, File, Link, Owner, RenderedSpec
 
@@ -63,7 +64,7 @@ def between(
     old: RenderedSpec, new: RenderedSpec, *, images: tuple[str, str] | None = None
 ) -> Changes:
     """`images` are those of the two targets, where they are not the specs' own `osImageURL`."""
-    before, after = _entries(old), _entries(new)
+    before, after = entries(old), entries(new)
     files = {
         path
         for path in _differing(before, after)
@@ -93,14 +94,14 @@ def linked(link: Link) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(link.path), link.target))
 
 
+def entries(spec: RenderedSpec) -> dict[str, _Entry]:
+    storage = spec.config.storage
+    found: tuple[_Entry, ...] = (*storage.files, *storage.directories, *storage.links)
+    return {each.path: each for each in found}
+
+
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> frozenset[str]:
     return frozenset(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
-
-
-def _entries(spec: RenderedSpec) -> dict[str, _Entry]:
-    storage = spec.config.storage
-    entries: tuple[_Entry, ...] = (*storage.files, *storage.directories, *storage.links)
-    return {each.path: each for each in entries}
 
 
 def _meaning(entry: _Entry | None) -> object:
@@ -153,6 +154,6 @@ def _os(spec: RenderedSpec, image: str) -> dict[str, object]:
     }
 
 
-def _registries(entries: Mapping[str, _Entry]) -> bytes | None:
-    file = entries.get(REGISTRIES)
+def _registries(by_path: Mapping[str, _Entry]) -> bytes | None:
+    file = by_path.get(REGISTRIES)
     return file_bytes(file) if isinstance(file, File) and file.contents.source else None

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from trueup.domain.paths import UNITS
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfigSpec
 from trueup_schemas.ignition import Config, RenderedSpec
 
 MAX_CONFLICTS = 10
-_UNITS = "/etc/systemd/system"
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,11 @@ def written_paths(config: Config) -> Iterator[tuple[str, str, str]]:
             yield noun, entry.path, f"storage.{section}[{index}].path"
     for index, unit in enumerate(config.systemd.units):
         if unit.contents or unit.mask:
-            yield "unit", f"{_UNITS}/{unit.name}", f"systemd.units[{index}].name"
+            yield "unit", f"{UNITS}/{unit.name}", f"systemd.units[{index}].name"
         for position, dropin in enumerate(unit.dropins):
             if dropin.contents:
                 field = f"systemd.units[{index}].dropins[{position}].name"
-                yield "drop-in", f"{_UNITS}/{unit.name}.d/{dropin.name}", field
+                yield "drop-in", f"{UNITS}/{unit.name}.d/{dropin.name}", field
 
 
 def _claims(layer: Layer) -> Iterator[tuple[_Claim, str]]:

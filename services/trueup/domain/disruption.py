@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from trueup.domain.paths import KUBELET_LOGINS, REGISTRIES
 from trueup.domain.registries import is_safe_edit
 from trueup_schemas.disruption import (
     Action,
@@ -12,8 +13,6 @@ from trueup_schemas.disruption import (
     ServiceReference,
     UnitPolicy,
 )
-
-REGISTRIES = "/etc/containers/registries.conf"
 
 _NOTHING = Action(type="None")
 _DAEMON_RELOAD = Action(type="DaemonReload")
@@ -30,7 +29,7 @@ def _restart(service: str) -> Action:
 
 _ANCHORS = "/etc/pki/ca-trust/source/anchors"
 _DEFAULT_FILES = {
-    "/var/lib/kubelet/config.json": (_NOTHING,),
+    KUBELET_LOGINS: (_NOTHING,),
     "/etc/nmstate/openshift": (_NOTHING,),
     "/etc/containers/policy.json": (_RELOAD_CRIO,),
     "/etc/containers/registries.d": (_RELOAD_CRIO,),
@@ -110,6 +109,12 @@ def choose(
     # systemd must have read every changed unit before any of them is restarted.
     first = [each for each in (_DRAIN, _DAEMON_RELOAD) if each in causes]
     return Disruption(tuple(dict.fromkeys([*first, *causes])), causes[worst])
+
+
+def in_words(action: Action) -> str:
+    verb = "daemon-reload" if action.type == "DaemonReload" else action.type.lower()
+    service = action.reload or action.restart
+    return f"{verb} {service.service_name}" if service else verb
 
 
 def _lookups(

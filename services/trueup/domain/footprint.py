@@ -10,6 +10,7 @@ import msgspec
 
 from trueup_schemas.base import Record
 from trueup_schemas.core import Event
+from trueup_schemas.names import LAST_APPLIED
 from trueup_schemas.resource import Resource
 
 FIELDS_KEPT = 128
@@ -18,7 +19,7 @@ PATH_LIMIT = 200
 _BOOKKEEPING = (
     *(f"metadata.{name}" for name in ("name", "namespace", "uid", "generation")),
     "metadata.creationTimestamp",
-    "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
+    f"metadata.annotations.{LAST_APPLIED}",
 )
 
 

@@ -14,7 +14,7 @@ from trueup.domain.selectors import matches
 from trueup.domain.view import View
 from trueup_schemas.builds import ImageResult
 from trueup_schemas.configs import MachineConfig, Rendering, RenderResult
-from trueup_schemas.names import ROLE_LABEL
+from trueup_schemas.names import LAST_APPLIED, ROLE_LABEL
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.targets import Target
 
@@ -26,8 +26,6 @@ READS = (
     *layering.READS,
     *generated.READS,
 )
-
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class Lack(StrEnum):
@@ -70,7 +68,7 @@ def digest(configs: Iterable[MachineConfig]) -> str:
                 each.metadata.uid,
                 each.metadata.generation or each.spec,
                 each.metadata.labels,
-                each.metadata.annotations | {_LAST_APPLIED: ""},
+                each.metadata.annotations | {LAST_APPLIED: ""},
             )
             for each in sorted(configs, key=lambda each: each.key)
         ]

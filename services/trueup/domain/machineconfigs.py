@@ -11,6 +11,7 @@ from trueup.domain.ignition.review import review_ignition
 from trueup.domain.merge import merge
 from trueup.domain.refusal import Caution, Refused
 from trueup.domain.variables import marked, placeholder_problems, used
+from trueup_schemas import references
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec
 from trueup_schemas.ignition import KernelType
@@ -32,7 +33,6 @@ _SEGMENT = r"[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*"
 _IMAGE = re.compile(
     rf"({_HOST}/)?{_SEGMENT}(/{_SEGMENT})*(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?", re.ASCII
 )
-_MAX_IMAGE_LENGTH = 447
 _OPT_IN = child("metadata.annotations", PER_NODE)
 
 
@@ -65,8 +65,8 @@ def review(config: MachineConfig) -> Iterator[Problem]:
             yield Problem(_OPT_IN, "is not a known value", 'write "true" or "false"')
 
 
-def image_problems(path: str, image: str) -> Iterator[Problem]:
-    if len(image) > _MAX_IMAGE_LENGTH or not _IMAGE.fullmatch(image):
+def _image_problems(path: str, image: str) -> Iterator[Problem]:
+    if len(image) > references.MAX_LENGTH or not _IMAGE.fullmatch(image):
         yield Problem(
             path,
             "is not an image reference",
@@ -87,9 +87,9 @@ def _spec_problems(spec: MachineConfigSpec) -> Iterator[Problem]:
         remedy = suggest(spec.kernel_type, get_args(KernelType))
         yield Problem("spec.kernelType", "is not a known kernel type", remedy)
     if spec.os_image_url:
-        yield from image_problems("spec.osImageURL", spec.os_image_url)
+        yield from _image_problems("spec.osImageURL", spec.os_image_url)
     if image := spec.base_os_extensions_container_image:
-        yield from image_problems("spec.baseOSExtensionsContainerImage", image)
+        yield from _image_problems("spec.baseOSExtensionsContainerImage", image)
 
 
 def _argument_problems(path: str, argument: str) -> Iterator[Problem]:

@@ -7,12 +7,11 @@ from difflib import get_close_matches
 from trueup.domain.fields import child
 from trueup.domain.refusal import Caution
 from trueup_schemas.base import Problem
-from trueup_schemas.names import AUTO_REPAIR, PER_NODE, REPAIR, TRUEUP_GROUP
+from trueup_schemas.names import AUTO_REPAIR, LAST_APPLIED, PER_NODE, REPAIR, TRUEUP_GROUP
 from trueup_schemas.resource import ObjectMeta, Resource
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _ACTED_ON = {
     key.partition("/")[2]: kind
     for key, kind in {
@@ -45,7 +44,7 @@ def metadata_problems(metadata: ObjectMeta) -> Iterator[Problem]:
         yield from _key_problems(child("metadata.annotations", key), key.lower())
     size = sum(len(f"{key}{value}".encode()) for key, value in metadata.annotations.items())
     # kubectl's own copy of the manifest is exempt, or `apply` would fail for any large config.
-    size -= len(metadata.annotations.get(_LAST_APPLIED, "").encode())
+    size -= len(metadata.annotations.get(LAST_APPLIED, "").encode())
     if size > MAX_ANNOTATION_BYTES:
         yield Problem(
             "metadata.annotations", f"hold {size} bytes", f"keep them to {MAX_ANNOTATION_BYTES}"

@@ -78,11 +78,8 @@ class _Judge:
         if loser == winner:
             words = f"Another write by {winner} came first, so this one was refused."
             return self._race("LostWrite", write, rival, words, matters=False)
-        change = (
-            f" ({listed(rival.fields, FIELDS_NAMED)})"
-            if rival.outcome == "Updated" and rival.fields
-            else ""
-        )
+        fields = listed(rival.fields, FIELDS_NAMED)
+        change = f" ({fields})" if rival.outcome == "Updated" and fields else ""
         words = (
             f"{winner} {rival.outcome.lower()} {_title(rival)}{change} after {loser} had read it. "
             f"The write by {loser} was refused, so nothing was overwritten."

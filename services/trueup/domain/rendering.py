@@ -1,13 +1,12 @@
 """From a pool's configs to its target, and which changes of target running nodes cannot make."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
-from trueup.domain import variables
+from trueup.domain import digests, variables
 from trueup.domain.merge import layers, merge, ordered
 from trueup.domain.refusal import Refused
 from trueup_schemas.base import Problem
@@ -50,7 +49,7 @@ def render(pool_name: str, configs: Iterable[MachineConfig]) -> Rendered:
     if len(data) > MAX_BYTES:
         message = f"the configs of pool {pool_name} come to over {MAX_BYTES >> 20} MiB"
         raise Refused([Problem("spec.config", message, "ship large files in the OS image")])
-    digest = hashlib.sha256(data).hexdigest()
+    digest = digests.of_bytes(data)
     rendering = Rendering(
         target=Target(
             config=f"rendered-{pool_name}-{digest[:32]}", blob=digest, image=spec.os_image_url
@@ -65,7 +64,7 @@ def render(pool_name: str, configs: Iterable[MachineConfig]) -> Rendered:
 def fixed(spec: RenderedSpec) -> dict[str, str]:
     """By field, digests of what only first boot can set."""
     return {
-        field: hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:32]
+        field: digests.of_bytes(msgspec.json.encode(value))[:32]
         for field, value in _first_boot(spec.config, spec.fips).items()
     }
 

@@ -1,6 +1,6 @@
 """Where one node stands, from all that is stored about it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from trueup.domain.view import View
@@ -143,7 +143,13 @@ _FAILED = {
 
 
 def standing(view: View, node: Node) -> Standing:
-    name, ledger = node.key, view.get(Ledger, Ledger.NAME)
+    ledger = view.get(Ledger, Ledger.NAME)
+    return replace(without_slot(view, node), slot=ledger.slots.get(node.key) if ledger else None)
+
+
+def without_slot(view: View, node: Node) -> Standing:
+    """For a rule about one node: with the ledger, every grant in the fleet would wake it."""
+    name = node.key
     return Standing(
         node,
         view.get(Report, name),
@@ -151,5 +157,5 @@ def standing(view: View, node: Node) -> Standing:
         view.get(Presence, name),
         view.get(ClusterNode, name),
         view.get(DrainResult, name),
-        ledger.slots.get(name) if ledger else None,
+        slot=None,
     )

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from trueup.agent.control import Unsupported
 from trueup.agent.files.entries import ABSENT, Entry, File, Symlink
 from trueup.agent.files.layout import Cause, Layout
+from trueup.domain.paths import UNITS
 from trueup_schemas.disruption import unit_name_problems
 from trueup_schemas.ignition import Unit
 
-UNITS = "/etc/systemd/system"
 _SEARCHED = (UNITS, *(f"{each}/systemd/system" for each in ("/usr/local/lib", "/usr/lib", "/lib")))
 _MASK = "/dev/null"
 _FOLDERS = {"WantedBy": ".wants", "RequiredBy": ".requires", "UpheldBy": ".upholds"}

@@ -33,13 +33,13 @@ from trueup.agent.files.tree import Tree
 from trueup.agent.files.watch import Watch
 from trueup.agent.hosts import kernel
 from trueup.domain.changes import Changes, kernel_arguments
+from trueup.domain.paths import FORCE_FILE
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import Drift, HostFacts
 from trueup_schemas.ignition import EMPTY, Config, RenderedSpec
 from trueup_schemas.names import FIRST_BOOT_FILE
 from trueup_schemas.targets import Target
 
-FORCE_FILE = "/run/machine-config-daemon-force"
 OWN_UNIT = "trueup-agent.service"
 MAX_LISTED = 20
 """Of drifted paths or problems. A report is stored, so it must stay small."""

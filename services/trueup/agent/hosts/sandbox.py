@@ -18,6 +18,7 @@ from trueup.agent.hosts.kernel import Arguments, BootLoader
 from trueup.agent.hosts.local import LocalHost, blocking
 from trueup.domain.changes import kernel_arguments
 from trueup.domain.digests import of_values
+from trueup.domain.disruption import in_words
 from trueup.runtime.errors import Failure
 from trueup.runtime.logs import Log
 from trueup_schemas.assignments import HealthCheck, HostFacts
@@ -79,9 +80,7 @@ class Sandbox(LocalHost):
         await blocking(self._drop_originals, {of_values(each) for each in images})
 
     async def act(self, action: Action) -> None:
-        service = action.reload or action.restart
-        line = f"{action.type.lower()} {service.service_name}" if service else "daemon-reload"
-        await blocking(self._record, line)
+        await blocking(self._record, in_words(action))
 
     async def lacks(self, unit: str) -> bool:
         """It has none of an OS's units, so it cannot tell which name is a mistake."""

@@ -8,12 +8,13 @@ from trueup.agent.control import Unsupported
 from trueup.agent.files.tree import Tree
 from trueup.containers.facts import CONFIG_LABEL, Auth, Facts
 from trueup.containers.skopeo import Skopeo
+from trueup.domain.paths import KUBELET_LOGINS
 from trueup_schemas.targets import Target
 
 _MACHINE = platform.machine()
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(_MACHINE, _MACHINE)
 
-_OWN_LOGINS = ("/etc/ostree/auth.json", "/var/lib/kubelet/config.json")
+_OWN_LOGINS = ("/etc/ostree/auth.json", KUBELET_LOGINS)
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import tomli_w
 
-from trueup.domain.disruption import REGISTRIES
 from trueup.domain.generated.templates import Templates
+from trueup.domain.paths import REGISTRIES
 from trueup.domain.refusal import Caution
+from trueup_schemas import references
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.generators import ImageDigestMirrorSet, ImageTagMirrorSet, Mirrors
 
@@ -18,7 +19,6 @@ _DEFAULT = {"unqualified-search-registries": ["registry.access.redhat.com", "doc
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
 _LOCATION = re.compile(rf"{_LABEL}(\.{_LABEL})*(:[0-9]+)?(/[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*)*")
 _WILDCARD = re.compile(rf"\*(\.{_LABEL})+")
-_MAX_LENGTH = 447
 
 
 def files(sources: Sequence[MirrorSet], templates: Templates) -> Iterator[tuple[str, str]]:
@@ -52,7 +52,7 @@ def problems(mirror_set: MirrorSet) -> Iterator[Problem]:
 
 
 def _fits(pattern: re.Pattern[str], text: str) -> bool:
-    return len(text) <= _MAX_LENGTH and bool(pattern.fullmatch(text))
+    return len(text) <= references.MAX_LENGTH and bool(pattern.fullmatch(text))
 
 
 def _entries(mirror_set: MirrorSet) -> tuple[str, tuple[Mirrors, ...]]:

@@ -4,9 +4,11 @@ import posixpath
 import unicodedata
 from collections.abc import Iterator
 
+from trueup.domain.changes import linked
 from trueup.domain.contents import Undecodable, decode
 from trueup.domain.ignition.modes import mode_problems
 from trueup.domain.ignition.users import id_problems, name_problems
+from trueup.domain.paths import AGENT_STATE, FORCE_FILE
 from trueup.domain.refusal import Caution
 from trueup_schemas.base import Problem
 from trueup_schemas.ignition import Contents, Directory, Entry, File, Link, Storage
@@ -14,12 +16,11 @@ from trueup_schemas.ignition import Contents, Directory, Entry, File, Link, Stor
 MAX_CONFIG_BYTES = 64 * 2**20
 """The most that all the files of one config may expand to."""
 
-_STATE = "/var/lib/trueup"
-_FORCE_FILE = "asks a node to skip its checks, and is made by hand"
+_BY_HAND = "asks a node to skip its checks, and is made by hand"
 _RESERVED = {
-    _STATE: "holds the agent's own state",
-    "/run/machine-config-daemon-force": _FORCE_FILE,
-    "/var/run/machine-config-daemon-force": _FORCE_FILE,
+    AGENT_STATE: "holds the agent's own state",
+    FORCE_FILE: _BY_HAND,
+    f"/var{FORCE_FILE}": _BY_HAND,
     "/proc": "belongs to the kernel (for a setting, use /etc/sysctl.d)",
     "/sys": "belongs to the kernel (for a setting, use /etc/tmpfiles.d)",
 }
@@ -86,7 +87,7 @@ def _shared_problems(entry: Entry, path: str) -> Iterator[Problem]:
     for reserved, reason in _RESERVED.items():
         if f"{entry.path}/".startswith(f"{reserved}/"):
             yield Problem(f"{path}.path", f"{reserved} {reason}", "choose another path")
-    above_state = entry.path and _STATE.startswith(f"{entry.path}/")
+    above_state = entry.path and AGENT_STATE.startswith(f"{entry.path}/")
     if entry.path == "/" or (above_state and not isinstance(entry, Directory)):
         yield Problem(f"{path}.path", f"{entry.path} cannot be replaced", "choose a path inside it")
     for field, owner in (("user", entry.user), ("group", entry.group)):
@@ -116,12 +117,12 @@ def _file_problems(file: File, path: str) -> Iterator[Problem]:
 def _link_problems(link: Link, path: str) -> Iterator[Problem]:
     yield from _shared_problems(link, path)
     field = f"{path}.target"
-    resolved = posixpath.normpath(posixpath.join(posixpath.dirname(link.path), link.target))
+    resolved = linked(link)
     if not link.target:
         yield Problem(field, "is missing", "say where the link points")
     elif not link.target.isprintable() or len(link.target.encode()) > _MAX_PATH_BYTES:
         yield Problem(field, "is too long, or has an invisible character", "give a plain path")
     elif resolved == link.path:
         yield Problem(field, "is the link itself", "say where the link points")
-    elif link.hard and f"/{resolved.lstrip('/')}/".startswith(f"{_STATE}/"):
-        yield Problem(field, f"{_STATE} {_RESERVED[_STATE]}", "choose another target")
+    elif link.hard and f"/{resolved.lstrip('/')}/".startswith(f"{AGENT_STATE}/"):
+        yield Problem(field, f"{AGENT_STATE} {_RESERVED[AGENT_STATE]}", "choose another target")

@@ -1,16 +1,17 @@
 """A change between two rendered specs, written out for people. `changes` says what differs."""
 
 import difflib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
 from trueup.domain import digests
-from trueup.domain.changes import Changes, kernel_arguments
+from trueup.domain.changes import Changes, entries, kernel_arguments
 from trueup.domain.conflicts import written_paths
 from trueup.domain.contents import file_bytes
 from trueup.domain.merge import layers
+from trueup.domain.paths import KUBELET_LOGINS
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.ignition import (
     DEFAULT_FILE_MODE,
@@ -30,7 +31,6 @@ MAX_BYTES = 2**20
 
 T = TypeVar("T")
 _Kind = Literal["file", "directory", "link", "unit", "user", "os"]
-_PULL_SECRET = "/var/lib/kubelet/config.json"
 _READ_BY_ALL = 0o004
 _HIDDEN = " (the contents are private; --show-private shows them)"
 
@@ -38,7 +38,7 @@ _HIDDEN = " (the contents are private; --show-private shows them)"
 def differences(
     old: RenderedSpec, new: RenderedSpec, changes: Changes, *, show_private: bool
 ) -> Iterator[Difference]:
-    before, after = _entries(old), _entries(new)
+    before, after = entries(old), entries(new)
     for path in sorted(changes.files):
         pair = before.get(path), after.get(path)
         hidden = not show_private and any(map(_is_private, pair))
@@ -80,11 +80,6 @@ def _difference(
     return Difference(action=action, kind=kind, name=name, diff=tuple(shown))
 
 
-def _entries(spec: RenderedSpec) -> Mapping[str, Entry]:
-    storage = spec.config.storage
-    return {each.path: each for each in (*storage.files, *storage.directories, *storage.links)}
-
-
 def _kind(entry: Entry | None) -> _Kind:
     return "file" if isinstance(entry, File) else "link" if isinstance(entry, Link) else "directory"
 
@@ -92,7 +87,8 @@ def _kind(entry: Entry | None) -> _Kind:
 def _is_private(entry: Entry | None) -> bool:
     if not isinstance(entry, File):
         return False
-    return entry.path == _PULL_SECRET or (entry.mode is not None and not entry.mode & _READ_BY_ALL)
+    restricted = entry.mode is not None and not entry.mode & _READ_BY_ALL
+    return restricted or entry.path == KUBELET_LOGINS
 
 
 def _attributes(entry: Entry) -> Iterator[str]:

@@ -7,6 +7,7 @@ from datetime import datetime
 from trueup.domain import inputs, variables
 from trueup.domain.accounts import Account, accounts
 from trueup.domain.changes import Changes, between
+from trueup.domain.disruption import in_words
 from trueup.domain.lookups import settings_of
 from trueup.domain.plans.differences import contests, differences
 from trueup.domain.plans.forecast import is_unbuilt
@@ -17,7 +18,6 @@ from trueup.domain.survey import Fleet, Member, Pool, survey
 from trueup.domain.view import View
 from trueup.domain.wording import few
 from trueup_schemas.configs import RenderResult
-from trueup_schemas.disruption import Action
 from trueup_schemas.ignition import EMPTY, RenderedSpec
 from trueup_schemas.plans import Cost, NodeGroup, PoolPlan
 from trueup_schemas.targets import Target
@@ -155,18 +155,12 @@ class Outcome:
 
     def _cost(self, changes: Changes) -> Cost:
         cost = changes.cost(settings_of(self.after).node_disruption_policy)
-        actions = tuple(map(_in_words, cost.actions))
+        actions = tuple(map(in_words, cost.actions))
         return Cost(reboot=cost.reboot, drain=cost.drain, actions=actions, cause=cost.cause)
 
 
 def _images(old: Target | None, new: Target | None) -> tuple[str, str]:
     return old.image if old else "", new.image if new else ""
-
-
-def _in_words(action: Action) -> str:
-    verb = "daemon-reload" if action.type == "DaemonReload" else action.type.lower()
-    service = action.reload or action.restart
-    return f"{verb} {service.service_name}" if service else verb
 
 
 def _errors(pool: Pool) -> list[str]:
