@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trueup.domain import documents, fields
-from trueup.domain.documents import Malformed, Tree
 from trueup.domain.parsing import MAX_PROBLEMS, Parsed, parse
 from trueup.domain.refusal import Caution, Refused
+from trueup.domain.trees import MAX_CHARACTERS, Malformed, Tree
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.columns import at
 
-MAX_BYTES = documents.MAX_CHARACTERS
+MAX_BYTES = MAX_CHARACTERS
 SUFFIXES = (".yaml", ".yml", ".json")
 
 _MARKS = (

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from trueup.domain import containerfiles, fields, secrets
-from trueup.domain.documents import MAX_DEPTH
 from trueup.domain.generated.configs import source_problems
 from trueup.domain.machineconfigs import review
 from trueup.domain.machinesets import machine_set_problems
@@ -22,6 +21,7 @@ from trueup.domain.metadata import (
 )
 from trueup.domain.refusal import Caution, Refused
 from trueup.domain.streams import stream_cautions
+from trueup.domain.trees import MAX_DEPTH
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.catalog import kinds
 from trueup_schemas.configs import MachineConfig

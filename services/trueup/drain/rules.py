@@ -1,4 +1,4 @@
-"""Where each drain should stand. `service` does the work that a DrainResult calls for.
+"""Where each drain should stand. `draining` does the work that a DrainResult calls for.
 
 A result is stored before anything is done and removed only once it is undone, so a crash at any
 point leaves a record of what is owed.

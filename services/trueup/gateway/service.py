@@ -1,3 +1,5 @@
+"""The gateway service. Its reports go on to rollout and drain."""
+
 from dataclasses import replace
 from functools import partial
 

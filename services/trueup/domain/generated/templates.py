@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from trueup.domain import contents, documents
 from trueup.domain.ignition.versions import lift
 from trueup.domain.merge import ordered
+from trueup.domain.trees import Malformed
 from trueup_schemas.base import Json
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.ignition import File
@@ -45,7 +46,7 @@ class Templates:
             return None
         config, file = winner
         self.per_node |= config.metadata.annotations.get(PER_NODE) == "true"
-        with contextlib.suppress(ValueError, IndexError, RecursionError, documents.Malformed):
+        with contextlib.suppress(ValueError, IndexError, RecursionError, Malformed):
             if isinstance(found := parse(contents.decode(file.contents).decode()), dict):
                 return found
         self.unreadable[path] = form

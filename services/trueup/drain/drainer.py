@@ -1,0 +1,23 @@
+"""What the drain service needs from outside. `kubernetes` and `commands` are the real things."""
+
+from collections.abc import AsyncGenerator
+from typing import Protocol
+
+from trueup.drain.mirror import Sighting
+
+
+class Drainer(Protocol):
+    """Each call is one attempt, and safe to repeat.
+
+    It returns what is still being waited for, or "" when done. A refusal is a Failure.
+    """
+
+    async def drain(self, node: str) -> str: ...
+
+    async def restore(self, node: str, boot_id: str) -> str: ...
+
+
+class Cluster(Drainer, Protocol):
+    def sightings(self) -> AsyncGenerator[Sighting, None]:
+        """All nodes and then each change, until it is time to list them again."""
+        ...

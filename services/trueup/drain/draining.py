@@ -1,0 +1,68 @@
+"""Carrying out what `rules` says is owed, and keeping the mirror of a cluster current."""
+
+import itertools
+from contextlib import aclosing
+from functools import partial
+
+import anyio
+from msgspec.structs import replace
+
+from trueup.drain import mirror, rules
+from trueup.drain.drainer import Cluster, Drainer
+from trueup.runtime import backoff
+from trueup.runtime.errors import Failure
+from trueup.runtime.runtime import Runtime
+from trueup_schemas.drains import DrainResult, DrainSetup
+
+RETRY_SECONDS = 5.0
+"""The longest wait between attempts: how often kubectl asks again for a refused eviction."""
+FINISH_SECONDS = 2.0
+"""A job's last write cancels the job, so it is shielded; but not so long as to delay a shutdown."""
+
+
+async def configure(setup: DrainSetup | None, runtime: Runtime) -> None:
+    # Once, so that two copies do not fight while a change of settings is rolled out.
+    await runtime.update(lambda view: rules.configure(view, setup))
+
+
+async def run(drainer: Drainer, runtime: Runtime, node: str, job: DrainResult) -> None:
+    for attempts in itertools.count(1):
+        # Another copy may have finished, and then the node's pods must be left in peace.
+        await runtime.sync()
+        if rules.current(runtime.cache, job) is None:
+            return
+        if (progress := await _attempt(drainer, runtime, job)) != job:
+            await runtime.update(partial(rules.note, progress=progress, now=runtime.now()))
+            await anyio.sleep(min(backoff.delay(attempts), RETRY_SECONDS))
+            continue
+        with anyio.move_on_after(RETRY_SECONDS):
+            await runtime.cache.changed.until(lambda: rules.confirmed(runtime.cache, job))
+        if rules.confirmed(runtime.cache, job):
+            with anyio.move_on_after(FINISH_SECONDS, shield=True):
+                await runtime.update(lambda view: rules.finish(view, job, runtime.now()))
+                return
+
+
+async def _attempt(drainer: Drainer, runtime: Runtime, job: DrainResult) -> DrainResult:
+    """The job with what holds it up, if anything does."""
+    try:
+        if job.state == "Draining":
+            return replace(job, waiting=await drainer.drain(job.key))
+        boot_id = rules.boot_id(runtime.cache, job.key)
+        return replace(job, waiting=await drainer.restore(job.key, boot_id))
+    except Failure as refusal:
+        return replace(job, blocker=str(refusal))
+
+
+async def follow(cluster: Cluster, runtime: Runtime) -> None:
+    failures = 0
+    while True:
+        try:
+            async with aclosing(cluster.sightings()) as sightings:
+                async for sighting in sightings:
+                    await runtime.update(partial(mirror.record, sighting=sighting))
+            failures = 0
+        except Failure as error:
+            failures += 1
+            runtime.log.failure("cannot mirror the cluster's nodes; will retry", error)
+            await anyio.sleep(backoff.delay(failures))
