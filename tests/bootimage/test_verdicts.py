@@ -297,3 +297,11 @@ def test_the_real_streams_move_stock_sets_only(shared_dir):
     left = {images.entry(name).reason for name in before if name not in after}
     assert left == {"CustomImage", "UnknownRegion"}
     assert len(before.keys() & after.keys()) > 60
+
+
+def test_a_set_is_patched_only_to_a_stream_that_is_remembered(images):
+    images.apply(machine_set("a", aws(NEW_AMI)))
+    images.apply(published(stream("20260601")), settle=False)
+    images.play(rules.keep_current(images, images.set().key, images.now))
+    images.apply(published(stream("20260701")))
+    assert images.image() == "ami-20260701-x86_64"

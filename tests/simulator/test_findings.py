@@ -1,10 +1,19 @@
 """Faults in the rules that simulated runs have found, each cut down to its cause."""
 
-from builders import node, pool
+from builders import NOW, node, pool
+from trueup.domain.steps import Delete
+from trueup.domain.view import Draft
+from trueup.machines.instances import clear_nodes
+from trueup.machines.records import provider_id
 from trueup.runtime.errors import Unavailable
 from trueup.runtime.logs import Log
 from trueup_schemas.assignments import Assignment, FailureReason, Phase
 from trueup_schemas.drains import DrainResult
+from trueup_schemas.machines import MachinePhase, MachineStatus
+from trueup_schemas.names import REPAIR
+from trueup_schemas.nodes import Node
+from trueup_schemas.policies import CanaryStep, RolloutPolicy, RolloutPolicySpec
+from trueup_schemas.resource import LabelSelector, ObjectMeta, Requirement
 
 
 def test_a_forced_node_that_cannot_stage_is_not_granted_again_and_again(table):
@@ -26,6 +35,25 @@ def test_a_stranded_node_that_changes_pool_can_be_mended_there(table):
     table.says("worker-0")
     table.apply(pool("infra"), node("worker-0", "worker", "infra"))
     assert table.granted == ["worker-0"]
+
+
+def test_a_node_that_rolled_back_is_retried_though_the_canary_step_is_full(table):
+    table.fleet(3, max_unavailable=2)
+    table.change()
+    table.fails("worker-0")
+    table.finishes("worker-1")
+    every = LabelSelector(match_expressions=(Requirement(key="none", operator="DoesNotExist"),))
+    spec = RolloutPolicySpec(machine_config_pool_selector=every, steps=(CanaryStep(nodes=1),))
+    table.apply(RolloutPolicy(metadata=ObjectMeta(name="careful"), spec=spec))
+    table.apply(node("worker-0", annotations={REPAIR: "1"}))
+    assert table.waves() == [["worker-0"], ["worker-2"]]
+
+
+def test_a_node_whose_joining_lands_after_its_machine_has_gone_is_removed():
+    living = MachineStatus(name="ns/a", uid="1", phase=MachinePhase.RUNNING, last_updated=NOW)
+    ours = [node("a", provider_id=provider_id("1")), node("late", provider_id=provider_id("2"))]
+    view = Draft(records=[living, *ours, node("metal"), node("other", provider_id="aws:///i-2")])
+    assert list(clear_nodes(view, "nodes", NOW)) == [Delete(Node, "late")]
 
 
 def test_an_expected_failure_inside_a_task_group_is_not_logged_as_a_bug(caplog):

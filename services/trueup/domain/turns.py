@@ -141,7 +141,8 @@ class _Queue:
             return gates.halt
         if member.assignment is None or member.cordoned or not (member.online or member.holds):
             return _own(member, member.outage())
-        exempt = member.current == target or self._casualty(member)
+        # A step cannot pass while a rollback halts the pool, so the retry must not wait for one.
+        exempt = member.current == target or member.rolled_back or self._casualty(member)
         return (None if member.broken else gates.window) or (None if exempt else self._canary())
 
     def _casualty(self, member: Member) -> bool:

@@ -15,7 +15,7 @@ from trueup.domain.steps import Delete, Put, Step
 from trueup.domain.view import View
 from trueup.machines.lifecycle import failed, may_terminate, with_condition
 from trueup.machines.provider import Impossible, Order
-from trueup.machines.records import NAME, machine_of, node_name, node_of, token_name
+from trueup.machines.records import NAME, machine_of, node_name, node_of, provider_id, token_name
 from trueup.runtime.errors import Failure
 from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.machines import (
@@ -100,6 +100,14 @@ def clear_retirement(view: View, name: str, now: datetime) -> Iterator[Step]:
     """One that a slow copy of the service wrote after its node had gone."""
     if not view.get(Node, name):
         yield Delete(Retirement, name)
+
+
+def clear_nodes(view: View, _: str, now: datetime) -> Iterator[Step]:
+    """Likewise a Node whose joining landed after its instance had gone. It would use up budget."""
+    known = {provider_id(each.uid) for each in view.all(MachineStatus).values()}
+    for name, node in view.all(Node).items():
+        if node.spec.provider_id.startswith(provider_id("")) and node.spec.provider_id not in known:
+            yield Delete(Node, name)
 
 
 def clear_token(view: View, name: str, now: datetime) -> Iterator[Step]:

@@ -54,7 +54,7 @@ class Operator:
             self.apply(manifests.stream(self.release))
             image = dice.choice((manifests.CUSTOM_IMAGE, manifests.stock_image(self.release)))
             self.apply(manifests.machine_set(image, 1))
-        for _ in range(dice.choice((2, 2, 3, 4)) - (Feature.MACHINES in features)):
+        for _ in range(dice.choice((2, 2, 2, 3, 3, 4)) - (Feature.MACHINES in features)):
             self.join()
 
     def openings(self) -> list[Callable[[], None]]:

@@ -72,7 +72,7 @@ async def _script(fleet: Fleet) -> None:
     mishaps.begin(fleet)
     openings = [operator.edit, *operator.openings()]
     dice.shuffle(openings)
-    for action in [*openings, *[operator.act] * dice.randint(2, 7)]:
+    for action in [*openings, *[operator.act] * dice.randint(1, 5)]:
         action()
         # From the same instant to after the dust has settled, as races live at every scale.
         await asyncio.sleep(dice.choice((0.03, 0.5, 3, 15)) * dice.random())
