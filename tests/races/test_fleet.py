@@ -135,7 +135,7 @@ def test_a_read_only_token_sees_no_secret_in_history(fleet):
         ("trueup timeline node/nobody", "history has no writes to Node nobody"),
         ("trueup timeline nodes", "name one object"),
         ("trueup timeline --only machinez", "did you mean machine"),
-        ("trueup races --since soon", "give an age"),
+        ("trueup races --since soon", "is not a time such as"),
         ("kubectl get --raw /trueup/v1/races?limit=-1", "limit must be a whole number"),
         ("kubectl get --raw /trueup/v1/timeline?kind=Node", "with a key"),
     ],

@@ -1,17 +1,16 @@
 """What `races` and `timeline` share."""
 
-import re
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
 import click
 
+from trueup.cli import _options
 from trueup.cli._printing import one_line
 from trueup_schemas.timelines import Race
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def extent(command: _Command) -> _Command:
@@ -25,11 +24,9 @@ def extent(command: _Command) -> _Command:
 
 def query(since: str | None, limit: int | None) -> dict[str, str]:
     asked = {"limit": str(limit)} if limit else {}
-    if since is None:
-        return asked
-    if not (age := re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", since)):
-        raise click.BadParameter("give an age such as 30s, 10m, 2h or 1d", param_hint="--since")
-    return asked | {"sinceSeconds": str(int(age[1]) * _SECONDS[age[2]])}
+    if since is not None:
+        asked["sinceSeconds"] = f"{_options.duration(since, '--since').total_seconds():.0f}"
+    return asked
 
 
 def clock(time: datetime) -> str:

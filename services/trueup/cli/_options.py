@@ -1,12 +1,15 @@
 """Options that mean the same in every command."""
 
+import re
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def files(*, required: bool = True) -> Callable[[_Command], _Command]:
@@ -62,3 +65,20 @@ def context() -> Callable[[_Command], _Command]:
 def namespace() -> Callable[[_Command], _Command]:
     """`-n`, passed as `namespace: str | None`."""
     return click.option("-n", "--namespace", help="The default is the context's namespace.")
+
+
+def state(meaning: str) -> Callable[[_Command], _Command]:
+    """A control plane's `--state`, passed as `state: Path`."""
+    return click.option(
+        "--state",
+        required=True,
+        type=click.Path(file_okay=False, path_type=Path),
+        envvar="TRUEUP_STATE",
+        help=meaning,
+    )
+
+
+def duration(text: str, flag: str) -> timedelta:
+    if found := re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", text):
+        return timedelta(seconds=int(found[1]) * _SECONDS[found[2]])
+    raise click.BadParameter(f"{text!r} is not a time such as 30s, 10m, 2h or 7d", param_hint=flag)

@@ -38,7 +38,7 @@ def command(
         checked = _checked(client, manifests, namespace)
         for done, (address, manifest) in enumerate(checked, 1):
             try:
-                outcome = _apply(client, address, manifest.data, dry_run)
+                outcome = _apply(client, address, address.placed(manifest.data), dry_run)
             except ApiError as error:
                 left = len(checked) - done
                 rest = f"\nstopped here, with {left} more not sent" if left else ""
@@ -68,8 +68,6 @@ def _checked(
 
 
 def _apply(client: Client, address: Address, manifest: Json, dry_run: bool) -> str:
-    if address.namespace:
-        manifest = manifest | {"metadata": manifest["metadata"] | {"namespace": address.namespace}}
     live = client.find(address)
     if live is None:
         try:

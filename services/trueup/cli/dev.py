@@ -14,10 +14,9 @@ import anyio
 import click
 
 from trueup.api.dashboard import pages
-from trueup.cli import wiring
+from trueup.cli import _daemon, wiring
 from trueup.cli.wiring import Plane, _local_nats, _process, _sandboxes
 from trueup.cli.wiring._local_nats import HOST
-from trueup.cli.wiring._process import Address
 from trueup.domain.wording import counted
 from trueup.runtime import bus
 from trueup.runtime.errors import Failure
@@ -87,11 +86,11 @@ def command(state: Path, port: int, nodes: str | None, **values: Any) -> None:
             async with _local_nats.running(program, directory.nats, nats_port, lock):
                 await _serve(directory, listener, roles, **values)
 
-        _process.run_until_signalled(main, log_level="warning")
+        _process.run(main, log_level="warning")
 
 
 _others = {each.name: each for name in wiring.names() for each in wiring.options(name)}
-command.params += [_process.INSECURE_REGISTRY, _process.HEALTH, *_others.values()]
+command.params += [_daemon.INSECURE_REGISTRY, _daemon.HEALTH, *_others.values()]
 
 
 def _last_ports(state: State) -> tuple[int, int]:
@@ -117,12 +116,12 @@ async def _serve(
     listener: socket.socket,
     roles: dict[str, list[str]],
     /,
-    health_address: Address | None,
+    health_address: _daemon.HostPort | None,
     insecure_registries: tuple[str, ...],
     **values: object,
 ) -> None:
     async with AsyncExitStack() as stack:
-        checks = stack.enter_context(_process.health_checks(health_address))
+        checks = stack.enter_context(_daemon.health_checks(health_address))
         client = await stack.enter_async_context(bus.connect(state.bus("store"), "dev"))
         plane = Plane(
             state=state,

@@ -9,11 +9,10 @@ import msgspec
 from trueup.cli import _options
 from trueup.cli._printing import one_line, print_data
 from trueup.cli.client import completing
-from trueup.cli.client.addresses import addresses
+from trueup.cli.client.addresses import one_object
 from trueup.cli.client.connection import connect
 from trueup_schemas.explanations import Cause, Explanation
 from trueup_schemas.names import MACHINE_NAMESPACE
-from trueup_schemas.resource import resource_key
 
 
 @click.command()
@@ -37,12 +36,8 @@ def command(
 
     It may be a pool, node, MachineOSConfig, MachineOSBuild, MachineSet or Machine.
     """
-    wanted, *others = addresses(words, namespace)
-    if others or not wanted.name:
-        raise click.UsageError("name one object, such as mcp/worker")
-    key = resource_key(namespace if wanted.kind.api.namespaced else "", wanted.name)
+    query = one_object(words, namespace)
     with connect(kubeconfig, context) as client:
-        query = {"kind": wanted.kind.__name__, "key": key}
         answer = client.request("GET", "/trueup/v1/explain", query=query)
     if output:
         print_data(answer, output)

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from trueup.cli import _options
 from trueup.cli.wiring._process import API_PORT
 from trueup.trust import founding, nats_server
 from trueup.trust.state import Site, State
@@ -14,13 +15,7 @@ NATS_PORT = 4222
 
 
 @click.command()
-@click.option(
-    "--state",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    envvar="TRUEUP_STATE",
-    help="The directory to make. One that exists keeps its keys and its data.",
-)
+@_options.state("The directory to make. One that exists keeps its keys and its data.")
 @click.option(
     "--host",
     "hosts",

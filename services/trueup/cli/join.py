@@ -11,6 +11,7 @@ from typing import TextIO
 import anyio
 import click
 
+from trueup.domain.paths import AGENT_STATE
 from trueup.runtime import logs
 from trueup.trust import files, joining
 from trueup.trust.passes import Invitation
@@ -36,7 +37,7 @@ UNIT = Path("/etc/systemd/system/trueup-agent.service")
 @click.option(
     "--state",
     type=click.Path(file_okay=False, path_type=Path),
-    default="/var/lib/trueup",
+    default=AGENT_STATE,
     show_default=True,
     help="The agent's directory.",
 )

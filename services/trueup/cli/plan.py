@@ -19,7 +19,7 @@ from trueup.domain.view import Draft
 from trueup_schemas.base import Json
 from trueup_schemas.names import LAST_APPLIED
 from trueup_schemas.plans import Edit, Plan, PlanRequest
-from trueup_schemas.resource import Resource, resource_key
+from trueup_schemas.resource import Resource
 
 CHANGES = 2
 """The exit status, under --detailed-exitcode, when some object would change."""
@@ -79,7 +79,7 @@ def command(
         if delete:
             for each in reversed(manifests):
                 address = batch.address(each, namespace, "default")
-                planner.delete(address.kind, resource_key(address.namespace, address.name))
+                planner.delete(address.kind, address.key)
         else:
             _apply(planner, _manifests.resources(manifests, namespace), present if prune else ())
         plan = planner.plan(datetime.now(UTC), show_private=show_private)
@@ -120,7 +120,7 @@ def _edits(
     edits = []
     for manifest in reversed(manifests) if delete else manifests:
         address = batch.address(manifest, namespace, client.namespace)
-        patch = None if delete else _patch(client, address, manifest.data)
+        patch = None if delete else _patch(client, address, address.placed(manifest.data))
         kind = address.kind.__name__
         edits.append(Edit(kind=kind, name=address.name, namespace=address.namespace, patch=patch))
     return tuple(edits)
@@ -128,8 +128,6 @@ def _edits(
 
 def _patch(client: Client, address: Address, manifest: Json) -> Json:
     """What `apply` would send, but for its record of the manifest, which changes nothing."""
-    if address.namespace:
-        manifest = manifest | {"metadata": manifest["metadata"] | {"namespace": address.namespace}}
     if (live := client.find(address)) is None:
         return manifest
     patch = three_way.merge_patch(manifest, live)

@@ -7,6 +7,7 @@ from pathlib import Path
 import anyio
 import click
 
+from trueup.cli import _options
 from trueup.cli.wiring import _local_nats
 from trueup.runtime import backoff, bus, logs
 from trueup.runtime.errors import Failure, Unavailable
@@ -18,13 +19,7 @@ from trueup.trust.state import State
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option(
-    "--state",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    envvar="TRUEUP_STATE",
-    help="The directory to make. It must not hold a control plane already.",
-)
+@_options.state("The directory to make. It must not hold a control plane already.")
 @click.option(
     "--nats",
     multiple=True,

@@ -9,9 +9,8 @@ from typing import Any
 import anyio
 import click
 
-from trueup.cli import wiring
+from trueup.cli import _daemon, wiring
 from trueup.cli.wiring import Plane, _process
-from trueup.cli.wiring._process import Address
 from trueup.runtime import bus
 from trueup.runtime.logs import Log
 from trueup.trust.state import State
@@ -32,7 +31,7 @@ NATS = click.Option(
 )
 LISTEN = click.Option(
     ["--listen"],
-    type=_process.host_and_port,
+    type=_daemon.host_and_port,
     metavar="HOST:PORT",
     default=f"0.0.0.0:{_process.API_PORT}",
     show_default=True,
@@ -50,9 +49,9 @@ class _Services(click.Group):
             return None
 
         def start(**values: Any) -> None:
-            _process.run_until_signalled(partial(_serve, cmd_name, **values))
+            _process.run(partial(_serve, cmd_name, **values))
 
-        shared = [STATE, NATS, _process.HEALTH, _process.INSECURE_REGISTRY]
+        shared = [STATE, NATS, _daemon.HEALTH, _daemon.INSECURE_REGISTRY]
         return click.Command(
             cmd_name,
             callback=start,
@@ -71,15 +70,15 @@ async def _serve(
     /,
     state: Path,
     nats: tuple[str, ...],
-    health_address: Address | None,
+    health_address: _daemon.HostPort | None,
     insecure_registries: tuple[str, ...],
-    listen: Address = ("127.0.0.1", 0),
+    listen: _daemon.HostPort = ("127.0.0.1", 0),
     **values: object,
 ) -> None:
     directory = State.open(state)
     address = directory.bus("store", nats)
     async with AsyncExitStack() as stack:
-        checks = stack.enter_context(_process.health_checks(health_address))
+        checks = stack.enter_context(_daemon.health_checks(health_address))
         client = await stack.enter_async_context(bus.connect(address, name))
         plane = Plane(
             state=directory,

@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from trueup.cli import _history, _options
 from trueup.cli._printing import print_data, print_table
-from trueup.cli.client.addresses import addresses, kind_named
+from trueup.cli.client.addresses import kind_named, one_object
 from trueup.cli.client.connection import connect
-from trueup_schemas.resource import resource_key
 from trueup_schemas.timelines import Revision, Timeline, Write
 
 FIELDS_NAMED = 2
@@ -46,7 +45,7 @@ def command(
     kinds = {kind_named(each).__name__ for each in only.split(",")} if only else None
     with connect(kubeconfig, context) as client:
         if words:
-            query |= _object(words, namespace or client.namespace)
+            query |= one_object(words, namespace or client.namespace)
         answer = client.request("GET", "/trueup/v1/timeline", query=query)
     timeline = msgspec.convert(answer, Timeline)
     if words and not timeline.writes:
@@ -64,14 +63,6 @@ def command(
         click.echo()
         _history.print_race(race)
     _history.note_more(timeline.more, "writes")
-
-
-def _object(words: tuple[str, ...], namespace: str) -> dict[str, str]:
-    address, *more = addresses(words, namespace)
-    if more or not address.name:
-        raise click.UsageError("name one object, as KIND/NAME")
-    key = resource_key(namespace if address.kind.api.namespaced else "", address.name)
-    return {"kind": address.kind.__name__, "key": key}
 
 
 def _rows(timeline: Timeline) -> Iterator[tuple[object, ...]]:

@@ -1,8 +1,7 @@
 """`trueup token`: join tokens for nodes, and API tokens for people."""
 
-import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +21,8 @@ from trueup_schemas.enrolment import Entrance, JoinToken, JoinTokenSpec
 from trueup_schemas.resource import ObjectMeta
 
 GATEWAY_SECONDS = 20
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
-_state: Callable[[Any], Any] = click.option(
-    "--state",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    envvar="TRUEUP_STATE",
-    help="The directory that the API runs from.",
-)
+_state: Callable[[Any], Any] = _options.state("The directory that the API runs from.")
 
 
 @click.group()
@@ -78,7 +70,7 @@ def create(
     key = Key.new()
     spec = JoinTokenSpec(
         public_key=key.public,
-        expires=(datetime.now(UTC) + _duration(ttl)).replace(microsecond=0),
+        expires=(datetime.now(UTC) + _options.duration(ttl, "--ttl")).replace(microsecond=0),
         uses=uses,
         node_labels={names.NODE_ROLE_PREFIX + role: "" for role in roles}
         | dict(map(_label, labels)),
@@ -109,12 +101,6 @@ def _register(client: Client, token: JoinToken) -> Entrance:
                 return msgspec.convert(entrance, Entrance)
     client.delete(address)
     raise click.ClickException("no gateway signed the token; check that `trueup run gateway` is up")
-
-
-def _duration(text: str) -> timedelta:
-    if found := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", text):
-        return timedelta(seconds=int(found[1]) * _UNITS[found[2]])
-    raise click.BadParameter(f"{text!r} is not a time such as 30m, 12h or 7d", param_hint="--ttl")
 
 
 def _label(text: str) -> tuple[str, str]:

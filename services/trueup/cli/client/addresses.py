@@ -7,7 +7,8 @@ from urllib.parse import quote
 import click
 
 from trueup_schemas import catalog
-from trueup_schemas.resource import Resource
+from trueup_schemas.base import Json
+from trueup_schemas.resource import Resource, resource_key
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,16 @@ class Address:
             for step in steps
             if step
         )
+
+    @property
+    def key(self) -> str:
+        return resource_key(self.namespace if self.kind.api.namespaced else "", self.name)
+
+    def placed(self, manifest: Json) -> Json:
+        """A manifest that may have left its namespace to `-n` or the context, with it."""
+        if not self.namespace:
+            return manifest
+        return manifest | {"metadata": manifest["metadata"] | {"namespace": self.namespace}}
 
     def __str__(self) -> str:
         """As kubectl prints it."""
@@ -70,3 +81,11 @@ def addresses(words: tuple[str, ...], namespace: str) -> list[Address]:
     if not all(name and "/" not in name for _, name in pairs):
         raise click.UsageError("name objects as KIND NAME... or as KIND/NAME...")
     return [Address(kind_named(kind), name, namespace) for kind, name in pairs]
+
+
+def one_object(words: tuple[str, ...], namespace: str) -> dict[str, str]:
+    """The query by which trueup's own routes name an object."""
+    address, *more = addresses(words, namespace)
+    if more or not address.name:
+        raise click.UsageError("name one object, such as mcp/worker")
+    return {"kind": address.kind.__name__, "key": address.key}

@@ -11,6 +11,7 @@ import socket
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import click
 from nats.aio.client import Client
@@ -34,6 +35,10 @@ class Plane:
     resources: AsyncExitStack
     """Closed once the services have stopped."""
     dev: bool = False
+
+    def sandbox(self, name: str) -> Path:
+        """The directory of a node that runs in this process."""
+        return self.state.path / "nodes" / name
 
 
 def names() -> list[str]:

@@ -35,7 +35,7 @@ log = Log("sandbox")
 
 async def run_sandbox(plane: Plane, name: str, invitation: str | None = None) -> None:
     """Run the node in STATE/nodes/NAME until cancelled, joining first if it has yet to."""
-    folder = plane.state.path / "nodes" / name
+    folder = plane.sandbox(name)
     if invitation and joining.credential(folder) is None:
         await joining.join(folder, Invitation.decode(invitation), name, seconds=JOIN_SECONDS)
     for failures in itertools.count(1):
@@ -76,7 +76,7 @@ def _online(presence: Presence | None) -> bool:
 
 
 def _enrolled(plane: Plane, runtime: Runtime, name: str) -> bool:
-    credential = joining.credential(plane.state.path / "nodes" / name)
+    credential = joining.credential(plane.sandbox(name))
     node = runtime.cache.get(Node, name)
     return bool(credential and node and node.metadata.uid == uid_of(credential.key.public))
 
@@ -98,7 +98,7 @@ async def _enrol(plane: Plane, runtime: Runtime, role: str, members: Sequence[st
 
     async def join() -> None:
         for name in waiting:
-            folder = plane.state.path / "nodes" / name
+            folder = plane.sandbox(name)
             await joining.join(folder, invitation, name, seconds=JOIN_SECONDS)
 
     # A sandbox whose directory is gone is a machine that was thrown away.

@@ -43,17 +43,14 @@ class _Sandboxes:
         state = self.plane.state
         config = await first_boot.fetch(state.site.api, state.authority_pem, pool, invitation)
         await self.erase(name)
-        await blocking(_ignite, self._folder(name), config)
+        await blocking(_ignite, self.plane.sandbox(name), config)
 
     async def run(self, name: str, invitation: str) -> None:
         await run_sandbox(self.plane, name, invitation)
 
     async def erase(self, name: str) -> None:
-        if self._folder(name).exists():
-            await blocking(shutil.rmtree, self._folder(name))
-
-    def _folder(self, name: str) -> Path:
-        return self.plane.state.path / "nodes" / name
+        if self.plane.sandbox(name).exists():
+            await blocking(shutil.rmtree, self.plane.sandbox(name))
 
 
 def _ignite(folder: Path, config: Config) -> None:
