@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from builders import machine_config
+from rigs import errands
 from rigs.ordeal import FILE, Ordeal
 from rigs.waiting import eventually
 
@@ -15,8 +16,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    with Ordeal(tmp_path_factory.mktemp("ordeal"), beat_seconds=0.5) as fleet:
+def fleet(tmp_path_factory, registry):
+    with Ordeal(tmp_path_factory.mktemp("ordeal"), registry, beat_seconds=0.5) as fleet:
         yield fleet
 
 
@@ -30,6 +31,30 @@ def test_a_rollout_survives_the_death_of(fleet, part):
             fleet.apply(machine_config("50-missed", {"/etc/missed": ""}, role="master"))
         fleet.start(part)
     fleet.wait("mcp/master")
+
+
+def test_a_rollout_and_a_build_survive_the_death_of_the_builder(fleet, registry):
+    with fleet.rollout():
+        with errands.building(fleet, registry):
+            fleet.kill("builder")
+        fleet.release()
+        fleet.start("builder")
+    errands.check_one_image_was_built(fleet, registry)
+
+
+def test_bootimage_machines_and_races_die_in_a_rollout_and_then_do_what_they_missed(fleet):
+    with fleet.rollout():
+        fleet.kill("races")
+        errands.race(fleet, "20250101")
+        fleet.kill("machines")
+        fleet.kill("bootimage")
+        errands.publish(fleet, "20260101")
+        fleet.release()
+        for part in ("races", "machines", "bootimage"):
+            fleet.start(part)
+    errands.check_set_is_on(fleet, "20260101")
+    errands.check_machines_run(fleet, 1)
+    errands.check_the_race_was_told_once(fleet)
 
 
 def test_a_rollout_survives_the_death_of_everything_at_once(fleet):

@@ -6,8 +6,8 @@ import signal
 import msgspec
 import pytest
 
-from rigs.fleet import CORE
-from rigs.ordeal import Ordeal
+from rigs import errands
+from rigs.ordeal import SERVICES, Ordeal
 from rigs.programs import require
 from rigs.waiting import until
 from trueup.runtime.bus import connect
@@ -15,13 +15,13 @@ from trueup.runtime.errors import Failure
 from trueup.runtime.jetstream.records import FIRST_SAFE_SERVER, JetStreamStore
 
 pytestmark = pytest.mark.slow
-SERVICES = (*CORE, "drain")
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
+def fleet(tmp_path_factory, registry):
     env = {"TRUEUP_NATS_SERVER": require("nats-server-newest")}
-    with Ordeal(tmp_path_factory.mktemp("ordeal"), copies=2, cluster=True, env=env) as fleet:
+    folder = tmp_path_factory.mktemp("ordeal")
+    with Ordeal(folder, registry, copies=2, cluster=True, env=env) as fleet:
         yield fleet
 
 
@@ -40,7 +40,19 @@ def leader(fleet):
 
 def test_two_copies_of_every_service_share_a_rollout(fleet):
     with fleet.rollout():
+        errands.race(fleet, "20260101")
+        errands.scale(fleet, 2)
         fleet.release()
+    errands.check_machines_run(fleet, 2)
+    errands.check_the_race_was_told_once(fleet)
+
+
+def test_two_builders_make_one_image(fleet, registry):
+    with errands.building(fleet, registry):
+        pass
+    errands.check_one_image_was_built(fleet, registry)
+    log = fleet.trueup("logs", "machineosconfig/layered").stdout
+    assert log.count("RUN touch") == 1 and "starting again" not in log
 
 
 def test_copies_that_were_frozen_for_a_whole_rollout_do_no_harm_in_the_next(fleet):

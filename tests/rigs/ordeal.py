@@ -1,7 +1,7 @@
 """A rollout to break things in the middle of, with witnesses that do not rely on the store.
 
-The drain commands are the witnesses of the budget: they keep a file for each node that is out of
-service. They also hold a node in its drain until the test lets it go, which fixes "the middle".
+The drain commands are the witnesses of the budget: they keep a file for each worker that is out of
+service. They also hold it in its drain until the test lets it go, which fixes "the middle".
 """
 
 import contextlib
@@ -13,18 +13,21 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 
 from builders import machine_config
-from rigs.fleet import CORE, SplitFleet
+from rigs.fleet import SplitFleet
 from rigs.waiting import eventually
+from trueup.cli import wiring
 
+SERVICES = tuple(wiring.names())
 FILE = "/etc/ordeal"
 NOTES = "/api/v1/namespaces/default/configmaps"
 
 
 class Ordeal(SplitFleet):
-    def __init__(self, folder, nodes="worker=3", beat_seconds=10, **options):
+    def __init__(self, folder, registry, nodes="worker=3", beat_seconds=10, **options):
         self.out, self._hold, self._seen = folder / "out", folder / "hold", folder / "seen"
         self.out.mkdir()
         drain = (
+            "case $TRUEUP_NODE in worker-*) ;; *) exit 0 ;; esac; "
             f"cd {self.out} && touch $TRUEUP_NODE && echo * >> {self._seen} && "
             f"while [ -e {self._hold} ]; do sleep 0.05; done"
         )
@@ -35,9 +38,10 @@ class Ordeal(SplitFleet):
                 "--undrain-command",
                 f"rm -f {self.out}/$TRUEUP_NODE",
             ),
+            "builder": ("--insecure-registry", registry.host),
             "gateway": ("--heartbeat-seconds", beat_seconds),
         }
-        super().__init__(folder, nodes, services=(*CORE, "drain"), flags=flags, **options)
+        super().__init__(folder, nodes, services=SERVICES, flags=flags, **options)
         self._numbers = itertools.count()
         self._acknowledged = set()
 
