@@ -39,12 +39,12 @@ def keep_current(view: View, key: str, now: datetime) -> Iterator[Step]:
     verdict, before = judge(view, machine_set, now), status_of(view, BootImageResult, machine_set)
     entry, offer = verdict.entry, verdict.offer
     target, patches = (before.target, before.patches) if before else ("", 0)
-    if offer and not view.get(SeenStream, digests.of_values(published(view).listings)):
-        return  # Were the stream replaced before it is remembered, its image would look custom.
     if verdict.stub:
         yield Put(verdict.stub)
         yield event("StubUpgraded", f"Secret {verdict.stub.key} now holds Ignition {VERSION}")
     if offer:
+        # Were the stream replaced before it is remembered, its image would look custom.
+        yield from _remember(view)
         yield Put(_patched(machine_set, offer))
         yield event("BootImageUpdated", f"from {entry.image} to {offer.image}{offer.note}")
         entry = replace(entry, state=BootImageState.CURRENT, image=offer.image)
