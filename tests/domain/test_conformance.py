@@ -10,7 +10,8 @@ import pytest
 
 from builders import file, machine_config
 from rigs.programs import require
-from trueup.domain import builtin, documents, inputs, manifests
+from trueup.cli.client.files import load
+from trueup.domain import builtin, documents, inputs
 from trueup.domain.parsing import parse
 from trueup.domain.refusal import Refused
 from trueup.domain.rendering import render
@@ -77,14 +78,14 @@ def test_every_case_renders_as_it_does_upstream(shared_dir):
 
 def test_public_manifests_are_read_as_kubectl_reads_them(shared_dir):
     folder = shared_dir / "conformance" / "manifests"
-    ours = [each.data for each in manifests.load([folder], recursive=True)]
+    ours = [each.data for each in load([folder], recursive=True)]
     assert len(ours) >= 100
     assert ours == as_kubectl_reads(folder)
 
 
 def test_public_manifests_are_refused_only_for_true_reasons(shared_dir):
     refused = []
-    for each in manifests.load([shared_dir / "conformance" / "manifests"], recursive=True):
+    for each in load([shared_dir / "conformance" / "manifests"], recursive=True):
         try:
             parse(each.data)
         except Refused as refusal:
@@ -103,7 +104,7 @@ def test_every_odd_value_means_what_it_means_to_kubectl(tmp_path):
     path = tmp_path / "odd.yaml"
     body = "".join(f"  v{index}: {each}\n" for index, each in enumerate(values))
     path.write_text(f"apiVersion: v1\nkind: Odd\nmetadata: {{name: odd}}\nspec:\n{body}")
-    [ours], [theirs] = manifests.load([path]), as_kubectl_reads(path)
+    [ours], [theirs] = load([path]), as_kubectl_reads(path)
     differences = {
         value: (mine, other)
         for index, value in enumerate(values)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from trueup.cli.client.files import load
 from trueup.domain import manifests
 from trueup.domain.refusal import Refused
 
@@ -166,19 +167,19 @@ def test_a_folder_gives_its_manifests_by_name_and_nothing_else(tmp_path):
     (tmp_path / "inner" / "loop").symlink_to(tmp_path)
 
     def names(**options):
-        return [Path(each.source).name for each in manifests.load([tmp_path], **options)]
+        return [Path(each.source).name for each in load([tmp_path], **options)]
 
     assert names() == ["a.yaml", "b.yml", "c.JSON"]
     assert names(recursive=True) == ["a.yaml", "b.yml", "c.JSON", "d.yaml"]
 
 
 def test_every_bad_file_in_a_folder_is_named(tmp_path):
-    assert "has no manifests" in refusal(manifests.load, [tmp_path])
+    assert "has no manifests" in refusal(load, [tmp_path])
     (tmp_path / "good.yaml").write_text(CLEAN)
     (tmp_path / "gone.yaml").symlink_to("nowhere")
     (tmp_path / "kustomization.yaml").write_text("resources: [good.yaml]\n")
     (tmp_path / "values.yaml").write_text("# For Helm\nreplicas: 2\n")
-    gone, kustomize, values = refusal(manifests.load, [tmp_path]).splitlines()
+    gone, kustomize, values = refusal(load, [tmp_path]).splitlines()
     assert "gone.yaml: cannot be read (No such file" in gone
     assert f"kubectl kustomize {tmp_path}" in kustomize
     assert "values.yaml:2: has no valid kind" in values
@@ -186,5 +187,5 @@ def test_every_bad_file_in_a_folder_is_named(tmp_path):
 
 def test_a_dash_is_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode("utf-16"))))
-    [found] = manifests.load([Path("-")])
+    [found] = load([Path("-")])
     assert (found.where, found.data) == ("stdin:1", DATA)

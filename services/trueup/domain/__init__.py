@@ -1,1 +1,18 @@
-"""Pure rules that several services need. Nothing here waits, reads a clock or has state."""
+"""Pure rules that several services need. Nothing here waits, reads a clock or has state.
+
+In the order in which a change meets them:
+
+Writing a rule   view, steps, lookups, conditions, events, refusal, wording, digests, selectors,
+                 json_merge, builtin, paths
+Reading text     manifests; under it documents, trees, scalars
+One object       parsing; under it fields, metadata, machineconfigs, ignition/, contents, secrets,
+                 containerfiles, machinesets
+With the store   admission, cautions
+A pool's config  inputs, generated/, merge, conflicts, variables, rendering, reconcilable, usage
+Its images       layering, recipes, pins
+Where it stands  survey; under it membership, standing. Then status
+Who goes next    turns; under it gates, windows, accounts, budget
+What that costs  changes; under it disruption, registries
+Boot images      bootimages, streams, provider_specs
+For people       plans/, explaining/, timeline, races, footprint
+"""

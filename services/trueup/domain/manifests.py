@@ -2,10 +2,8 @@
 
 import codecs
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from trueup.domain import documents, fields
 from trueup.domain.parsing import MAX_PROBLEMS, Parsed, parse
@@ -15,7 +13,6 @@ from trueup_schemas.base import Json, Problem
 from trueup_schemas.columns import at
 
 MAX_BYTES = MAX_CHARACTERS
-SUFFIXES = (".yaml", ".yml", ".json")
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -61,28 +58,6 @@ class Manifest:
         return replace(problem, path=": ".join(filter(None, parts)))
 
 
-def load(paths: Iterable[Path], *, recursive: bool = False) -> list[Manifest]:
-    """The objects in files, in folders and, for `-`, on standard input.
-
-    Raises `Refused` with the first fault of each file, so that none of them is acted on.
-    """
-    found: list[Manifest] = []
-    problems: list[Problem] = []
-    for path in paths:
-        files = list(_files(path, recursive)) if str(path) != "-" and path.is_dir() else [path]
-        if not files:
-            remedy = "give a folder with .yaml, .yml or .json files directly in it"
-            problems.append(Problem(str(path), "has no manifests", remedy))
-        for file in files:
-            try:
-                found += _load_file(file)
-            except Refused as refusal:
-                problems += refusal.problems
-    if problems:
-        raise Refused(problems[:MAX_PROBLEMS])
-    return found
-
-
 def loads(data: bytes, source: str) -> list[Manifest]:
     """The objects in the bytes of one file. Raises `Refused`."""
     if len(data) > MAX_BYTES:
@@ -100,29 +75,6 @@ def loads(data: bytes, source: str) -> list[Manifest]:
     except Malformed as fault:
         raise Refused([Problem(f"{source}:{fault.line}", fault.message, fault.remedy)]) from None
     return found
-
-
-def _files(folder: Path, recursive: bool) -> Iterator[Path]:
-    # Hidden files are editors' locks, macOS's resource forks and other tools' settings.
-    for path in sorted(each for each in folder.iterdir() if not each.name.startswith(".")):
-        if not path.is_dir():
-            if path.suffix.lower() in SUFFIXES:
-                yield path
-        elif recursive and not path.is_symlink():
-            yield from _files(path, recursive)
-
-
-def _load_file(path: Path) -> list[Manifest]:
-    if str(path) == "-":
-        return loads(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin")
-    if path.stem.lower() == "kustomization":
-        remedy = f"pipe `kubectl kustomize {path.parent}` into `-f -`"
-        raise Refused([Problem(f"{path}:1", "is for kustomize, and is not a manifest", remedy)])
-    try:
-        with path.open("rb") as stream:
-            return loads(stream.read(MAX_BYTES + 1), str(path))
-    except OSError as error:
-        raise Refused([Problem(str(path), f"cannot be read ({error.strerror})")]) from None
 
 
 def _text(data: bytes) -> str:

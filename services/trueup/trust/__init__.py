@@ -1,1 +1,1 @@
-"""Keys, certificates and credentials. An agent imports only `keys`, `files` and `doors`."""
+"""Keys, certificates and credentials. The gateway, the API and each node build on these."""

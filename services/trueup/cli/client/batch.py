@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trueup.cli.client.addresses import Address
+from trueup.cli.client.files import load
 from trueup.domain import fields
-from trueup.domain.manifests import Manifest, load
+from trueup.domain.manifests import Manifest
 from trueup.domain.refusal import Refused
 from trueup_schemas import catalog
 from trueup_schemas.base import Problem
