@@ -11,12 +11,12 @@ from typing import TextIO
 import anyio
 import click
 
-from trueup.domain.paths import AGENT_STATE
+from trueup.domain.paths import AGENT_STATE, AGENT_UNIT, UNITS
 from trueup.runtime import logs
 from trueup.trust import files, joining
 from trueup.trust.passes import Invitation
 
-UNIT = Path("/etc/systemd/system/trueup-agent.service")
+UNIT = Path(UNITS, AGENT_UNIT)
 
 
 @click.command()

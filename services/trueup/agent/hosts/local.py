@@ -32,19 +32,18 @@ from trueup.agent.files.placement import KERNEL_ARGUMENTS, Setting, lay_out
 from trueup.agent.files.tree import Tree
 from trueup.agent.files.watch import Watch
 from trueup.agent.hosts import kernel
+from trueup.agent.images.source import ARCHITECTURE
 from trueup.domain.changes import Changes, kernel_arguments
-from trueup.domain.paths import FORCE_FILE
+from trueup.domain.paths import AGENT_UNIT, FORCE_FILE
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import Drift, HostFacts
 from trueup_schemas.ignition import EMPTY, Config, RenderedSpec
 from trueup_schemas.names import FIRST_BOOT_FILE
 from trueup_schemas.targets import Target
 
-OWN_UNIT = "trueup-agent.service"
 MAX_LISTED = 20
 """Of drifted paths or problems. A report is stored, so it must stay small."""
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _T = TypeVar("_T")
 _Arguments = TypeVarTuple("_Arguments")
 
@@ -123,13 +122,12 @@ class LocalHost(Host):
         name = next((value for key, _, value in lines if key == "PRETTY_NAME"), "")
         with contextlib.suppress(ValueError):
             name = " ".join(shlex.split(name))
-        system = os.uname()
         return HostFacts(
             host=self.kind,
             boot_id=boot_id,
-            architecture=_ARCHITECTURES.get(system.machine, system.machine),
+            architecture=ARCHITECTURE,
             os_image=name,
-            kernel_version=system.release,
+            kernel_version=os.uname().release,
             agent_version=_version(),
         )
 
@@ -186,8 +184,8 @@ class LocalHost(Host):
             if spec.kernel_type != "default":
                 yield f"the kernel type {spec.kernel_type} {remedy}"
         for unit in spec.config.systemd.units:
-            if unit.name == OWN_UNIT and (unit.mask or unit.enabled is False):
-                yield f"unit {OWN_UNIT} must stay enabled, or no later config could reach the node"
+            if unit.name == AGENT_UNIT and (unit.mask or unit.enabled is False):
+                yield f"unit {AGENT_UNIT} must stay enabled, or no later config could reach the node"
         if spec.fips and not self.in_fips_mode():
             yield "FIPS mode is off on this host, and can be set only when it is installed"
 

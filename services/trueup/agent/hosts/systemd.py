@@ -13,8 +13,9 @@ from anyio.to_thread import run_sync
 from trueup.agent.control import OsImages
 from trueup.agent.files.placement import Setting
 from trueup.agent.hosts import kernel, probes
-from trueup.agent.hosts.local import OWN_UNIT, LocalHost, blocking
+from trueup.agent.hosts.local import LocalHost, blocking
 from trueup.agent.hosts.programs import run
+from trueup.domain.paths import AGENT_UNIT
 from trueup.runtime import tracing
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import HealthCheck, HostFacts
@@ -108,7 +109,7 @@ class Systemd(LocalHost):
             # It is masked or removed, or is a default policy's. `work.py` reports mistakes.
             if unit.facts["ActiveState"] != "inactive":
                 await _retire(unit)
-        elif action.restart and unit.name == OWN_UNIT:
+        elif action.restart and unit.name == AGENT_UNIT:
             await self._restart_self()
         elif action.restart or unit.active:
             await _command(action.type.lower(), unit)
@@ -157,7 +158,7 @@ class Systemd(LocalHost):
         """The step is done again after the restart, and must then pass over this."""
         if await blocking(self.state.get, _OWN_RESTART) is None:
             await blocking(self.state.put, _OWN_RESTART, b"")
-            await run("systemctl", "restart", "--no-block", OWN_UNIT)
+            await run("systemctl", "restart", "--no-block", AGENT_UNIT)
             await anyio.sleep(START_SECONDS)
         await blocking(self.state.remove, _OWN_RESTART)
 
