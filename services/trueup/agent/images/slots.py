@@ -4,9 +4,9 @@ A slot says which image it holds in a file of its own, so one atomic exchange is
 boot, and no crash can leave a record that disagrees with the disk.
 """
 
+import contextlib
 import ctypes
 import os
-import shutil
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import anyio
 
+from trueup.agent.files.erasing import erase
 from trueup.agent.images.source import Source, check
 from trueup.containers.facts import Auth, ImageError
 from trueup.containers.programs import COPY_SECONDS, run
@@ -103,8 +104,8 @@ def _text(path: Path) -> str:
 
 
 async def _remove(folder: Path) -> None:
-    if await anyio.Path(folder).exists():
-        await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
+    with contextlib.suppress(OSError):
+        await anyio.to_thread.run_sync(erase, folder)
 
 
 def _exchange(one: Path, other: Path) -> None:

@@ -1,4 +1,3 @@
-import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +5,7 @@ from pathlib import Path
 import click
 
 from trueup.agent.files.disk import Disk
+from trueup.agent.files.erasing import erase
 from trueup.agent.files.originals import Originals
 from trueup.agent.files.placement import lay_out
 from trueup.agent.files.tree import Tree
@@ -49,8 +49,7 @@ class _Sandboxes:
         await run_sandbox(self.plane, name, invitation)
 
     async def erase(self, name: str) -> None:
-        if self.plane.sandbox(name).exists():
-            await blocking(shutil.rmtree, self.plane.sandbox(name))
+        await blocking(erase, self.plane.sandbox(name))
 
 
 def _ignite(folder: Path, config: Config) -> None:
