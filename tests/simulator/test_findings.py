@@ -7,7 +7,7 @@ from trueup.machines.instances import clear_nodes
 from trueup.machines.records import provider_id
 from trueup.runtime.errors import Unavailable
 from trueup.runtime.logs import Log
-from trueup_schemas.assignments import Assignment, FailureReason, Phase
+from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase
 from trueup_schemas.drains import DrainResult
 from trueup_schemas.machines import MachinePhase, MachineStatus
 from trueup_schemas.names import REPAIR
@@ -47,6 +47,23 @@ def test_a_node_that_rolled_back_is_retried_though_the_canary_step_is_full(table
     table.apply(RolloutPolicy(metadata=ObjectMeta(name="careful"), spec=spec))
     table.apply(node("worker-0", annotations={REPAIR: "1"}))
     assert table.waves() == [["worker-0"], ["worker-2"]]
+
+
+def test_a_stranded_node_can_be_asked_to_repair_itself_while_another_halts_the_pool(table):
+    table.fleet(2, max_unavailable=2)
+    table.change("first")
+    stranded = Failure(
+        reason=FailureReason.ROLLBACK_FAILED,
+        message="it broke",
+        target=table.get(Assignment, "worker-1").target,
+    )
+    table.change("second")
+    table.fails("worker-0")
+    table.says("worker-1", failure=stranded)
+    table.apply(pool(max_unavailable=1), node("worker-0", annotations={REPAIR: "1"}))
+    assert not table.granted
+    table.apply(node("worker-1", annotations={REPAIR: "1"}))
+    assert table.waves() == [["worker-1"], ["worker-0"]]
 
 
 def test_a_node_whose_joining_lands_after_its_machine_has_gone_is_removed():

@@ -64,10 +64,14 @@ class Standing:
         return bool(self.report and self.report.phase.disrupting)
 
     @property
+    def stranded(self) -> bool:
+        """On neither target, as its rollback failed."""
+        return bool(self.failure and self.failure.reason == FailureReason.ROLLBACK_FAILED)
+
+    @property
     def broken(self) -> bool:
         """Out of service through a fault that a change of target might mend."""
-        stuck = self.failure and self.failure.reason == FailureReason.ROLLBACK_FAILED
-        return bool(stuck or (self.cluster and not self.cluster.ready))
+        return bool(self.stranded or (self.cluster and not self.cluster.ready))
 
     @property
     def ready(self) -> bool:

@@ -137,7 +137,8 @@ class _Queue:
         if gates.paused or (member.wanted is None and not in_place):
             return gates.paused or gates.lack or _own(member, member.degradation())
         # A node that failed may be asked to try again, but no repair may spread the change.
-        if gates.halt and not (in_place or (member.rolled_back and asks_for_repair(member))):
+        retry = (member.rolled_back or member.stranded) and asks_for_repair(member)
+        if gates.halt and not (in_place or retry):
             return gates.halt
         if member.assignment is None or member.cordoned or not (member.online or member.holds):
             return _own(member, member.outage())
@@ -188,9 +189,8 @@ def _behind(member: Member) -> bool:
         return False
     if failure and (failure.target == wanted or failure.reason == FailureReason.OLDER_STORE):
         return False
-    stuck = failure and failure.reason == FailureReason.ROLLBACK_FAILED
     staged = report and report.phase == Phase.STAGED and report.pending == wanted
-    return bool(stuck or staged or member.current != wanted)
+    return bool(member.stranded or staged or member.current != wanted)
 
 
 def _own(member: Member, trouble: Trouble | None) -> Trouble:

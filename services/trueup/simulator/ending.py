@@ -26,6 +26,8 @@ QUIET_SECONDS = 65
 LONGEST_SECONDS = 600
 REMEDIES = 4
 
+_UNDONE = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
+
 
 async def conclude(fleet: Fleet, operator: Operator) -> None:
     world = fleet.world
@@ -118,22 +120,15 @@ def _mend_nodes(fleet: Fleet, operator: Operator) -> None:
 def _remedy(fleet: Fleet, operator: Operator) -> bool:
     """Ask for what trueup never does unasked: repair drift, or retry a sound target that failed."""
     records, before = fleet.world.records, len(fleet.world.timeline)
+    failures = {n: r.failure for n, r in records.all(Report).items() if r.failure}
+    undone = {n: failure for n, failure in failures.items() if failure.reason in _UNDONE}
+    halted = any(each.target == records.all(Assignment)[n].target for n, each in undone.items())
     for name, node in list(records.all(Node).items()):
-        report, assignment = records.get(Report, name), records.get(Assignment, name)
-        failure = report.failure if report else None
-        tried = failure and failure.reason in (
-            FailureReason.ROLLED_BACK,
-            FailureReason.ROLLBACK_FAILED,
-        )
-        pool = records.all(MachineConfigPool)[truth.pool_of(records, node)]
-        unattended = (
-            fleet.hosts[name].drifted and names.AUTO_REPAIR not in pool.metadata.annotations
-        )
-        if unattended or (tried and failure and assignment and failure.target == assignment.target):
+        notes = records.all(MachineConfigPool)[truth.pool_of(records, node)].metadata.annotations
+        unattended = fleet.hosts[name].drifted and names.AUTO_REPAIR not in notes
+        if unattended or (halted and name in undone):
             operator.repair(node)
-    if any(
-        each.reverted for ledger in records.all(Ledger).values() for each in ledger.pools.values()
-    ):
+    if any(each.reverted for each in records.all(Ledger)[Ledger.NAME].pools.values()):
         text = f"{truth.SECRET} {before}"
         operator.apply(manifests.config("90-again", "worker", "/etc/again", text), "tries again")
     return len(fleet.world.timeline) > before

@@ -58,8 +58,13 @@ class Operator:
             self.join()
 
     def openings(self) -> list[Callable[[], None]]:
-        """One action for each feature, so that no run has a feature and leaves it unused."""
-        return [self._actions(each)[0] for each in self._world.features if self._actions(each)]
+        """Something for each feature, so that no run has one and leaves it unused."""
+        features = self._world.features
+        first = [self.edit, *(self._actions(each)[0] for each in features if self._actions(each))]
+        first += [self.pin] * (Feature.PINS in features)
+        self._dice.shuffle(first)
+        going_back = Feature.IMAGES in features and self._dice.random() < 0.5
+        return first + [self.edit, self.revert] * going_back
 
     def act(self) -> None:
         always = [self.edit, self.edit, self.revert, self.pause, self.resize, self.cordon]
