@@ -185,7 +185,7 @@ class LocalHost(Host):
                 yield f"the kernel type {spec.kernel_type} {remedy}"
         for unit in spec.config.systemd.units:
             if unit.name == AGENT_UNIT and (unit.mask or unit.enabled is False):
-                yield f"unit {AGENT_UNIT} must stay enabled, or no later config could reach the node"
+                yield f"unit {unit.name} must stay enabled, or no later config could reach the node"
         if spec.fips and not self.in_fips_mode():
             yield "FIPS mode is off on this host, and can be set only when it is installed"
 
