@@ -1,11 +1,13 @@
 import re
 import sys
 
+import click
 import pytest
 
 from rigs import pages
 from rigs.installs import copy_of_checkout
 from rigs.programs import CHECKOUT, require
+from trueup.cli.main import program
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
@@ -33,6 +35,40 @@ def test_every_link_within_the_project_leads_to_a_file():
         if not (page.parent / link).exists()
     ]
     assert broken == []
+
+
+def test_every_link_to_a_section_leads_to_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    broken = [
+        f"{page.name}: {file}#{anchor}"
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\(([^):#]*)#([^)]+)\)", page.read_text())
+        if anchor not in anchors(page.parent / file if file else page)
+    ]
+    assert broken == []
+
+
+def test_every_command_is_in_the_table_of_commands():
+    table = (CHECKOUT / "docs/cli.md").read_text().partition("\n## ")[0]
+    listed = re.findall(r"(?:^\| |, )`([a-z]+)[` ]", table, re.MULTILINE)
+    assert sorted(listed) == program.list_commands(click.Context(program))
+
+
+def test_every_flag_that_the_manual_gives_a_command_is_one_of_its_own():
+    context, unknown = click.Context(program), []
+    manual = "\n".join(page.read_text() for page in PAGES).replace("\\\n", "")
+    lines = re.findall(r"(?:^|[`/]|\$[ (]|\| )trueup ([^`|#)\n]+)", manual, re.MULTILINE)
+    for line in lines:
+        command, words = program, line.split()
+        while words and isinstance(command, click.Group):
+            command = command.get_command(context, words.pop(0))
+        if command and not isinstance(command, click.Group):
+            own = {"--help", *(flag for each in command.params for flag in each.opts)}
+            unknown += [line for each in words if re.match("--?[a-zA-Z]", each) and each not in own]
+    assert len(lines) > 100 and unknown == []
 
 
 def test_a_page_is_one_shell_session(tmp_path):

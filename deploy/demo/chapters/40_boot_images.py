@@ -65,7 +65,7 @@ def patch_first(demo: Session) -> None:
     """The other order: the patch lands, and then the Machine is made"""
     demo.apply(SECOND_SET % {"old": OLD, "image": OLD, "replicas": 0})
     demo.until(lambda: _image(demo, "batch") == NEW)
-    demo.say("The set has been patched. Now scale it up:")
+    demo.say("The set has been patched. Now scale it up, and leave its image as trueup set it:")
     demo.apply(SECOND_SET % {"old": OLD, "image": NEW, "replicas": 1})
     _expect(demo, "batch", NEW, races=0)
     demo.say("This Machine is made from a revision after the patch, so it has the new image:")
