@@ -60,6 +60,7 @@ def test_updated_stays_withdrawn_between_render_and_rollout(table):
     table.apply(machine_config("new", {"/etc/new": ""}), settle=False)
     table.play(render_pool(table, "worker", table.now))
     assert "Updated" not in table.holding()
+    assert counters(table.status()) == (1, 0, 0, 0, 0)
 
 
 def test_a_revert_is_not_updated_while_a_node_may_still_be_applying_the_change(table):

@@ -65,11 +65,18 @@ def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:
     status = status_of(view, PoolStatus, pool)
     if status is None or not is_true(status.conditions, "Updated"):
         return status
-    target = inputs.goal(view, pool).target
-    if target and target.config == status.configuration.name:
+    if target := inputs.goal(view, pool).target:
         present = survey.survey(view, only=pool.key).pools[pool.key]
-        if present.updated and len(present.members) == status.machine_count:
+        shown = status.configuration.name, status.machine_count
+        if present.updated and shown == (target.config, len(present.members)):
             return status
+        updated = [each for each in present.members if counts_as_updated(present, each)]
+        status = replace(
+            status,
+            machine_count=len(present.members),
+            updated_machine_count=len(updated),
+            ready_machine_count=sum(each.ready for each in updated),
+        )
 
     def masked(condition: Condition) -> Condition:
         if condition.type != "Updated":
