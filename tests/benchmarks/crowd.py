@@ -11,20 +11,20 @@ from functools import partial
 import anyio
 from msgspec.structs import replace
 
+from builders import NOW, node
 from trueup.agent.control import Host, Inspection
 from trueup.agent.link import Link
 from trueup.agent.machine import Agent
 from trueup.domain.changes import Changes
+from trueup.domain.steps import Put
+from trueup.runtime.service import Service
 from trueup.runtime.tracing import Tracer
-from trueup.trust import line
-from trueup.trust.doors import Verb
-from trueup.trust.keys import Key
-from trueup.trust.passes import Credential, Invitation
+from trueup.trust.keys import Key, uid_of
+from trueup.trust.passes import Credential
 from trueup_schemas.assignments import HostFacts
-from trueup_schemas.messages import Join
+from trueup_schemas.enrolment import Entrance, Identity
+from trueup_schemas.nodes import Node
 
-JOINS_AT_ONCE = 8
-JOIN_SECONDS = 60
 ARRIVALS_AT_ONCE = 200
 LOOK_SECONDS = 0.05
 
@@ -118,20 +118,22 @@ async def answered_since(links, moment):
             await anyio.sleep(LOOK_SECONDS)
 
 
-async def enrol(token, names):
-    """Join as `trueup join` does, but over one connection, and keep the credentials in memory."""
-    invitation, waiting, credentials = Invitation.decode(token), iter(names), []
-    caller = invitation.key.public
+async def enrol(fleet, names):
+    """Store what `trueup join` would, and give the credentials.
 
-    async def join():
-        for name in waiting:
-            key = Key.new()
-            request = Join(name=name, public_key=key.public, proof=key.sign(caller.encode()))
-            joined = await gateway.ask(Verb.JOIN, request, JOIN_SECONDS)
-            entrance = replace(invitation.entrance, jwt=joined.jwt)
-            credentials.append(Credential(name=name, entrance=entrance, seed=key.seed))
-
-    async with line.dial(invitation, caller) as gateway, anyio.create_task_group() as tasks:
-        for _ in range(JOINS_AT_ONCE):
-            tasks.start_soon(join)
+    The gateway takes joins one at a time, which for a large fleet is longer than the rollout.
+    """
+    state, nodes, identities, credentials = fleet.directory, [], [], []
+    for name in names:
+        key, worker = Key.new(), node(name)
+        uid, jwt = uid_of(key.public), state.accounts.node_jwt(name, key.public)
+        metadata = replace(worker.metadata, uid=uid, generation=1, creation_timestamp=NOW)
+        nodes.append(replace(worker, metadata=metadata))
+        identities.append(Identity(name=uid, node=name, public_key=key.public))
+        entrance = Entrance(servers=state.site.nats, authority=state.authority_pem, jwt=jwt)
+        credentials.append(Credential(name=name, entrance=entrance, seed=key.seed))
+    async with fleet.store() as store, anyio.create_task_group() as tasks:
+        runtime = await tasks.start(Service("bench", (), (Node, Identity), ()).run, store)
+        await runtime.update(lambda _: map(Put, [*nodes, *identities]))
+        tasks.cancel_scope.cancel()
     return credentials

@@ -34,9 +34,8 @@ class Estate:
 
     async def grow(self, size):
         names = [f"node-{index:05}" for index in range(self.size, size)]
-        token = await run_sync(self.fleet.token, "--role", "worker", "--uses", len(names))
         with self._phase(f"enrol {len(names):,} nodes"):
-            credentials = await crowd.enrol(token, names)
+            credentials = await crowd.enrol(self.fleet, names)
         with self._phase("connect them"):
             await self.nodes.start(credentials)
             await planes.pool_updated(planes.api(self.fleet), size)
