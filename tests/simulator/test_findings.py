@@ -1,8 +1,9 @@
 """Faults in the rules that simulated runs have found, each cut down to its cause."""
 
-from builders import NOW, node, pool
+from builders import NOW, node, pool, report
 from trueup.domain.steps import Delete
 from trueup.domain.view import Draft
+from trueup.drain import rules as drains
 from trueup.machines.instances import clear_nodes
 from trueup.machines.records import provider_id
 from trueup.runtime.errors import Unavailable
@@ -71,6 +72,15 @@ def test_a_node_whose_joining_lands_after_its_machine_has_gone_is_removed():
     ours = [node("a", provider_id=provider_id("1")), node("late", provider_id=provider_id("2"))]
     view = Draft(records=[living, *ours, node("metal"), node("other", provider_id="aws:///i-2")])
     assert list(clear_nodes(view, "nodes", NOW)) == [Delete(Node, "late")]
+
+
+def test_a_drain_that_a_slow_copy_stores_after_it_is_over_is_not_carried_out():
+    late = DrainResult(name="a", request="config-7", state="Draining", since=NOW)
+    asking, finished = (
+        Draft(records=[node("a"), report("a", drain=request), late]) for request in ("config-7", "")
+    )
+    assert (drains.jobs(asking), drains.current(asking, late)) == ({"a": late}, late)
+    assert (drains.jobs(finished), drains.current(finished, late)) == ({}, None)
 
 
 def test_an_expected_failure_inside_a_task_group_is_not_logged_as_a_bug(caplog):

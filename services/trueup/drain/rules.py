@@ -40,7 +40,7 @@ def direct(view: View, name: str, now: datetime) -> Iterator[Step]:
 
 def jobs(view: View) -> Mapping[str, DrainResult]:
     results = view.all(DrainResult).values()
-    return {each.key: _job(each) for each in results if each.state != "Drained"}
+    return {each.key: _job(each) for each in results if _is_due(view, each)}
 
 
 def confirmed(view: View, result: DrainResult) -> bool:
@@ -74,7 +74,7 @@ def finish(view: View, job: DrainResult, now: datetime) -> Iterator[Step]:
 def current(view: View, job: DrainResult) -> DrainResult | None:
     """The stored result, if it still calls for this job."""
     result = view.get(DrainResult, job.key)
-    return result if result and _job(result) == job else None
+    return result if result and _job(result) == job and _is_due(view, result) else None
 
 
 def boot_id(view: View, name: str) -> str:
@@ -95,6 +95,14 @@ def configure(view: View, setup: DrainSetup | None) -> Iterator[Step]:
 def _job(result: DrainResult) -> DrainResult:
     """A result less its progress, which the work itself changes."""
     return replace(result, blocker="", waiting="")
+
+
+def _is_due(view: View, result: DrainResult) -> bool:
+    """A slow copy of this service may store a drain that is long over. Nobody asks for that one."""
+    if result.state != "Draining":
+        return result.state == "Restoring"
+    asker = _asker(view, result.key)
+    return asker is not None and asker.drain == result.request
 
 
 def _asker(view: View, name: str) -> Retirement | Report | None:
