@@ -24,6 +24,8 @@ from trueup_schemas.history import Attempt, Provenance, Version
 CATCH_UP_SECONDS = 30
 WRITES_IN_FLIGHT = 64
 READS_RECORDED = 64
+READS_RECORDED_IN_BULK = 8
+"""For a decision of many writes. Each carries a copy, and every service keeps that in memory."""
 UPDATE_TRIES = 20
 
 Clock = Callable[[], datetime]
@@ -92,7 +94,8 @@ class Runtime:
                     bound += self._bind(kind, key, None, None)
                 case PutBlob():
                     bound.append(step)
-        reads = itertools.islice(reading.records.items(), READS_RECORDED if bound else 0)
+        most = READS_RECORDED_IN_BULK if len(bound) > WRITES_IN_FLIGHT else READS_RECORDED
+        reads = itertools.islice(reading.records.items(), most if bound else 0)
         versions = (Version(kind=kind.__name__, key=key, revision=at) for (kind, key), at in reads)
         return Decision(bound, tuple(versions), self.cache.seen)
 
