@@ -1,6 +1,7 @@
 """Faults in the rules that simulated runs have found, each cut down to its cause."""
 
 from builders import NOW, node, pool, report
+from trueup.builder import pruning
 from trueup.domain.steps import Delete
 from trueup.domain.view import Draft
 from trueup.drain import rules as drains
@@ -15,6 +16,7 @@ from trueup_schemas.names import REPAIR
 from trueup_schemas.nodes import Node
 from trueup_schemas.policies import CanaryStep, RolloutPolicy, RolloutPolicySpec
 from trueup_schemas.resource import LabelSelector, ObjectMeta, Requirement
+from trueup_schemas.targets import Target
 
 
 def test_a_forced_node_that_cannot_stage_is_not_granted_again_and_again(table):
@@ -81,6 +83,12 @@ def test_a_drain_that_a_slow_copy_stores_after_it_is_over_is_not_carried_out():
     )
     assert (drains.jobs(asking), drains.current(asking, late)) == ({"a": late}, late)
     assert (drains.jobs(finished), drains.current(finished, late)) == ({}, None)
+
+
+def test_the_image_that_a_node_failed_to_roll_back_from_is_in_use():
+    target = Target(config="c", blob="b", image="registry.test/os@sha256:1", layered=True)
+    failure = Failure(reason=FailureReason.ROLLBACK_FAILED, message="it broke", target=target)
+    assert target in pruning._targets(Draft(records=[report("a", failure=failure)]))
 
 
 def test_an_expected_failure_inside_a_task_group_is_not_logged_as_a_bug(caplog):

@@ -54,6 +54,8 @@ def _targets(view: View) -> Iterator[Target | None]:
     yield from (each.target for each in view.all(Assignment).values())
     for report in view.all(Report).values():
         yield from (report.current, report.previous, report.pending)
+        # A node that failed to roll back may still run the image that it was leaving.
+        yield report.failure.target if report.failure else None
     for ledger in view.all(Ledger).values():
         yield from (each.last_good for each in ledger.pools.values())
     yield from (each.rendering.target for each in view.all(RenderResult).values() if each.rendering)
