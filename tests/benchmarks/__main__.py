@@ -15,12 +15,12 @@ from benchmarks import api, delivery, figures, footprint, machine, planes, scale
 from rigs.programs import CHECKOUT
 
 PAGE = CHECKOUT / "docs" / "benchmarks.md"
-LIMIT_SECONDS = 900
+LIMIT_SECONDS = 2400
 USUAL = (
     *(api.writes, api.watch, footprint.startup, delivery.disk, delivery.ansible),
-    *(delivery.pyinfra, delivery.render, scale.fleet, footprint.agent),
+    *(delivery.pyinfra, delivery.render, footprint.agent),
 )
-BENCHMARKS = {each.__name__: each for each in (*USUAL, scale.reconnect)}
+BENCHMARKS = {each.__name__: each for each in (*USUAL, scale.fleet, scale.reconnect)}
 
 
 @click.command(
@@ -37,7 +37,10 @@ BENCHMARKS = {each.__name__: each for each in (*USUAL, scale.reconnect)}
     help="The size of the large fleet.",
 )
 def main(names, write, rounds, nodes):
-    """Run the named benchmarks, or all. A missed target is a result; only a fault is an error."""
+    """Run the named benchmarks, or all but `fleet`, which takes longer than the rest together.
+
+    A missed target is a result; only a fault is an error.
+    """
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # Each of the load generator's nodes would say that it has lost its connection.

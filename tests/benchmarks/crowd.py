@@ -7,6 +7,7 @@ machine. Only the host is made up: its disk is a dict, and it reboots in no time
 import contextlib
 from datetime import UTC, datetime
 from functools import partial
+from unittest import mock
 
 import anyio
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from trueup.domain.changes import Changes
 from trueup.domain.steps import Put
 from trueup.runtime.service import Service
 from trueup.runtime.tracing import Tracer
+from trueup.trust import line
 from trueup.trust.keys import Key, uid_of
 from trueup.trust.passes import Credential
 from trueup_schemas.assignments import HostFacts
@@ -26,6 +28,8 @@ from trueup_schemas.enrolment import Entrance, Identity
 from trueup_schemas.nodes import Node
 
 ARRIVALS_AT_ONCE = 200
+HANDSHAKES_AT_ONCE = 250
+"""The nodes share one core. If all shook hands together, they would all time out together."""
 LOOK_SECONDS = 0.05
 
 
@@ -107,9 +111,16 @@ class Crowd:
 
 @contextlib.asynccontextmanager
 async def gathered():
-    async with anyio.create_task_group() as tasks:
-        yield Crowd(tasks)
-        tasks.cancel_scope.cancel()
+    connect, handshakes = line._connect, anyio.Semaphore(HANDSHAKES_AT_ONCE)
+
+    async def connect_in_turn(*arguments):
+        async with handshakes:
+            await connect(*arguments)
+
+    with mock.patch.object(line, "_connect", connect_in_turn):
+        async with anyio.create_task_group() as tasks:
+            yield Crowd(tasks)
+            tasks.cancel_scope.cancel()
 
 
 async def answered_since(links, moment):

@@ -17,7 +17,7 @@ from benchmarks.planes import config, files
 SERVICES = ("api", "render", "rollout", "gateway", "races")
 BUDGET = "10%"
 MEMORY_MIB = 2048
-CONVERGE_SECONDS = 300
+CONVERGE_SECONDS = 600
 
 
 @dataclass
@@ -102,9 +102,9 @@ class Estate:
 
 @contextlib.asynccontextmanager
 async def estate(bench):
-    # A full collection over every node's objects would stall them all, as no real fleet stalls.
+    # A collection over every node's objects would stall them all, as no real fleet stalls.
     thresholds = gc.get_threshold()
-    gc.set_threshold(50_000, 10, 10**6)
+    gc.set_threshold(50_000, 10**6, 10**6)
     try:
         with bench.split(*SERVICES) as fleet:
             async with crowd.gathered() as nodes:
