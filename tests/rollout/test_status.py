@@ -1,8 +1,11 @@
+from datetime import timedelta
+
 import pytest
 
 from builders import machine_config, node, pool
 from trueup.domain.status import served_status
 from trueup.render.rules import render_pool
+from trueup.rollout.rules import roll_out
 from trueup.runtime.cache import Reading
 from trueup_schemas.assignments import Assignment, Drift, Phase, Report
 from trueup_schemas.configs import MachineConfig
@@ -103,6 +106,19 @@ def test_a_repair_annotation_retries_a_failed_target_once(table):
     assert table.granted == ["worker-0"] and table.get(Assignment, "worker-0").repair
     table.fails("worker-0")
     assert not table.granted
+
+
+def test_a_retry_stands_when_two_copies_of_rollout_grant_it_at_once(table):
+    table.fleet(2)
+    table.change()
+    table.fails("worker-0")
+    table.apply(node("worker-0", annotations={REPAIR: "1"}), settle=False)
+    ledger, *rest = roll_out(table, "", table.now)
+    table.play([ledger])
+    table.play([next(iter(roll_out(table, "", table.now + timedelta(milliseconds=3))))])
+    table.play(rest)
+    table.settle()
+    assert table.granted == ["worker-0"]
 
 
 def test_a_repair_does_not_carry_a_halted_change_to_another_node(table):

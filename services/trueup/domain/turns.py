@@ -111,7 +111,8 @@ class _Queue:
         spent = answered and (report.failure or asks_for_repair(member))
         if spent or member.retiring or member.slot.pool != self.pool.name or gates.paused:
             return False
-        repair = assignment.repaired_at == member.slot.since
+        # A repair is named for the serial that began it.
+        repair = int(assignment.repair or -1) >= report.serial
         if not repair and (gates.halt or (member.wanted is None and not member.disrupting)):
             return False
         return member.broken or not gates.window

@@ -75,6 +75,6 @@ def order(
     if repairing:
         asked = member.node.metadata.annotations.get(REPAIR, wanted.repair_asked)
         wanted = replace(wanted, repair=str(serial), repair_asked=asked, repaired_at=now)
-    if seated or (kept and repairing):
+    if seated:
         return wanted, Slot(pool=wanted.pool, serial=serial, since=now)
     return wanted, kept and replace(kept, serial=serial)
