@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rigs.waiting import until
+from rigs.waiting import cancel, until
 from trueup.machines import local
 from trueup.machines.local import LocalProvider
 from trueup.machines.provider import Impossible, Order
@@ -55,9 +55,7 @@ def copies(tmp_path, sandboxes):
 async def running(provider):
     task = asyncio.create_task(provider.keep_running(SimpleNamespace(log=Log("test"))))
     yield
-    task.cancel()
-    with contextlib.suppress(asyncio.CancelledError):
-        await task
+    await cancel(task)
 
 
 async def test_two_copies_boot_and_run_an_instance_once_and_take_over(copies, sandboxes):

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from builders import machine_config
-from rigs.waiting import LIMIT
+from rigs.waiting import LIMIT, cancel
 from trueup.agent import images
 from trueup.agent.control import Goal
 from trueup.agent.hosts.sandbox import Sandbox
@@ -142,6 +142,4 @@ async def running(host, plane, **options):
     try:
         yield task
     finally:
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
+        await cancel(task)

@@ -1,7 +1,6 @@
 """A gateway in the test's own event loop, on a NATS that has production's accounts and TLS."""
 
 import asyncio
-import contextlib
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +8,7 @@ import pytest
 
 from rigs.programs import require
 from rigs.services import World
+from rigs.waiting import cancel
 from trueup.agent.link import Link
 from trueup.cli.wiring import _local_nats
 from trueup.gateway.service import service
@@ -56,9 +56,7 @@ class Gate(World):
 
     async def unplug(self, name):
         task = self.links.pop(name)
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
+        await cancel(task)
 
 
 @pytest.fixture

@@ -1,13 +1,12 @@
 """Services running in the test's own event loop, and a hand that may write anything."""
 
 import asyncio
-import contextlib
 import uuid
 
 import pytest
 from msgspec.structs import replace
 
-from rigs.waiting import until
+from rigs.waiting import cancel, until
 from trueup.domain.steps import Delete, Put
 from trueup.runtime.service import Service
 from trueup_schemas import catalog
@@ -44,9 +43,7 @@ class World:
         """Stop one service, or all. One that had crashed fails the test here."""
         for task in [task for task, each in self._tasks.items() if runtime in (None, each)]:
             del self._tasks[task]
-            task.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await task
+            await cancel(task)
 
     async def put(self, *records):
         """Store records. Resources get a uid and a generation, as from the API."""

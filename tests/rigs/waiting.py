@@ -6,6 +6,7 @@ import time
 
 LIMIT = 60
 INTERVAL = 0.02
+CLEAN_UP_SECONDS = 5
 
 
 def eventually(probe, *, timeout=LIMIT):
@@ -35,3 +36,15 @@ async def until(probe, *, timeout=LIMIT):  # noqa: ASYNC109
             if time.monotonic() > deadline:
                 raise
         await asyncio.sleep(INTERVAL)
+
+
+async def cancel(task):
+    """Stop a task, and raise what it crashed with, if it did.
+
+    Python 3.11's `wait_for`, which nats-py uses, drops a cancellation that arrives with its result.
+    The product's cancel scopes ask again, and so does this.
+    """
+    while task.cancel():
+        await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
+    if not task.cancelled():
+        task.result()

@@ -5,6 +5,7 @@ from contextlib import aclosing
 import pytest
 
 from builders import NOW
+from rigs.waiting import cancel
 from trueup.runtime.bus import connect
 from trueup.runtime.errors import Expired
 from trueup.runtime.jetstream.shared import SharedStore
@@ -18,8 +19,7 @@ async def shared(nats_server):
         await store.prepare()
         relay = asyncio.create_task(store.relay())
         yield store
-        relay.cancel()
-        await asyncio.wait([relay])
+        await cancel(relay)
 
 
 async def write(store, key):

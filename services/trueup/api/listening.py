@@ -47,10 +47,11 @@ async def serve(
             connection.transport.abort()
         # Most requests end once they see that their client has gone.
         with anyio.CancelScope(shield=True):
-            if state.tasks and (late := (await asyncio.wait(state.tasks, timeout=0.5))[1]):
+            late = set(state.tasks)
+            # More than once, as Python 3.11's `wait_for` can drop a cancellation.
+            while late and (late := (await asyncio.wait(late, timeout=0.5))[1]):
                 for task in late:
                     task.cancel()
-                await asyncio.wait(late)
 
 
 class _Connection(HttpToolsProtocol):

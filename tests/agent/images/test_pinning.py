@@ -1,9 +1,8 @@
 import asyncio
-import contextlib
 
 import pytest
 
-from rigs.waiting import until
+from rigs.waiting import cancel, until
 from trueup.agent.images.pinning import PULLS_AT_ONCE, Pinner
 from trueup.containers.facts import ImageMissing
 from trueup_schemas.assignments import PinnedSet
@@ -63,9 +62,7 @@ async def node():
     node.pinner = Pinner(node)
     task = asyncio.create_task(node.pinner.run(node.told.append))
     yield node
-    task.cancel()
-    with contextlib.suppress(asyncio.CancelledError):
-        await task
+    await cancel(task)
 
 
 async def test_an_image_in_two_sets_is_pulled_once_and_few_at_a_time(node):
