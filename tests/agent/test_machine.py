@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from builders import machine_config
 from rigs.agents import Plane, goal, policy, running, sandbox, snapshot
+from rigs.waiting import until
 from trueup.agent import journal, machine
 from trueup.agent.control import Goal
 from trueup.agent.hosts.sandbox import Sandbox
@@ -395,3 +396,20 @@ async def test_a_node_that_is_cut_off_keeps_trying_to_roll_back(host, plane, mon
     plane.assign(BAD, policy=RESTART)
     assert (await plane.answer()).failure.reason == FailureReason.ROLLED_BACK
     assert (host.config, refusals) == ("one", [])
+
+
+async def test_a_node_that_starts_cut_off_after_a_failed_rollback_goes_back_again(tmp_path):
+    plane = Plane()
+    with sandbox(tmp_path, Fussy) as host:
+        async with running(host, plane):
+            plane.assign(ONE)
+            await plane.answer()
+            host.unwritable = ONE.target
+            plane.assign(BAD)
+            assert (await plane.answer()).failure.reason == FailureReason.ROLLBACK_FAILED
+        host.unwritable, plane.reachable = None, False
+        assert host.config != "one"
+        async with running(host, plane, patience=0.05):
+            await until(lambda: host.config == "one")
+            plane.reachable = True
+            await plane.hears(lambda report: report.failure.reason == FailureReason.ROLLED_BACK)

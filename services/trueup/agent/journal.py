@@ -88,6 +88,8 @@ class Journal(Struct):
     failure: Failure | None = None
     stranded: Failure | None = None
     """A rollback that failed. It stands, and so does the drain, until an attempt ends well."""
+    stranded_in: str = ""
+    """The trace of that rollback."""
     rejected: str = ""
     """The terms of the attempt that failed, which is not made again."""
 
@@ -165,7 +167,8 @@ class Journal(Struct):
             return self._at(Step.UNDOING, cause=cause)
         message = f"{attempt.cause}; then the rollback failed: {cause}"
         lost = Failure(reason=FailureReason.ROLLBACK_FAILED, message=message, target=attempt.target)
-        return replace(self._ended(), stranded=lost, rejected=attempt.terms, drain=self.drain)
+        ended = replace(self._ended(), stranded=lost, stranded_in=attempt.traceparent)
+        return replace(ended, rejected=attempt.terms, drain=self.drain)
 
     def undone(self, boot: str) -> Self:
         # After a failed rollback, there is no telling what the host last booted on.
@@ -177,6 +180,22 @@ class Journal(Struct):
         message = f"{attempt.cause}; after the rollback, {remark}" if remark else attempt.cause
         failure = Failure(reason=FailureReason.ROLLED_BACK, message=message, target=attempt.target)
         return replace(self._ended(), failure=failure, rejected=attempt.terms)
+
+    def cut_off(self, boot: str) -> Self:
+        """Go back again after a failed rollback. A node out of service needs no grant."""
+        assert self.stranded and self.stranded.target
+        attempt = Attempt(
+            step=Step.UNDOING,
+            target=self.stranded.target,
+            terms=self.rejected,
+            work=Work(reboot=True),
+            checks=(),
+            repair=self.repair,
+            traceparent=self.stranded_in,
+            first_boot=boot,
+            cause="the control plane was out of reach after a rollback had failed",
+        )
+        return replace(self, attempt=attempt)
 
     def restarted(self) -> Self:
         attempt = self.attempt
@@ -195,7 +214,7 @@ class Journal(Struct):
         return replace(self, attempt=replace(self.doing, step=step, restarts=0, **changes))
 
     def _ended(self) -> Self:
-        idle = replace(self, attempt=None, pending=None, reboots=False, drain="")
+        idle = replace(self, attempt=None, pending=None, reboots=False, drain="", stranded_in="")
         return replace(idle, repair=self.doing.repair, failure=None, stranded=None, rejected="")
 
 

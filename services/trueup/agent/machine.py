@@ -60,8 +60,17 @@ class Agent:
             for task in (self._talk.run, self._watch, self._pass_on_pins, node.keep_pins):
                 tasks.start_soon(task)
             tasks.start_soon(self.pins.run, node.tell_pins)
+            if node.journal.stranded and not node.journal.attempt:
+                await self._rescue()
             while True:
                 await (self._attempt() if node.journal.attempt else self._follow())
+
+    async def _rescue(self) -> None:
+        """A host may boot on what a failed rollback left, and then no mended input can reach it."""
+        with anyio.move_on_after(self.patience):
+            await self._talk.news.until(lambda: self._talk.delivery)
+            return
+        await self._node.record(self._node.journal.cut_off(self._node.facts.boot_id))
 
     async def _watch(self) -> None:
         while True:
