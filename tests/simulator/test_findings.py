@@ -85,6 +85,13 @@ def test_a_drain_that_a_slow_copy_stores_after_it_is_over_is_not_carried_out():
     assert (drains.jobs(finished), drains.current(finished, late)) == ({}, None)
 
 
+def test_such_a_drain_does_not_let_its_node_past_the_budget(table):
+    table.fleet(2)
+    table.change()
+    table.apply(DrainResult(name="worker-1", request="old", state="Draining", since=table.now))
+    assert table.granted == ["worker-0"]
+
+
 def test_the_image_that_a_node_failed_to_roll_back_from_is_in_use():
     target = Target(config="c", blob="b", image="registry.test/os@sha256:1", layered=True)
     failure = Failure(reason=FailureReason.ROLLBACK_FAILED, message="it broke", target=target)

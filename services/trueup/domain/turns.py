@@ -167,6 +167,9 @@ class _Queue:
         moved = member.holds and member.slot and member.slot.pool != self.pool.name
         if moved and member.slot and not member.broken:
             return Trouble("Updating", f"{member.name} is leaving the pool {member.slot.pool}")
+        # A slow copy of drain can record a drain that never happens, so that is no free pass.
+        if member.drain and not (member.holds or member.broken):
+            return _own(member, member.outage())
         # A node that is out of service already costs nothing more.
         costly = (each for each in self.budgets if member.name not in each.out)
         return next(filter(None, (each.refusal() for each in costly)), None)

@@ -154,7 +154,9 @@ class Host:
         await anyio.sleep_forever()
 
     async def verify(self, goal: Goal) -> None:
-        if (self.disk, self.image) != (files_of(goal.spec), goal.target.image) or self.drifted:
+        if self.drifted:
+            raise self._excuse(Failure("a file was edited after it was written"))
+        if (self.disk, self.image) != (files_of(goal.spec), goal.target.image):
             raise Failure("the host is not as it was written")
 
     async def settle(self, units: Collection[str]) -> None:
