@@ -5,9 +5,11 @@ import anyio
 import pytest
 
 from builders import NOW, report
+from rigs.waiting import until
 from trueup.domain.view import Draft
 from trueup.gateway import deliveries
 from trueup.gateway.desk import Desk
+from trueup.trust.doors import Verb
 from trueup.trust.line import Unanswered
 from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase, Report
 from trueup_schemas.core import Secret
@@ -119,6 +121,25 @@ async def test_a_heartbeat_makes_good_a_poke_that_nobody_sent(gate):
 
 
 @pytest.mark.slow
+async def test_a_node_that_was_speaking_as_nats_died_dials_again(gate):
+    await gate.open(beat_seconds=0.1)
+    link = await gate.node("n1")
+    await link.exchange(report("n1"))
+    line = link._line
+
+    async def babble():
+        while not line.closed.is_set():
+            await line.tell(Verb.BEAT, b"")
+            await anyio.lowlevel.checkpoint()
+
+    async with asyncio.timeout(20), anyio.create_task_group() as tasks:
+        tasks.start_soon(babble)
+        gate.server._process.kill()
+        gate.server._process.wait()
+    await gate.server.start()
+    await until(lambda: link._line not in (None, line))
+
+
 async def test_news_that_came_while_no_gateway_ran_is_delivered(gate):
     gateway = await gate.open(beat_seconds=300)
     link = await gate.node("a")

@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from trueup.gateway import deliveries
 from trueup.gateway.desk import Desk
 from trueup.gateway.enrolment import Denied
+from trueup.runtime import bus
 from trueup.runtime.cache import Change
 from trueup.runtime.errors import Failure
 from trueup.runtime.runtime import Runtime
@@ -79,6 +80,7 @@ class Switchboard:
                     await self._client.subscribe(doors.door("*", verb), "gateway", backlog.add)
                     for _ in range(clerks):
                         tasks.start_soon(self._serve, verb, backlog)
+                tasks.start_soon(bus.guard, self._client)
                 tasks.start_soon(self._desk.keep_presence)
                 tasks.start_soon(self._send_own_beats)
                 tasks.start_soon(self._send_pokes)

@@ -9,11 +9,13 @@ from pathlib import Path
 import anyio
 from nats.aio.client import Client
 
+from trueup.runtime.errors import Failure
 from trueup.runtime.logs import Log
 
 RECONNECT_SECONDS = 0.25
 PING_SECONDS = 5
 """With the two pings that may go unanswered, this is how soon a dead link is noticed."""
+LOOK_SECONDS = 1
 
 log = Log("bus")
 
@@ -60,3 +62,14 @@ async def connect(address: BusAddress, name: str) -> AsyncIterator[Client]:
         # A client that is between connections fails in many ways as it closes.
         with anyio.move_on_after(2, shield=True), contextlib.suppress(Exception):
             await client.close()
+
+
+async def guard(client: Client) -> None:
+    """Fail if the client gives up, as it does after most errors that the server sends.
+
+    Its subscriptions are gone by then, so only a new start mends it. Its callback is not relied
+    on, as it is skipped when the connection breaks with something still to send.
+    """
+    while not client.is_closed:  # noqa: ASYNC110
+        await anyio.sleep(LOOK_SECONDS)
+    raise Failure(f"NATS closed the connection for good ({client.last_error}); start this again")

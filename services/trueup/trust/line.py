@@ -59,12 +59,14 @@ class Line:
                 raise Unanswered(f"the gateway did not answer ({error})") from None
             finally:
                 self._asking.discard(scope)
+                await self._look()
             return _answer(reply.data)
         raise Unanswered("the connection to NATS was lost")
 
     async def tell(self, verb: Verb, data: bytes) -> None:
         with contextlib.suppress(nats.errors.Error):
             await self._client.publish(doors.door(self._caller, verb), data)
+        await self._look()
 
     async def on_poke(self, poked: Callable[[], None]) -> None:
         async def receive(_: Msg) -> None:
@@ -72,6 +74,11 @@ class Line:
 
         with contextlib.suppress(nats.errors.Error):
             await self._client.subscribe(doors.poke(self._caller), cb=receive)
+
+    async def _look(self) -> None:
+        """nats-py calls nobody back if the connection breaks while it has something to send."""
+        if self._client.is_closed:
+            await self._lost()
 
     async def _lost(self) -> None:
         self.closed.set()

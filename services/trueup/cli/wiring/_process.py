@@ -9,6 +9,7 @@ import anyio
 
 from trueup.cli import _daemon, wiring
 from trueup.cli.wiring import Plane
+from trueup.runtime import bus
 from trueup.runtime.errors import Failure
 from trueup.runtime.jetstream.shared import SharedStore
 
@@ -41,6 +42,7 @@ async def serving(
     store = SharedStore(plane.client, replicas=plane.state.site.replicas)
     services = [service for name in names for service in wiring.services(name, plane, values)]
     async with anyio.create_task_group() as tasks:
+        tasks.start_soon(bus.guard, plane.client)
         tasks.start_soon(store.relay)
         async with anyio.create_task_group() as starting:
             for service in services:

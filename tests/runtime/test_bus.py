@@ -1,0 +1,13 @@
+import pytest
+
+from trueup.runtime import bus
+from trueup.runtime.errors import Failure
+
+
+async def test_a_connection_that_the_server_ends_for_good_is_a_failure(nats_server):
+    async with bus.connect(nats_server.address, "test") as client:
+        # The client counts only the body against the limit, and the server the headers too.
+        await client.publish("any", bytes(client.max_payload), headers={"one": "more"})
+
+        with pytest.raises(Failure, match=r"closed the connection for good.*maximum payload"):
+            await bus.guard(client)
