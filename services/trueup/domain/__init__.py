@@ -5,8 +5,8 @@ In the order in which a change meets them:
 Writing a rule   view, steps, lookups, conditions, events, refusal, wording, digests, selectors,
                  json_merge, builtin, paths
 Reading text     manifests; under it documents, trees, scalars
-One object       parsing; under it fields, metadata, machineconfigs, ignition/, contents, secrets,
-                 containerfiles, machinesets
+One object       parsing; under it fields, shapes, metadata, machineconfigs, ignition/, contents,
+                 secrets, containerfiles, machinesets
 With the store   admission, cautions
 A pool's config  inputs, generated/, merge, conflicts, variables, rendering, reconcilable, usage
 Its images       layering, recipes, pins

@@ -16,7 +16,7 @@ from trueup.domain.machinesets import machine_edit_problems
 from trueup.domain.membership import members
 from trueup.domain.merge import merge
 from trueup.domain.refusal import Caution, Refused
-from trueup.domain.rendering import fixed, irreconcilable
+from trueup.domain.rendering import fixed, irreconcilable, sets_fixed
 from trueup.domain.selectors import matches
 from trueup.domain.view import Draft, View
 from trueup_schemas import catalog
@@ -148,19 +148,20 @@ def _occupants(view: View, namespace: Namespace) -> Iterator[Problem]:
 
 def _config_change(view: View, old: Resource | None, new: Resource | None) -> Iterator[Problem]:
     configs = [each for each in (old, new) if isinstance(each, MachineConfig)]
-    pools = [
-        pool
+    pools = {
+        pool.key: pool
         for pool in view.all(MachineConfigPool).values()
-        if any(matches(pool.spec.machine_config_selector, c.metadata.labels) for c in configs)
-    ]
+        for config in configs
+        if matches(pool.spec.machine_config_selector, config.metadata.labels)
+    }
     # Few configs set anything for first boot, and only those are worth merging a pool for.
-    if not (pools and view.all(Node) and any(_fixed([each]) for each in configs)):
+    if not (pools and view.all(Node) and any(map(sets_fixed, configs))):
         return
     draft = Draft(view)
     draft.delete(MachineConfig, configs[0].key)
     if new:
         draft.put(new)
-    for pool in pools:
+    for pool in pools.values():
         yield from _first_boot_change(view, draft, pool, pool)
 
 

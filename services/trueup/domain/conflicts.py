@@ -34,7 +34,8 @@ class _Claim:
 
 
 def conflicts(merged: RenderedSpec, layers: Sequence[Layer]) -> list[Problem]:
-    clashes = list(islice(_clashes(merged), MAX_CONFLICTS))
+    found = _clashes(merged.config, merged.extensions, merged.kernel_type)
+    clashes = list(islice(found, MAX_CONFLICTS))
     if not clashes:
         return []
     origins = {claim: (each.name, path) for each in layers for claim, path in _claims(each)}
@@ -51,12 +52,20 @@ def conflicts(merged: RenderedSpec, layers: Sequence[Layer]) -> list[Problem]:
     return problems
 
 
-def _clashes(merged: RenderedSpec) -> Iterator[tuple[_Claim, str, _Claim]]:
-    if "kernel-devel" in merged.extensions and merged.kernel_type != "default":
-        kernel = _Claim("kernel type", merged.kernel_type)
+def may_conflict(layer: Layer) -> bool:
+    """Whether a config by itself can have a conflict. A merge only ever removes some."""
+    spec = layer.spec
+    return any(_clashes(layer.ignition, spec.extensions or (), spec.kernel_type or "default"))
+
+
+def _clashes(
+    config: Config, extensions: Sequence[str], kernel_type: str
+) -> Iterator[tuple[_Claim, str, _Claim]]:
+    if "kernel-devel" in extensions and kernel_type != "default":
+        kernel = _Claim("kernel type", kernel_type)
         yield _Claim("extension", "kernel-devel"), "does not work with", kernel
     nouns: dict[str, str] = {}
-    for noun, path, _ in written_paths(merged.config):
+    for noun, path, _ in written_paths(config):
         if path in nouns:
             yield _Claim(nouns[path], path), "is at the same path as", _Claim(noun, path)
         nouns[path] = noun
@@ -66,7 +75,7 @@ def _clashes(merged: RenderedSpec) -> Iterator[tuple[_Claim, str, _Claim]]:
             if nouns.get(parent, "directory") != "directory":
                 yield _Claim(noun, path), "is beneath", _Claim(nouns[parent], parent)
                 break
-    for link in merged.config.storage.links:
+    for link in config.storage.links:
         if link.hard and nouns.get(link.target) == "directory":
             yield _Claim("link", link.path), "is a hard link to", _Claim("directory", link.target)
 

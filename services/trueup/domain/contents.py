@@ -7,7 +7,6 @@ import hashlib
 import io
 import re
 import zlib
-from urllib.parse import unquote_to_bytes
 
 from trueup_schemas.base import Problem
 from trueup_schemas.ignition import Contents, File
@@ -18,7 +17,8 @@ MAX_BYTES = 32 * 2**20
 _MAX_GZIP_RATIO = 1032
 _MEDIA_TYPE = re.compile(r"""([\w.+-]+/[\w.+-]+)?(;[\w.+-]+=([^;"\s]+|"[^"]*"))*""", re.ASCII)
 # RFC 2396's reserved and unreserved characters, which are all that Ignition lets through.
-_NOT_URL_TEXT = re.compile(r"[^A-Za-z0-9;/?:@&=+$,\-_.!~*'()%]|%(?![0-9A-Fa-f]{2})")
+_URL_TEXT = re.compile(r"[A-Za-z0-9;/?:@&=+$,\-_.!~*'()%]*")
+_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _HASH = re.compile(r"(sha256)-([0-9a-fA-F]{64})|(sha512)-([0-9a-fA-F]{128})")
 _EMBED = "embed the bytes, as data:;base64, and the output of `base64 -w0`"
 
@@ -74,20 +74,28 @@ def _read_url(url: str) -> bytes:
         if re.match(r"(https?|tftp|s3|gs|arn):", url):
             raise Undecodable("source", "is remote, and by design nodes fetch no URL", _EMBED)
         raise Undecodable("source", "is not a data URL", _EMBED)
-    header, comma, payload = url.removeprefix("data:").partition(",")
+    start, comma, payload = url.partition(",")
+    header = start.removeprefix("data:")
     if not comma or not _MEDIA_TYPE.fullmatch(header.removesuffix(";base64")):
         raise Undecodable(
             "source", "is a malformed data URL", "start it with 'data:,' or 'data:;base64,'"
         )
     if header.endswith(";base64"):
         return _read_base64(payload)
-    if stray := _NOT_URL_TEXT.search(payload):
+    return _read_escaped(payload)
+
+
+def _read_escaped(payload: str) -> bytes:
+    if not _URL_TEXT.fullmatch(payload) or _BAD_ESCAPE.search(payload):
+        allowed = len(payload) - len(_URL_TEXT.sub("", payload, count=1))
+        sound = _BAD_ESCAPE.split(payload[:allowed], maxsplit=1)[0]
         raise Undecodable(
             "source",
-            f"character {stray.start() + 1} after the comma is not allowed in a URL",
+            f"character {len(sound) + 1} after the comma is not allowed in a URL",
             "percent-encode it (a space is %20, a line break %0A, % itself %25), or use base64",
         )
-    return unquote_to_bytes(payload)
+    # Quoted-printable differs only in its escape character, and is decoded in C. urllib is not.
+    return binascii.a2b_qp(payload.replace("=", "=3D").replace("%", "="))
 
 
 def _read_base64(payload: str) -> bytes:

@@ -6,14 +6,14 @@ fault with its path, and quotes no value, as any of them could be a secret in th
 
 import difflib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import inspect
 
+from trueup.domain.shapes import alternatives, describe, json_types, plainly_sound
 from trueup_schemas.base import Json, Problem
 
 Hints = Mapping[str, str]
@@ -28,28 +28,14 @@ _NOUNS: Mapping[type, str] = {
     dict: "a mapping",
     type(None): "empty",
 }
-_JSON_TYPES: Mapping[type[inspect.Type], tuple[type, ...]] = {
-    inspect.StrType: (str,),
-    inspect.BytesType: (str,),
-    inspect.DateTimeType: (str,),
-    inspect.BoolType: (bool,),
-    inspect.IntType: (int,),
-    inspect.FloatType: (float, int),
-    inspect.VarTupleType: (list,),
-    inspect.ListType: (list,),
-    inspect.SetType: (list,),
-    inspect.FrozenSetType: (list,),
-    inspect.DictType: (dict,),
-    inspect.StructType: (dict,),
-    inspect.NoneType: (type(None),),
-}
-_describe: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
 def check(
     value: object, schema: type, path: str = "", hints: Hints | None = None
 ) -> Iterator[Problem]:
-    return _check(value, _describe(schema), path, hints or {})
+    if plainly_sound(value, schema):
+        return iter(())
+    return _check(value, describe(schema), path, hints or {})
 
 
 def child(path: str, key: str) -> str:
@@ -68,8 +54,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def _check(value: Any, schema: inspect.Type, path: str, hints: Hints) -> Iterator[Problem]:
-    options = list(_options(schema))
-    fitting = [each for each in options if _fits(value, each)]
+    options = list(alternatives(schema))
+    fitting = [each for each in options if type(value) in json_types(each)]
     if not fitting:
         yield _wrong_type(value, options, path)
         return
@@ -89,31 +75,8 @@ def _check(value: Any, schema: inspect.Type, path: str, hints: Hints) -> Iterato
             yield from _check_scalar(value, scalar, path)
 
 
-def _options(schema: inspect.Type) -> Iterator[inspect.Type]:
-    match schema:
-        case inspect.Metadata():
-            yield from _options(schema.type)
-        case inspect.UnionType():
-            for each in schema.types:
-                yield from _options(each)
-        case inspect.EnumType():
-            yield inspect.LiteralType(tuple(each.value for each in schema.cls))
-        case _:
-            yield schema
-
-
-def _json_types(schema: inspect.Type) -> tuple[type, ...]:
-    if isinstance(schema, inspect.LiteralType):
-        return tuple(map(type, schema.values))
-    return _JSON_TYPES.get(type(schema), tuple(_NOUNS))
-
-
-def _fits(value: object, schema: inspect.Type) -> bool:
-    return type(value) in _json_types(schema)
-
-
 def _wrong_type(value: object, options: list[inspect.Type], path: str) -> Problem:
-    wanted = [_json_types(each)[0] for each in options if not isinstance(each, inspect.NoneType)]
+    wanted = [json_types(each)[0] for each in options if not isinstance(each, inspect.NoneType)]
     if str in wanted and isinstance(value, int | float):
         remedy = "put it in quotes"
     elif list in wanted:
@@ -154,7 +117,7 @@ def _home(key: str, struct: inspect.StructType) -> str:
     homes = [
         field.encode_name
         for field in struct.fields
-        for inner in _options(field.type)
+        for inner in alternatives(field.type)
         if isinstance(inner, inspect.StructType)
         and any(each.encode_name == key for each in inner.fields)
     ]

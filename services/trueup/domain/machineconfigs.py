@@ -6,9 +6,11 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from trueup.domain.conflicts import may_conflict
 from trueup.domain.fields import child, suggest
+from trueup.domain.ignition.entries import Placeholder
 from trueup.domain.ignition.review import review_ignition
-from trueup.domain.merge import merge
+from trueup.domain.merge import layer_of, merge
 from trueup.domain.refusal import Caution, Refused
 from trueup.domain.variables import marked, placeholder_problems, used
 from trueup_schemas import references
@@ -41,11 +43,15 @@ def review(config: MachineConfig) -> Iterator[Problem]:
     if not config.metadata.labels:
         remedy = f"add {ROLE_LABEL}: worker, or another role"
         yield Caution("metadata.labels", "are missing, and pools select by label", remedy)
-    sound = True
+    sound, per_node = True, PER_NODE in config.metadata.annotations
     for problem in _spec_problems(config.spec):
+        if isinstance(problem, Placeholder):
+            per_node = True
+            continue
         sound = sound and isinstance(problem, Caution)
         yield problem
-    if not sound:
+    # Only placeholders and conflicts are judged on the merged form, and few configs have any.
+    if not (sound and (per_node or may_conflict(layer_of(config)))):
         return
     try:
         alone = merge([config])

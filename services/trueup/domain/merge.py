@@ -25,7 +25,7 @@ def ordered(configs: Iterable[MachineConfig]) -> list[MachineConfig]:
 
 
 def layers(configs: Iterable[MachineConfig]) -> list[Layer]:
-    return [_layer(each) for each in ordered(configs)]
+    return [layer_of(each) for each in ordered(configs)]
 
 
 def merge(configs: Iterable[MachineConfig]) -> RenderedSpec:
@@ -55,7 +55,7 @@ def merge(configs: Iterable[MachineConfig]) -> RenderedSpec:
     return merged
 
 
-def _layer(config: MachineConfig) -> Layer:
+def layer_of(config: MachineConfig) -> Layer:
     name, spec = config.metadata.name, config.spec
     try:
         ignition = lift(spec.config) if spec.config else EMPTY

@@ -20,13 +20,14 @@ _ACTED_ON = {
         REPAIR: "Node",
     }.items()
 }
-_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?")
+_SUBDOMAIN = re.compile(rf"{_LABEL.pattern}(?:\.{_LABEL.pattern})*")
 _WORD = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _WORD_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 
 
 def is_subdomain(name: str) -> bool:
-    return len(name) <= 253 and bool(re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name))
+    return len(name) <= 253 and bool(_SUBDOMAIN.fullmatch(name))
 
 
 def metadata_problems(metadata: ObjectMeta) -> Iterator[Problem]:
@@ -40,9 +41,11 @@ def metadata_problems(metadata: ObjectMeta) -> Iterator[Problem]:
     if metadata.namespace:
         yield from namespace_problems("metadata.namespace", metadata.namespace)
     yield from label_problems("metadata.labels", metadata.labels)
-    for key in metadata.annotations:
-        yield from _key_problems(child("metadata.annotations", key), key.lower())
-    size = sum(len(f"{key}{value}".encode()) for key, value in metadata.annotations.items())
+    size = 0
+    for key, value in metadata.annotations.items():
+        size += len(key.encode()) + len(value.encode())
+        if not _is_key(key.lower()):
+            yield _bad_key("metadata.annotations", key)
     # kubectl's own copy of the manifest is exempt, or `apply` would fail for any large config.
     size -= len(metadata.annotations.get(LAST_APPLIED, "").encode())
     if size > MAX_ANNOTATION_BYTES:
@@ -54,12 +57,11 @@ def metadata_problems(metadata: ObjectMeta) -> Iterator[Problem]:
 def annotation_cautions(resource: Resource) -> Iterator[Problem]:
     """An annotation that trueup acts on has no schema, so a slip in one would go unnoticed."""
     for key, value in resource.metadata.annotations.items():
-        path, (group, _, name) = child("metadata.annotations", key), key.partition("/")
-        near = (
-            get_close_matches(name[:63], _ACTED_ON, n=1, cutoff=0.8)
-            if group == TRUEUP_GROUP
-            else ()
-        )
+        group, _, name = key.partition("/")
+        if group != TRUEUP_GROUP:
+            continue
+        path = child("metadata.annotations", key)
+        near = [name] if name in _ACTED_ON else get_close_matches(name[:63], _ACTED_ON, 1, 0.8)
         for meant in near:
             if meant != name:
                 yield Caution(path, "has no effect", f"did you mean {group}/{meant}?")
@@ -70,7 +72,7 @@ def annotation_cautions(resource: Resource) -> Iterator[Problem]:
 
 
 def namespace_problems(path: str, name: str) -> Iterator[Problem]:
-    if len(name) > 63 or not re.fullmatch(_LABEL, name):
+    if len(name) > 63 or not _LABEL.fullmatch(name):
         yield Problem(
             path,
             "is not a valid namespace name",
@@ -80,14 +82,17 @@ def namespace_problems(path: str, name: str) -> Iterator[Problem]:
 
 def label_problems(path: str, labels: Mapping[str, str]) -> Iterator[Problem]:
     for key, value in labels.items():
-        yield from _key_problems(child(path, key), key)
+        if not _is_key(key):
+            yield _bad_key(path, key)
         if value and not _WORD.fullmatch(value):
             yield Problem(child(path, key), "is not a valid label value", f"use {_WORD_RULE}")
 
 
-def _key_problems(path: str, key: str) -> Iterator[Problem]:
+def _is_key(key: str) -> bool:
     prefix, slash, name = key.rpartition("/")
-    if not _WORD.fullmatch(name) or (slash and not is_subdomain(prefix)):
-        yield Problem(
-            path, "is not a valid key", f"after an optional domain and '/', use {_WORD_RULE}"
-        )
+    return bool(_WORD.fullmatch(name)) and (not slash or is_subdomain(prefix))
+
+
+def _bad_key(path: str, key: str) -> Problem:
+    remedy = f"after an optional domain and '/', use {_WORD_RULE}"
+    return Problem(child(path, key), "is not a valid key", remedy)

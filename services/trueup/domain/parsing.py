@@ -53,6 +53,7 @@ _SERVER_SET = frozenset(
     }
 )
 _LABEL_MAPS = (".labels", ".matchLabels")
+_NESTING = (dict, list, tuple)
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _kind(manifest: Json) -> type[Resource]:
 
 def _without_nulls(value: Any, path: str, depth: int, warnings: list[Problem]) -> Any:
     """A copy of `value` in which, as in kubectl, a null field is an absent one."""
-    if not isinstance(value, dict | list | tuple):
+    if not isinstance(value, _NESTING):
         return value
     if depth >= MAX_DEPTH:
         raise Refused([Problem("", f"the manifest nests over {MAX_DEPTH} deep", "flatten it")])
@@ -113,17 +114,19 @@ def _without_nulls(value: Any, path: str, depth: int, warnings: list[Problem]) -
             _without_nulls(each, f"{path}[{index}]", depth + 1, warnings)
             for index, each in enumerate(value)
         ]
-    if path.endswith(_LABEL_MAPS):
+    if path.endswith(_LABEL_MAPS) and None in value.values():
         warnings.extend(
             Caution(fields.child(path, key), "has no value and is dropped", 'write "" to keep it')
             for key, each in value.items()
             if each is None
         )
-    return {
-        key: _without_nulls(each, f"{path}.{key}" if path else key, depth + 1, warnings)
-        for key, each in value.items()
-        if each is not None
-    }
+    kept = {}
+    for key, each in value.items():
+        if type(each) is str:
+            kept[key] = each
+        elif each is not None:
+            kept[key] = _without_nulls(each, f"{path}.{key}" if path else key, depth + 1, warnings)
+    return kept
 
 
 def _drop_leftovers(body: Json, kind: type[Resource], warnings: list[Problem]) -> None:
@@ -141,8 +144,8 @@ def _drop_leftovers(body: Json, kind: type[Resource], warnings: list[Problem]) -
         warnings.append(Caution("metadata.finalizers", message, "remove them"))
     if "name" in metadata:
         metadata.pop("generateName", None)
-    for key in _SERVER_SET:
-        metadata.pop(key, None)
+    for key in _SERVER_SET.intersection(metadata):
+        del metadata[key]
 
 
 def _unwrap_base64(data: object) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trueup.domain import digests, variables
-from trueup.domain.merge import layers, merge, ordered
+from trueup.domain.merge import layer_of, layers, merge, ordered
 from trueup.domain.refusal import Refused
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, Rendering
@@ -18,6 +18,7 @@ from trueup_schemas.targets import Target
 MAX_BYTES = 64 * 2**20
 """The largest rendered spec, as JSON. Each node fetches it whole."""
 
+_NO_ARGUMENTS = KernelArguments()
 _OVERRIDES = {
     "spec.config.storage.disks": "Disks",
     "spec.config.storage.filesystems": "FileSystems",
@@ -69,6 +70,15 @@ def fixed(spec: RenderedSpec) -> dict[str, str]:
     }
 
 
+def sets_fixed(config: MachineConfig) -> bool:
+    """Whether a config that is sound by itself sets anything that only first boot can."""
+    try:
+        asked = _first_boot(layer_of(config).ignition, config.spec.fips)
+        return bool(asked and fixed(merge([config])))
+    except Refused:
+        return False
+
+
 def irreconcilable(
     before: Mapping[str, str],
     after: Mapping[str, str],
@@ -111,6 +121,6 @@ def _first_boot(config: Config, fips: bool | None) -> dict[str, object]:
         "spec.config.passwd.users": sorted(
             (each for each in bare if each != User(name=each.name)), key=lambda each: each.name
         ),
-        "spec.config.kernelArguments": arguments != KernelArguments() and arguments,
+        "spec.config.kernelArguments": arguments != _NO_ARGUMENTS and arguments,
     }
     return {field: value for field, value in parts.items() if value}

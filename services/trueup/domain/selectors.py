@@ -4,16 +4,15 @@ from collections.abc import Mapping
 
 from trueup_schemas.resource import LabelSelector, Requirement
 
-_EMPTY = LabelSelector()
-
 
 def matches(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
     """Whether the labels are selected. As in MCO, an absent or empty selector selects nothing."""
-    if selector is None or selector == _EMPTY:
+    if selector is None or not (selector.match_labels or selector.match_expressions):
         return False
-    return all(labels.get(key) == value for key, value in selector.match_labels.items()) and all(
-        meets(each, labels) for each in selector.match_expressions
-    )
+    for each in selector.match_expressions:
+        if not meets(each, labels):
+            return False
+    return selector.match_labels.items() <= labels.items()
 
 
 def meets(requirement: Requirement, labels: Mapping[str, str]) -> bool:

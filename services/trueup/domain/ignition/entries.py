@@ -1,6 +1,7 @@
 """The rules for files, directories and links."""
 
 import posixpath
+import re
 import unicodedata
 from collections.abc import Iterator
 
@@ -11,7 +12,7 @@ from trueup.domain.ignition.users import id_problems, name_problems
 from trueup.domain.paths import AGENT_STATE, FORCE_FILE
 from trueup.domain.refusal import Caution
 from trueup_schemas.base import Problem
-from trueup_schemas.ignition import Contents, Directory, Entry, File, Link, Storage
+from trueup_schemas.ignition import Contents, Directory, Entry, File, Link, Owner, Storage
 
 MAX_CONFIG_BYTES = 64 * 2**20
 """The most that all the files of one config may expand to."""
@@ -26,6 +27,17 @@ _RESERVED = {
 }
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 4095
+# Absolute, in printable ASCII, and with no name that is empty, too long or starts with a dot.
+_PLAIN_PATH = re.compile(rf"(?:/(?!\.)[ -.0-~]{{1,{_MAX_NAME_BYTES}}})+")
+_RESERVED_STARTS = tuple(_RESERVED)
+_ROOT = Owner()
+
+
+class Placeholder(Caution):
+    """Marks contents that may ask for a per-node value, to save decoding them all again.
+
+    It is never shown: what it means depends on the rest of the MachineConfig.
+    """
 
 
 def entry_problems(storage: Storage, path: str) -> Iterator[Problem]:
@@ -40,6 +52,8 @@ def entry_problems(storage: Storage, path: str) -> Iterator[Problem]:
 
 
 def path_problems(field: str, path: str) -> Iterator[Problem]:
+    if len(path) <= _MAX_PATH_BYTES and _PLAIN_PATH.fullmatch(path):
+        return
     encoded = path.encode()
     if not path:
         yield Problem(field, "is empty", "give an absolute path")
@@ -64,11 +78,15 @@ def contents_problems(sources: Iterator[tuple[str, Contents]]) -> Iterator[Probl
         if contents.compression == "gzip" and contents.source is None:
             yield Problem(f"{path}.compression", "has no source to decompress", "add the source")
         try:
-            total += len(decode(contents))
+            total += len(data := decode(contents))
         except Undecodable as error:
             fault = error.problem
             yield Problem(f"{path}.{fault.path}", fault.message, fault.remedy)
             total += error.expanded
+        else:
+            # One byte is found many times faster than several.
+            if b"$" in data and b"${node." in data:
+                yield Placeholder(path, "may have a placeholder")
         if total > MAX_CONFIG_BYTES:
             message = f"takes this config's files over {MAX_CONFIG_BYTES >> 20} MiB"
             yield Problem(f"{path}.source", message, "ship large files in the OS image")
@@ -84,18 +102,25 @@ def _sources(storage: Storage, path: str) -> Iterator[tuple[str, Contents]]:
 
 def _shared_problems(entry: Entry, path: str) -> Iterator[Problem]:
     yield from path_problems(f"{path}.path", entry.path)
-    for reserved, reason in _RESERVED.items():
-        if f"{entry.path}/".startswith(f"{reserved}/"):
-            yield Problem(f"{path}.path", f"{reserved} {reason}", "choose another path")
+    if entry.path.startswith(_RESERVED_STARTS):
+        for reserved, reason in _RESERVED.items():
+            if f"{entry.path}/".startswith(f"{reserved}/"):
+                yield Problem(f"{path}.path", f"{reserved} {reason}", "choose another path")
     above_state = entry.path and AGENT_STATE.startswith(f"{entry.path}/")
     if entry.path == "/" or (above_state and not isinstance(entry, Directory)):
         yield Problem(f"{path}.path", f"{entry.path} cannot be replaced", "choose a path inside it")
-    for field, owner in (("user", entry.user), ("group", entry.group)):
-        if owner.id is not None and owner.name:
-            yield Problem(f"{path}.{field}", "has both an id and a name", "keep one of the two")
-        yield from id_problems(f"{path}.{field}.id", owner.id)
-        if owner.name:
-            yield from name_problems(f"{path}.{field}.name", owner.name)
+    if entry.user != _ROOT:
+        yield from _owner_problems(entry.user, f"{path}.user")
+    if entry.group != _ROOT:
+        yield from _owner_problems(entry.group, f"{path}.group")
+
+
+def _owner_problems(owner: Owner, path: str) -> Iterator[Problem]:
+    if owner.id is not None and owner.name:
+        yield Problem(path, "has both an id and a name", "keep one of the two")
+    yield from id_problems(f"{path}.id", owner.id)
+    if owner.name:
+        yield from name_problems(f"{path}.name", owner.name)
 
 
 def _file_problems(file: File, path: str) -> Iterator[Problem]:

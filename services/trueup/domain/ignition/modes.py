@@ -8,10 +8,11 @@ from trueup_schemas.base import Problem
 
 _ALL_BITS = 0o7777
 _READ, _WRITE = 0o4, 0o2
+_EVERYDAY = frozenset({0o400, 0o600, 0o640, 0o644, 0o700, 0o755})
 
 
 def mode_problems(path: str, mode: int | None) -> Iterator[Problem]:
-    if mode is None:
+    if mode is None or mode in _EVERYDAY:
         return
     in_range = 0 <= mode <= _ALL_BITS
     if re.fullmatch(r"[0-7]{3,4}", str(mode)):

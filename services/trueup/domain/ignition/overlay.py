@@ -6,7 +6,7 @@ each config, which is quadratic.
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
-from itertools import chain, groupby
+from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ _KEYS: Mapping[type, Callable[[Any], Hashable]] = {
 _CONCATENATED = frozenset({"append", "options", "mount_options", "open_options"})
 _UNORDERED = frozenset({"units", "dropins"})
 _SHARING_KEYS = frozenset({"files", "directories", "links"})
+_BARE = File(path="")
 
 
 def overlay(configs: Sequence[Config]) -> Config:
@@ -66,12 +67,13 @@ def _merge(layers: Sequence[S]) -> S:
         return _build(type(last), structs.asdict(last))
     if isinstance(last, Owner):
         return _build(type(last), {"id": last.id, "name": last.name or None})
-    merged = {}
-    for name, default in _defaults(type(last)).items():
-        values = [value for each in layers if _is_set(value := getattr(each, name), default)]
-        if values and name not in _SHARING_KEYS:
-            merged[name] = _merge_field(name, values)
-    return _build(type(last), merged)
+    defaults = _defaults(type(last))
+    found: dict[str, list[Any]] = {}
+    for layer in layers:
+        for (name, default), value in zip(defaults.items(), structs.astuple(layer), strict=True):
+            if value is not default and name not in _SHARING_KEYS and _is_set(value, default):
+                found.setdefault(name, []).append(value)
+    return _build(type(last), {name: _merge_field(name, each) for name, each in found.items()})
 
 
 def _is_set(value: object, default: object) -> bool:
@@ -99,15 +101,31 @@ def _merge_field(name: str, values: list[Any]) -> object:
 
 def _entries(configs: Iterable[Config]) -> list[Entry]:
     """Files, directories and links share their paths: a later link at a file's path replaces it."""
-    storages = [each.storage for each in configs]
-    entries = (e for each in storages for e in chain(each.files, each.directories, each.links))
-    path = attrgetter("path")
-    return [_last_of_its_type(layers) for _, layers in groupby(sorted(entries, key=path), path)]
+    by_path: dict[str, list[Entry]] = {}
+    for storage in (each.storage for each in configs):
+        for entry in chain(storage.files, storage.directories, storage.links):
+            run = by_path.get(entry.path)
+            if run and type(run[0]) is type(entry):
+                run.append(entry)
+            else:
+                by_path[entry.path] = [entry]
+    runs = (by_path[path] for path in sorted(by_path))
+    return [run[0] if len(run) == 1 and _is_tidy(run[0]) else _merge(run) for run in runs]
 
 
-def _last_of_its_type(layers: Iterable[Entry]) -> Entry:
-    *_, last = (list(run) for _, run in groupby(layers, type))
-    return _merge(last)
+def _is_tidy(entry: Entry) -> bool:
+    """Whether `_merge` would leave a lone entry as it is: it has no part that is set but empty."""
+    if entry.user is not _BARE.user or entry.group is not _BARE.group:
+        return False
+    if not isinstance(entry, File):
+        return True
+    contents = entry.contents
+    return (
+        not entry.append
+        and contents.source is not None
+        and contents.compression != ""
+        and contents.verification is _BARE.contents.verification
+    )
 
 
 def _overwriting(file: File) -> File:

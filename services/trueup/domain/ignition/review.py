@@ -1,7 +1,8 @@
 """Everything wrong with one Ignition config: first its version, then its shape, then its sense."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import msgspec
 
@@ -39,8 +40,10 @@ def review_ignition(config: Json, path: str) -> Iterator[Problem]:
 
 
 def _review_current(config: Json, version: str, path: str) -> Iterator[Problem]:
-    leftovers = set(_leftovers(config, path))
+    leftovers = None
     for problem in fields.check(config, Config, path, _HINTS):
+        if leftovers is None:
+            leftovers = set(_leftovers(config, path))
         if problem.path in leftovers:
             yield Caution(problem.path, "is from Ignition 2 and has no effect", "remove it")
         else:
@@ -95,35 +98,44 @@ def _sense_problems(config: Config, path: str) -> Iterator[Problem]:
 
 
 def _repeats(config: Config, path: str) -> Iterator[Problem]:
-    storage, units, users = config.storage, config.systemd.units, config.passwd.users
-
-    def among(lists: dict[str, Iterable[object]], field: str = "") -> Iterator[Problem]:
+    for field, lists in _keyed(config):
+        items = [item for each in lists.values() for item in each]
+        keys = list(map(attrgetter(field), items)) if field else items
+        if len(set(keys)) == len(keys):
+            continue
+        suffix = field and f".{field}"
+        places = (f"{name}[{n}]{suffix}" for name, each in lists.items() for n in range(len(each)))
         first: dict[object, str] = {}
-        for name, items in lists.items():
-            for index, item in enumerate(items):
-                where = f"{name}[{index}]{field and '.'}{field}"
-                earlier = first.setdefault(getattr(item, field) if field else item, where)
-                if earlier != where:
-                    yield Problem(f"{path}.{where}", f"repeats {earlier}", "keep one of the two")
+        for key, where in zip(keys, places, strict=True):
+            if (earlier := first.setdefault(key, where)) != where:
+                yield Problem(f"{path}.{where}", f"repeats {earlier}", "keep one of the two")
 
-    yield from among({f"storage.{each}": getattr(storage, each) for each in _ENTRIES}, "path")
-    yield from among({"storage.disks": storage.disks}, "device")
-    yield from among({"storage.filesystems": storage.filesystems}, "device")
-    yield from among({"storage.raid": storage.raid}, "name")
-    yield from among({"storage.luks": storage.luks}, "name")
-    yield from among({"systemd.units": units}, "name")
-    yield from among({"passwd.users": users}, "name")
-    yield from among({"passwd.groups": config.passwd.groups}, "name")
-    yield from among(
-        {
-            "kernelArguments.shouldExist": config.kernel_arguments.should_exist,
-            "kernelArguments.shouldNotExist": config.kernel_arguments.should_not_exist,
-        }
-    )
+
+def _keyed(config: Config) -> Iterator[tuple[str, dict[str, Sequence[object]]]]:
+    """Lists that have enough items for a repeat, with the field that tells the items apart."""
+    storage, units, users = config.storage, config.systemd.units, config.passwd.users
+    if len(storage.files) + len(storage.directories) + len(storage.links) > 1:
+        yield "path", {f"storage.{each}": getattr(storage, each) for each in _ENTRIES}
+    for name, items, field in (
+        ("storage.disks", storage.disks, "device"),
+        ("storage.filesystems", storage.filesystems, "device"),
+        ("storage.raid", storage.raid, "name"),
+        ("storage.luks", storage.luks, "name"),
+        ("systemd.units", units, "name"),
+        ("passwd.users", users, "name"),
+        ("passwd.groups", config.passwd.groups, "name"),
+    ):
+        if len(items) > 1:
+            yield field, {name: items}
+    wanted, banned = config.kernel_arguments.should_exist, config.kernel_arguments.should_not_exist
+    if wanted or banned:
+        yield "", {"kernelArguments.shouldExist": wanted, "kernelArguments.shouldNotExist": banned}
     for index, unit in enumerate(units):
-        yield from among({f"systemd.units[{index}].dropins": unit.dropins}, "name")
+        if len(unit.dropins) > 1:
+            yield "name", {f"systemd.units[{index}].dropins": unit.dropins}
     for index, user in enumerate(users):
-        yield from among({f"passwd.users[{index}].sshAuthorizedKeys": user.ssh_authorized_keys})
+        if len(user.ssh_authorized_keys) > 1:
+            yield "", {f"passwd.users[{index}].sshAuthorizedKeys": user.ssh_authorized_keys}
     for index, disk in enumerate(storage.disks):
         keys = [each.number or each.label or object() for each in disk.partitions]
-        yield from among({f"storage.disks[{index}].partitions": keys})
+        yield "", {f"storage.disks[{index}].partitions": keys}

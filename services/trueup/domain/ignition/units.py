@@ -10,6 +10,7 @@ from trueup_schemas.ignition import Unit
 
 _MAX_LINE_BYTES = 2047
 """Ignition refuses a longer line, so a new machine would never boot."""
+_SECTION = re.compile(r"\[[^\]]*\]")
 
 
 def unit_problems(unit: Unit, path: str) -> Iterator[Problem]:
@@ -47,7 +48,7 @@ def _text_problems(path: str, text: str) -> Iterator[Problem]:
         elif continued or not line:
             continued = line.endswith("\\")
             continue
-        elif re.fullmatch(r"\[[^\]]*\]", line):
+        elif _SECTION.fullmatch(line):
             in_section = True
             continue
         elif line.startswith("["):

@@ -26,6 +26,7 @@ INTRODUCED = {
     "storage.luks.cex": "3.5.0",
 }
 """The fields that 3.0 lacks. Ignition passes over them in a config that declares less."""
+_STEPS = [(field.split("."), since) for field, since in INTRODUCED.items()]
 
 
 def declared(config: Json) -> object:
@@ -41,9 +42,9 @@ def lift(config: Json) -> Config:
 
 
 def too_new(config: Json, version: str, path: str) -> Iterator[Problem]:
-    for field, since in INTRODUCED.items():
-        if version < since:
-            for where in _uses(config, field.split("."), path):
+    for steps, since in _STEPS:
+        if version < since and steps[0] in config:
+            for where in _uses(config, steps, path):
                 yield Problem(
                     where,
                     f"does not exist in Ignition {version}",
