@@ -1,7 +1,6 @@
 """What can be at a path, and how a path is followed without leaving its root."""
 
 import os
-import posixpath
 from collections.abc import Callable
 
 from trueup.agent.control import Unsupported
@@ -77,6 +76,6 @@ def resolve(path: str, look: Callable[[str], Entry], *, follow: bool = False) ->
 def parents(path: str) -> list[str]:
     """The directories above a path, nearest first, without the root."""
     above = []
-    while (path := posixpath.dirname(path)) != "/":
+    while path := path.rpartition("/")[0]:
         above.append(path)
     return above

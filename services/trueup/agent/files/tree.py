@@ -1,7 +1,7 @@
 """Files under a root. Every call blocks.
 
-The kernel is never asked to follow a link: each directory is opened from the one above it. So no
-link, however it is swapped in, can lead a write outside the root. Paths go through `resolve` first.
+The kernel is never asked to follow a link, so paths go through `resolve` first. Work on many paths
+goes inside `with tree.folders`, so that each directory is opened once.
 """
 
 import contextlib
@@ -27,22 +27,23 @@ from trueup.agent.files.entries import (
     Symlink,
     resolve,
 )
+from trueup.agent.files.folders import OPEN_DIRECTORY, Folders
 from trueup.domain.digests import of_bytes
-from trueup_schemas.ignition import DEFAULT_DIRECTORY_MODE, DEFAULT_FILE_MODE
+from trueup_schemas.ignition import DEFAULT_FILE_MODE
 
 _SCRATCH = ".trueup-new"
 """Always the same name, so that a write which is cut short is cleared up by its repeat."""
 _SETTLED_NS = 100_000_000
 """Timestamps are coarse, so a younger file could change again without showing it."""
 _COMPARED = {"digest": "content", "target": "link", "mode": "mode", "uid": "owner", "gid": "owner"}
-_OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_CHUNK_BYTES = 1 << 18
 _OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _NOT_THERE = (FileNotFoundError, NotADirectoryError)
 
 
 class Tree:
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self.folders = root, Folders(root)
         # Without root, a sandbox can neither give files away nor read those that it locks.
         self._privileged = os.geteuid() == 0
         self._digests: dict[str, tuple[tuple[int, ...], str]] = {}
@@ -63,8 +64,7 @@ class Tree:
         return ABSENT
 
     def read(self, path: str) -> bytes:
-        with self._open(path) as descriptor, open(descriptor, "rb", closefd=False) as stream:
-            return stream.read()
+        return b"".join(self._chunks(path))
 
     def attributes(self, path: str) -> dict[str, bytes]:
         with contextlib.suppress(OSError), self._open(path) as descriptor:
@@ -85,9 +85,10 @@ class Tree:
 
     def difference(self, path: str, wanted: Entry) -> str:
         """How the path differs from what is wanted there; "" if it does not."""
-        found = self.look(path)
+        if (found := self.look(path)) == wanted:
+            return ""
         if found == ABSENT or wanted == ABSENT:
-            return "" if found == wanted else "missing" if found == ABSENT else "should not exist"
+            return "missing" if found == ABSENT else "should not exist"
         if isinstance(wanted, HardLink):
             return "" if self._inode(path) == self._inode(wanted.target) else "not a hard link"
         if type(found) is not type(wanted):
@@ -102,52 +103,69 @@ class Tree:
 
     def write(self, path: str, entry: Entry, data: bytes = b"") -> None:
         """Replace what is at the path. It is durable only after `sync`."""
-        self._digests.pop(path, None)
-        self._unsynced.add(posixpath.dirname(path))
         with self._at(path, create=True) as (parent, name):
+            self._digests.pop(path, None)
+            self._unsynced.add(posixpath.dirname(path))
             was_directory = _is_directory(parent, name)
             if was_directory and not isinstance(entry, Directory):
                 os.rmdir(name, dir_fd=parent)
-            if isinstance(entry, Absent):
+                self.folders.forget()
+                self.write(path, entry, data)
+            elif isinstance(entry, Absent):
                 _unlink(parent, name)
             elif isinstance(entry, Directory):
                 if not was_directory:
                     _unlink(parent, name)
                     os.mkdir(name, 0o700, dir_fd=parent)
                 self._unsynced.add(path)
-                with _closing(os.open(name, _OPEN_DIRECTORY, dir_fd=parent)) as descriptor:
+                with _closing(os.open(name, OPEN_DIRECTORY, dir_fd=parent)) as descriptor:
                     self._own(descriptor, entry)
             else:
-                _unlink(parent, _SCRATCH)
-                try:
-                    self._make(parent, entry, data)
-                    os.rename(_SCRATCH, name, src_dir_fd=parent, dst_dir_fd=parent)
-                except OSError:
-                    _unlink(parent, _SCRATCH)
-                    raise
+                self._replace(parent, name, entry, data)
 
     def sync(self) -> None:
-        while self._unsynced:
-            directory = self._unsynced.pop()
-            with contextlib.suppress(*_NOT_THERE), self._at(f"{directory}/.") as (descriptor, _):
-                os.fsync(descriptor)
+        with self.folders:
+            while self._unsynced:
+                inside = f"{self._unsynced.pop()}/."
+                with contextlib.suppress(*_NOT_THERE), self._at(inside) as (descriptor, _):
+                    os.fsync(descriptor)
 
     def get(self, path: str) -> bytes | None:
         """The bytes of a file by any path, or None if there is none."""
-        with contextlib.suppress(*_NOT_THERE):
-            return self.read(resolve(path, self.look, follow=True))
+        with self.folders, contextlib.suppress(*_NOT_THERE):
+            # Most paths have no link in them, and one that has is refused with another error.
+            try:
+                return self.read(path)
+            except FileNotFoundError:
+                return None
+            except (OSError, ValueError):
+                return self.read(resolve(path, self.look, follow=True))
         return None
 
     def put(self, path: str, data: bytes, mode: int = DEFAULT_FILE_MODE) -> None:
         """Write one of root's files by any path, atomically and durably."""
         entry = File(digest=of_bytes(data), mode=mode, uid=0, gid=0)
-        self.write(resolve(path, self.look), entry, data)
-        self.sync()
+        with self.folders:
+            self.write(resolve(path, self.look), entry, data)
+            self.sync()
 
     def remove(self, path: str) -> None:
-        if self._inode(path := resolve(path, self.look)):
-            self.write(path, ABSENT)
-            self.sync()
+        with self.folders:
+            if self._inode(path := resolve(path, self.look)):
+                self.write(path, ABSENT)
+                self.sync()
+
+    def _replace(self, parent: int, name: str, entry: Entry, data: bytes) -> None:
+        try:
+            try:
+                self._make(parent, entry, data)
+            except FileExistsError:
+                _unlink(parent, _SCRATCH)
+                self._make(parent, entry, data)
+            os.rename(_SCRATCH, name, src_dir_fd=parent, dst_dir_fd=parent)
+        except OSError:
+            _unlink(parent, _SCRATCH)
+            raise
 
     def _make(self, parent: int, entry: Entry, data: bytes) -> None:
         match entry:
@@ -156,17 +174,19 @@ class Tree:
                 if self._privileged:
                     os.chown(_SCRATCH, entry.uid, entry.gid, dir_fd=parent, follow_symlinks=False)
             case HardLink():
-                with self._at(entry.target) as (at, name):
+                # Through a tree of its own, as opening a directory in this one may close `parent`.
+                with Tree(self.root)._at(entry.target) as (at, name):
                     os.link(name, _SCRATCH, src_dir_fd=at, dst_dir_fd=parent, follow_symlinks=False)
             case File():
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with os.fdopen(os.open(_SCRATCH, flags, 0o600, dir_fd=parent), "wb") as stream:
-                    stream.write(data)
-                    stream.flush()
-                    self._own(stream.fileno(), entry)
+                with _closing(os.open(_SCRATCH, flags, 0o600, dir_fd=parent)) as descriptor:
+                    rest = memoryview(data)
+                    while rest:
+                        rest = rest[os.write(descriptor, rest) :]
+                    self._own(descriptor, entry)
                     for name, value in entry.attributes.items() if self._privileged else ():
-                        os.setxattr(stream.fileno(), name, value)
-                    os.fsync(stream.fileno())
+                        os.setxattr(descriptor, name, value)
+                    os.fsync(descriptor)
 
     def _own(self, descriptor: int, entry: File | Directory) -> None:
         # In this order, because a change of owner clears the setuid and setgid bits.
@@ -183,8 +203,10 @@ class Tree:
         if (known := self._digests.get(path)) and known[0] == version:
             return known[1]
         settled = time.time_ns() - found.st_ctime_ns > _SETTLED_NS
-        with self._open(path) as descriptor, open(descriptor, "rb", closefd=False) as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        hashed = hashlib.sha256()
+        for chunk in self._chunks(path):
+            hashed.update(chunk)
+        digest = hashed.hexdigest()
         if settled:
             self._digests[path] = version, digest
         return digest
@@ -194,6 +216,11 @@ class Tree:
             found = os.lstat(name, dir_fd=parent)
             return found.st_dev, found.st_ino
         return None
+
+    def _chunks(self, path: str) -> Iterator[bytes]:
+        with self._open(path) as descriptor:
+            while chunk := os.read(descriptor, _CHUNK_BYTES):
+                yield chunk
 
     @contextlib.contextmanager
     def _open(self, path: str) -> Iterator[int]:
@@ -205,32 +232,15 @@ class Tree:
     @contextlib.contextmanager
     def _at(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
         """The directory that holds a path, and its name there."""
-        *above, name = [each for each in path.split("/") if each] or ["."]
-        if ".." in (*above, name):
+        if "/../" in f"/{path}/":
             raise ValueError(f"{path} is not resolved")
-        parent = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            for each in above:
-                child = _enter(parent, each, create=create)
-                os.close(parent)
-                parent = child
-            yield parent, name
-        except OSError as error:
-            error.filename = str(self.root / path.lstrip("/"))
-            raise
-        finally:
-            os.close(parent)
-
-
-def _enter(parent: int, name: str, *, create: bool) -> int:
-    try:
-        return os.open(name, _OPEN_DIRECTORY, dir_fd=parent)
-    except FileNotFoundError:
-        if not create:
-            raise
-    os.mkdir(name, DEFAULT_DIRECTORY_MODE, dir_fd=parent)
-    os.fsync(parent)
-    return os.open(name, _OPEN_DIRECTORY, dir_fd=parent)
+        directory, _, name = path.rstrip("/").rpartition("/")
+        with self.folders:
+            try:
+                yield self.folders.open(directory, create=create), name or "."
+            except OSError as error:
+                error.filename = f"{str(self.root).rstrip('/')}/{path.lstrip('/')}"
+                raise
 
 
 def _is_directory(parent: int, name: str) -> bool:

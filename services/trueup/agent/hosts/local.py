@@ -67,6 +67,9 @@ class LocalHost(Host):
         """Where the originals are kept while this image runs."""
         return "/originals"
 
+    def drop_originals(self, keep: Collection[str]) -> None:
+        """Free those that only other images than these would need."""
+
     @abstractmethod
     def command_line(self) -> str | None: ...
 
@@ -84,18 +87,18 @@ class LocalHost(Host):
 
     async def prune(self, keep: Collection[Target]) -> None:
         await self.images.prune({each.image for each in keep})
-        await blocking(self._drop_specs, {each.blob for each in keep})
+        await blocking(self._drop_others, keep, await self.images.booted())
 
     async def stage(self, goal: Goal, auth: RegistryAuth) -> Changes:
         booted = await self.images.booted()
-        changes = await blocking(self._preview, goal, booted)
+        changes = await self._in_one_pass(self._preview, goal, booted)
         if goal.target.image == booted:
             return changes
         await self.images.pull(goal.target, auth)
         return changes | Changes(os=frozenset({"OS image"}))
 
     async def write(self, goal: Goal) -> None:
-        paths = await blocking(self._write, goal, await self.images.booted())
+        paths = await self._in_one_pass(self._write, goal, await self.images.booted())
         await self.relabel(paths)
         with explained():
             # The image comes first, as a switch may start again from the running arguments.
@@ -105,13 +108,13 @@ class LocalHost(Host):
     async def verify(self, goal: Goal) -> None:
         if (booted := await self.images.booted()) != goal.target.image:
             raise Failure(f"the host booted {booted or 'the image that it came with'} instead")
-        await blocking(self._verify, goal, booted)
+        await self._in_one_pass(self._verify, goal, booted)
 
     async def inspect(self) -> Inspection:
         booted = await self.images.booted()
         disk = self._disks.get(self.originals_folder(booted)) or await blocking(self._disk, booted)
         self._watch.cover(self.tree.root, {FORCE_FILE, *disk.watched()})
-        return await blocking(self._inspect, disk)
+        return await self._in_one_pass(self._inspect, disk)
 
     async def disturbed(self) -> None:
         await self._watch.wait()
@@ -130,6 +133,15 @@ class LocalHost(Host):
             kernel_version=os.uname().release,
             agent_version=_version(),
         )
+
+    async def _in_one_pass(self, work: Callable[[*_Arguments], _T], *arguments: *_Arguments) -> _T:
+        """Do work that visits many paths."""
+
+        def held() -> _T:
+            with self.tree.folders:
+                return work(*arguments)
+
+        return await blocking(held)
 
     def _claim_state(self) -> None:
         """A journal from the other kind of host would vouch for files that were never written."""
@@ -215,10 +227,12 @@ class LocalHost(Host):
         forced = self.tree.look(resolve(FORCE_FILE, self.tree.look)) != ABSENT
         return Inspection(tuple(islice(self._drift(disk), MAX_LISTED)), forced)
 
-    def _drop_specs(self, keep: set[str]) -> None:
+    def _drop_others(self, keep: Collection[Target], booted: str) -> None:
+        blobs = {each.blob for each in keep}
         for name in self.state.names("/kept"):
-            if "." not in name and name not in keep:
+            if "." not in name and name not in blobs:
                 self.state.write(f"/kept/{name}", ABSENT)
+        self.drop_originals({"", booted, *(each.image for each in keep)})
 
 
 async def blocking(work: Callable[[*_Arguments], _T], *arguments: *_Arguments) -> _T:

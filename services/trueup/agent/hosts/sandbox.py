@@ -23,7 +23,6 @@ from trueup.runtime.errors import Failure
 from trueup.runtime.logs import Log
 from trueup_schemas.assignments import HealthCheck, HostFacts
 from trueup_schemas.disruption import Action
-from trueup_schemas.targets import Target
 
 _FURNITURE = {
     "/etc/passwd": ("root:x:0:0::/root:/bin/sh", "core:x:1000:1000::/home/core:/bin/sh"),
@@ -67,17 +66,16 @@ class Sandbox(LocalHost):
         # Nothing is carried from one image to the next, so each root has originals of its own.
         return f"/originals/{of_values(image)}"
 
+    def drop_originals(self, keep: Collection[str]) -> None:
+        for name in set(self.state.names("/originals")) - set(map(of_values, keep)):
+            shutil.rmtree(self.state.root / "originals" / name)
+
     def command_line(self) -> str:
         return (self._node.get("/cmdline") or b"").decode()
 
     async def facts(self) -> HostFacts:
         boot_id = await blocking(self._node.read, "/boot-id")
         return await blocking(self.describe, boot_id.decode().strip())
-
-    async def prune(self, keep: Collection[Target]) -> None:
-        await super().prune(keep)
-        images = {"", await self.images.booted(), *(each.image for each in keep)}
-        await blocking(self._drop_originals, {of_values(each) for each in images})
 
     async def act(self, action: Action) -> None:
         await blocking(self._record, in_words(action))
@@ -124,7 +122,3 @@ class Sandbox(LocalHost):
     def _record(self, line: str) -> None:
         with (self._node.root / "actions.log").open("a") as actions:
             print(line, file=actions)
-
-    def _drop_originals(self, keep: set[str]) -> None:
-        for name in set(self.state.names("/originals")) - keep:
-            shutil.rmtree(self.state.root / "originals" / name)

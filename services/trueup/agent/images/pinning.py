@@ -138,7 +138,8 @@ class Pinner:
         done = {name for name, each in self._images.items() if name in held or each.error}
         settled = {image for each in sets if done.issuperset(each.images) for image in each.images}
         try:
-            await self._storage.protect(held & {*settled, *await self._storage.protected()})
+            before = await self._storage.protected() if held - settled else ()
+            await self._storage.protect(held & {*settled, *before})
         except (Failure, OSError) as error:
             return f"cannot tell CRI-O to keep the images: {error}"
         return ""

@@ -68,7 +68,8 @@ class Slots:
                 # Moved away whole: half a slot, its marker gone, would pass for the host's own.
                 bin_.mkdir(exist_ok=True)
                 slot.rename(bin_ / slot.name)
-        await _remove(bin_)
+        if bin_.exists():
+            await _remove(bin_)
 
     async def _unpack(self, target: Target, auth: Auth, work: Path) -> None:
         layout, root, skopeo = f"{work}/layout:image", work / "root", self.source.skopeo
