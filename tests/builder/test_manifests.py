@@ -68,6 +68,46 @@ def test_what_cannot_work_is_refused(manifest, words):
     assert words in str(refusal.value)
 
 
+def with_inputs(**fields):
+    return OLD | {"spec": OLD["spec"] | {"buildInputs": OLD["spec"]["buildInputs"] | fields}}
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "inner"),
+    [
+        ("renderedImagePushspec", "os:latest", ""),
+        ("renderedImagePushspec", "", ""),
+        ("renderedImagePushSecret", {"name": ""}, ".name"),
+        ("baseImagePullSecret", {"name": ""}, ".name"),
+        ("baseOSImagePullspec", "Not An Image", ""),
+        ("baseOSExtensionsImagePullspec", "Not An Image", ""),
+        ("containerFile", [{"content": ""}] * 2, "[1].containerfileArch"),
+    ],
+)
+def test_a_refusal_in_v1alpha1_names_the_field_as_it_was_written(field, value, inner):
+    with pytest.raises(Refused) as refusal:
+        parse(with_inputs(**{field: value}))
+
+    assert [each.path for each in refusal.value.problems] == [f"spec.buildInputs.{field}{inner}"]
+
+
+def test_a_warning_in_v1alpha1_names_the_field_as_it_was_written():
+    (warning,) = parse(with_inputs(containerFile=[{"content": "RUNN true"}])).warnings
+
+    assert warning.path == "spec.buildInputs.containerFile[0].content"
+
+
+def test_a_field_that_both_versions_share_keeps_its_path():
+    metadata = {"name": "A", "annotations": {"trueup.dev/base-image": "Not An Image"}}
+    with pytest.raises(Refused) as refusal:
+        parse(with_inputs(baseOSImagePullspec="") | {"metadata": metadata})
+
+    assert [each.path for each in refusal.value.problems] == [
+        "metadata.name",
+        "metadata.annotations[trueup.dev/base-image]",
+    ]
+
+
 def test_a_pool_takes_one_machineosconfig():
     with pytest.raises(Refused, match="pool worker has MachineOSConfig worker already"):
         admit(Draft(records=[os_config()]), None, parse(OLD).resource)

@@ -19,6 +19,7 @@ from trueup.domain.metadata import (
     metadata_problems,
     namespace_problems,
 )
+from trueup.domain.older import as_written
 from trueup.domain.refusal import Caution, Refused
 from trueup.domain.streams import stream_cautions
 from trueup.domain.trees import MAX_DEPTH
@@ -35,7 +36,7 @@ from trueup_schemas.generators import (
 )
 from trueup_schemas.machines import MachineSet
 from trueup_schemas.os_images import MachineOSConfig
-from trueup_schemas.resource import Resource
+from trueup_schemas.resource import Conversion, Resource
 
 MAX_PROBLEMS = 50
 """More than this help nobody, and finding them all in a huge manifest takes time."""
@@ -72,7 +73,19 @@ def parse(manifest: Json) -> Parsed:
     _drop_leftovers(body, kind, warnings)
     if kind is Secret:
         _unwrap_base64(body.get("data"))
-    resource = _convert(_in_stored_version(body, kind), kind)
+    if body.get("apiVersion") == kind.api.api_version:
+        return _checked(body, kind, warnings)
+    conversion = _conversion(body.get("apiVersion"), kind)
+    _refuse(fields.check(_fields_of(body), conversion.schema))
+    try:
+        parsed = _checked(_without_nulls(conversion.up(body), "", 0, []), kind, warnings)
+    except Refused as refusal:
+        raise Refused(as_written(refusal.problems, body, conversion)) from None
+    return Parsed(parsed.resource, tuple(as_written(parsed.warnings, body, conversion)))
+
+
+def _checked(body: Json, kind: type[Resource], warnings: list[Problem]) -> Parsed:
+    resource = _convert(body, kind)
     if isinstance(resource, Secret):
         resource = secrets.as_stored(resource)
     _refuse(_set_cautions_aside(_problems(resource), warnings))
@@ -156,15 +169,11 @@ def _unwrap_base64(data: object) -> None:
                 data[key] = value.replace("\r", "").replace("\n", "")
 
 
-def _in_stored_version(body: Json, kind: type[Resource]) -> Json:
-    api, given = kind.api, body.get("apiVersion")
-    if given == api.api_version:
-        return body
+def _conversion(given: object, kind: type[Resource]) -> Conversion:
+    api = kind.api
     for version, conversion in api.older.items():
         if given == f"{api.group}/{version}".lstrip("/"):
-            _refuse(fields.check(_fields_of(body), conversion.schema))
-            converted: Json = _without_nulls(conversion.up(body), "", 0, [])
-            return converted
+            return conversion
     message = f"is not one that serves {kind.__name__}" if given else "is missing"
     raise Refused([Problem("apiVersion", message, f"write {api.api_version}")])
 
