@@ -25,13 +25,13 @@ def test_a_sound_text_passes(text):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("FROM configs\nRUNN true", "line 2 (RUNN) is not an instruction"),
-        ("FROM configs\nRUN a\n  && b", "line 3 (&&) is not an instruction"),
+        ("FROM configs\nRUNN true", "line 2 is not an instruction"),
+        ("FROM configs\nRUN a\n  && b", "line 3 is not an instruction"),
         ("FROM configs\nRUN", "line 2 (RUN) has no arguments"),
         ("FROM configs final", "line 1 (FROM) must read"),
         ("\\", "line 1"),
-        ("FROM alpine AS final\nRUN true", "line 1 (FROM alpine AS final): the last stage"),
-        ("FROM configs\nFROM alpine AS a\nFROM a", "line 3 (FROM a): the last stage"),
+        ("FROM alpine AS final\nRUN true", "line 1 (FROM): the last stage"),
+        ("FROM configs\nFROM alpine AS a\nFROM a", "line 3 (FROM): the last stage"),
         ("FROM alpine AS configs\nFROM configs", "does not derive"),
     ],
 )
@@ -40,6 +40,15 @@ def test_a_fault_names_its_line_and_is_a_warning_at_apply(text, words):
 
     assert words in fault(text).message
     assert words in warning.message
+
+
+@pytest.mark.parametrize(
+    "text", ["RUN login\n  hush", "hush=1 x", "FROM hush", "FROM a hush", "FROM a AS hush"]
+)
+def test_a_fault_quotes_none_of_the_text(text):
+    (warning,) = parse(os_config(text).manifest()).warnings
+
+    assert "hush" not in f"{fault(text).message} {warning}".lower()
 
 
 def test_a_text_without_from_carries_on_from_configs():

@@ -158,6 +158,23 @@ async def test_each_bad_containerfile_fails_with_its_own_cause(site, world, regi
     assert not any("the-" in each for each in events)
 
 
+async def test_only_the_log_quotes_a_containerfile_that_does_not_parse(site, world, registry):
+    await site.start()
+    for text, reason in (
+        ("FROM configs\nRUN login\n  hush-word", "ContainerfileInvalid"),
+        ("FROM hush-image", "NotDerivedFromConfigs"),
+        ('ARG a="${hush-open\nFROM configs', "ContainerfileInvalid"),
+    ):
+        await world.put(os_config(text, registry.host))
+
+        failed = await site.outcome("Failed", reason)
+
+        assert "hush-" in (await site.log(failed.build)).lower()
+        assert "hush-" not in failed.message.lower()
+    await until(lambda: any(e.reason == "NotDerivedFromConfigs" for e in world.all(Event).values()))
+    assert "hush-" not in repr(list(world.all(Event).values())).lower()
+
+
 async def test_faults_outside_the_recipe_give_their_cause_and_clear_unaided(
     site, world, registry, locked_registry
 ):

@@ -19,7 +19,7 @@ def test_the_pool_is_degraded_until_the_good_text_is_back(tmp_path, registry, ba
 
         for text, step, output in (
             (running("echo answer-$((6*7)); false"), "STEP 2/", "answer-42"),
-            ("FROM configs\nRUNN true", "line 2 (RUNN)", "does not parse"),
+            ("FROM configs\nRUNN true", "line 2 is not an instruction", "does not parse"),
         ):
             known = fleet.builds()
             fleet.apply(os_config(text, registry.host))

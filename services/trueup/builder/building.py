@@ -15,6 +15,7 @@ import msgspec
 from trueup.builder import stages
 from trueup.builder.claims import Claim
 from trueup.builder.tool import Bench, BuildTool, Rejected, Stage, logins
+from trueup.builder.transcript import LINE_LENGTH
 from trueup.containers.facts import Auth, Facts, ImageError
 from trueup.domain import containerfiles
 from trueup.domain.view import View
@@ -59,6 +60,8 @@ class _Attempt:
                 image = await self._make(bench)
         except Rejected as error:
             self._say(f"failed: {error.message.splitlines()[0]}")
+            if error.detail:
+                self._say(error.detail)
             await self._end(BuildState.FAILED, error.reason, error.message)
         else:
             self._say(f"built {image}")
@@ -71,7 +74,9 @@ class _Attempt:
         base = await self._pull(bench, recipe.base, "BaseImageUnavailable")
         text = containerfiles.choose(recipe.containerfiles, base.architecture)
         if fault := containerfiles.fault(text):
-            raise Rejected(fault.reason, fault.message)
+            at = fault.instruction
+            detail = f"line {at.line}: {at.keyword} {at.arguments}"[:LINE_LENGTH]
+            raise Rejected(fault.reason, fault.message, detail)
         if extensions := stages.extensions_image(build, spec):
             extensions = str(Reference.of(extensions))
             await self._pull(bench, extensions, "ExtensionsImageUnavailable")

@@ -23,11 +23,13 @@ STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: ")
 class Rejected(Failure):
     """The recipe itself cannot give an image, so trying again would not help."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, detail: str = "") -> None:
         super().__init__(unquoted(message))
         self.reason = reason
         self.message = message
         """For the build's status and log alone, as it may quote a step and what that printed."""
+        self.detail = detail
+        """For the log alone, as it may quote any part of the Containerfile."""
 
 
 def unquoted(message: str) -> str:

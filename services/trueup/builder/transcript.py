@@ -41,6 +41,7 @@ class Transcript:
             step = self.step if ": FROM " in self.step else unquoted(self.step)
             return ImageError(f"{step}: {cause}" if step else cause)
         if not self.step:
-            return Rejected("ContainerfileInvalid", f"buildah cannot start: {cause}")
+            summary = "buildah cannot start on this Containerfile; `trueup logs` shows why"
+            return Rejected("ContainerfileInvalid", summary, cause)
         summary = f"{self.step}: {cause[:LINE_LENGTH]}"
         return Rejected("BuildFailed", "\n".join([summary, *self.lines]))

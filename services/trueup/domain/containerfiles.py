@@ -31,6 +31,8 @@ class Instruction:
 class Fault:
     reason: str
     message: str
+    """It gives a line by number alone, as any word of the text could be a secret."""
+    instruction: Instruction
 
 
 def choose(containerfiles: Iterable[Containerfile], architecture: str) -> str:
@@ -66,8 +68,9 @@ def fault(text: str) -> Fault | None:
         return None
     return Fault(
         NOT_DERIVED,
-        f"line {stray.line} (FROM {stray.arguments[:200]}): the last stage does not derive from "
+        f"line {stray.line} (FROM): the last stage does not derive from "
         f"the stage {CONFIGS}, so it would not hold the pool's OS; write FROM {CONFIGS} AS final",
+        stray,
     )
 
 
@@ -82,8 +85,9 @@ def review(config: MachineOSConfig) -> Iterator[Caution]:
 
 
 def _unparsable(instruction: Instruction, why: str) -> Fault:
-    where = f"line {instruction.line} ({instruction.keyword[:40]})"
-    return Fault("ContainerfileInvalid", f"the Containerfile does not parse: {where} {why}")
+    known = f" ({instruction.keyword})" if _KEYWORD.fullmatch(instruction.keyword) else ""
+    message = f"the Containerfile does not parse: line {instruction.line}{known} {why}"
+    return Fault("ContainerfileInvalid", message, instruction)
 
 
 def _instructions(text: str) -> Iterator[Instruction]:
