@@ -45,6 +45,8 @@ def order(
 ) -> tuple[Assignment, Slot | None]:
     name, before, pool = member.name, member.assignment, terms.pool
     kept = member.slot if member.holds else None
+    if kept and member.retiring:
+        kept = replace(kept, retiring=True)
     wanted = Assignment(
         name=name,
         serial=before.serial if before else 0,
@@ -76,5 +78,5 @@ def order(
         asked = member.node.metadata.annotations.get(REPAIR, wanted.repair_asked)
         wanted = replace(wanted, repair=str(serial), repair_asked=asked, repaired_at=now)
     if seated:
-        return wanted, Slot(pool=wanted.pool, serial=serial, since=now)
+        return wanted, Slot(pool=wanted.pool, serial=serial, since=now, retiring=member.retiring)
     return wanted, kept and replace(kept, serial=serial)

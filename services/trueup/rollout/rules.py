@@ -7,8 +7,6 @@ and if the ledger's compare-and-set loses, nothing after it is written.
 from collections.abc import Iterator
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from trueup.domain.events import announce
 from trueup.domain.status import pool_status
 from trueup.domain.steps import Address, Delete, Put, Step, Wake
@@ -41,7 +39,7 @@ def _admit(view: View, fleet: Fleet, queue: Turns, now: datetime) -> Iterator[St
     for name, member in fleet.members.items():
         assignment, slot = order(view, member, by_pool[member.membership.pool], queue, now)
         if slot:
-            slots[name] = replace(slot, retiring=True) if member.retiring else slot
+            slots[name] = slot
         if assignment is not member.assignment:
             writes.append((not assignment.granted, Put(assignment, _cause(member, assignment))))
     for name, pool in fleet.pools.items():
