@@ -1,9 +1,7 @@
 """The small languages of the API: patches, selectors, protobuf and ages."""
 
-import asyncio
 import contextlib
 import copy
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -11,11 +9,9 @@ from hypothesis import strategies as st
 
 from trueup.api import patches, protobuf, tables
 from trueup.api.index import Served
-from trueup.api.limits import Limits
 from trueup.api.rejections import Rejection
 from trueup.api.scopes import resolve
 from trueup.api.selection import Selection
-from trueup.api.sharing import Shared
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 OWNED = {"data": {"a": "1", "b": "2"}, "ownerReferences": [{"uid": "1"}, {"uid": "2"}]}
@@ -124,22 +120,3 @@ def test_ages_read_as_in_kubernetes():
     seconds = (-1, 119, 120, 125, 600, 3 * 3600 + 60, 47 * 3600, 49 * 3600, 9 * 86400, 731 * 86400)
 
     assert " ".join(map(tables.age, seconds)) == "0s 119s 2m 2m5s 10m 3h1m 47h 2d1h 9d 2y1d"
-
-
-async def test_readers_share_a_sync_but_never_one_that_began_before_they_asked():
-    trips, under_way, go_on = [], asyncio.Event(), asyncio.Event()
-
-    async def trip():
-        trips.append(len(trips))
-        under_way.set()
-        await go_on.wait()
-
-    sync = Shared(SimpleNamespace(sync=trip), Limits()).sync
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(sync())
-        await under_way.wait()
-        for _ in range(10):
-            tasks.create_task(sync())
-        asyncio.get_running_loop().call_soon(go_on.set)
-
-    assert trips == [0, 1]

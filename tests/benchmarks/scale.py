@@ -93,9 +93,13 @@ class Estate:
         for name, pid in self._processes().items():
             spent[name] = machine.cpu_seconds(pid) - before.get(pid, 0)
         shares = ", ".join(f"{name} {seconds:.1f}" for name, seconds in spent.items())
+        peaks = ", ".join(
+            f"{name} {machine.resident([pid], 'VmHWM'):.0f}"
+            for name, pid in self._processes().items()
+        )
         print(
             f"  {title}: {time.perf_counter() - began:.1f} s; CPU seconds: {shares}, "
-            f"load generator {time.process_time() - own:.1f}; peak {self.peak_memory():.0f} MiB",
+            f"load generator {time.process_time() - own:.1f}; peak MiB: {peaks}",
             file=sys.stderr,
         )
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, MutableMapping
+from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -26,6 +27,7 @@ Send = Callable[[Message], Awaitable[None]]
 REQUESTS = Histogram(
     "trueup_api_request_seconds", "Time to the start of the API's answer.", ["request", "code"]
 )
+_timings = cache(REQUESTS.labels)
 
 
 class Application:
@@ -38,7 +40,7 @@ class Application:
         request = Request(
             scope["method"],
             scope["path"],
-            dict(parse_qsl(scope["query_string"].decode("latin-1"))),
+            dict(parse_qsl(query.decode("latin-1"))) if (query := scope["query_string"]) else {},
             {key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]},
             self._runtime,
             self._shared,
@@ -53,7 +55,7 @@ class Application:
             first = b"" if isinstance(response.body, bytes) else await anext(response.body, b"")
         except Exception as error:
             response = self._refusal(error, name)
-        REQUESTS.labels(name, response.code).observe(time.perf_counter() - began)
+        _timings(name, response.code).observe(time.perf_counter() - began)
 
         headers = [(b"content-type", response.content_type.encode())]
         headers += [(key.encode(), value.encode()) for key, value in response.headers]

@@ -10,7 +10,7 @@ from trueup_schemas.os_images import MachineOSBuild
 
 
 async def _answer(request: Request) -> Response:
-    await request.sync()
+    await request.runtime.sync()
     name = request.params["name"]
     if request.runtime.cache.get(MachineOSBuild, name) is None:
         raise Rejection(

@@ -1,7 +1,8 @@
 """What a write request asks for, given what is stored: the object before, and the object after."""
 
 import re
-from dataclasses import dataclass
+
+import msgspec
 
 from trueup.api import projections
 from trueup.api.rejections import Rejection, about, invalid, not_found
@@ -19,8 +20,7 @@ _VERSION = at("metadata", "resourceVersion")
 _CORDON = at("spec", "unschedulable")
 
 
-@dataclass(frozen=True, slots=True)
-class Edit:
+class Edit(msgspec.Struct, frozen=True):
     old: Resource | None
     new: Resource | None
     warnings: tuple[Problem, ...] = ()

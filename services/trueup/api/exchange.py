@@ -28,8 +28,7 @@ class Access(enum.IntEnum):
     ADMIN = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(msgspec.Struct, frozen=True):
     name: str
     """Recorded as the writer of what the caller changes."""
     access: Access
@@ -53,10 +52,6 @@ class Request:
     params: Mapping[str, str] = field(default_factory=dict)
     """What the `{names}` in the route's path matched."""
     body: bytes = b""
-
-    async def sync(self) -> None:
-        """`runtime.sync`, shared with the other requests that wait for one."""
-        await self.shared.sync()
 
     @property
     def token(self) -> str:
@@ -82,7 +77,7 @@ class Request:
         return sum(map(self.body.count, (b",", b"[", b"{")))
 
     def json(self) -> object:
-        if self.values > MAX_VALUES:
+        if len(self.body) > MAX_VALUES and self.values > MAX_VALUES:
             raise Rejection(413, f"the request has over {MAX_VALUES} values; split it up")
         try:
             return msgspec.json.decode(self.body)
@@ -94,8 +89,7 @@ class Request:
             raise Rejection(400, f"the request is not JSON{place[0] if place else ''}") from None
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(msgspec.Struct, frozen=True):
     body: bytes | AsyncGenerator[bytes, None]
     """A generator is closed if the client leaves. It may still refuse before its first piece."""
     code: int = 200

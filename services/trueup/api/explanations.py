@@ -39,7 +39,7 @@ async def _explain(request: Request) -> Response:
     if kind not in _EXPLAINERS:
         raise Rejection(400, f"cannot explain a {kind}; ask about a {', '.join(_EXPLAINERS)}")
     stored, explain = _EXPLAINERS[kind]
-    await request.sync()
+    await request.runtime.sync()
     view = request.runtime.cache
     if view.get(stored, key) is None:
         raise Rejection(404, f"there is no {kind} {key}")

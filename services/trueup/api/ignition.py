@@ -44,7 +44,7 @@ def safe_target(view: View, pool: MachineConfigPool) -> Target | None:
 async def _serve(request: Request) -> Response:
     name, view = request.params["pool"], request.runtime.cache
     key = None if request.caller.access is Access.ADMIN else _join_key(request)
-    await request.sync()
+    await request.runtime.sync()
     if key:
         _check_token(request, key, name)
     if not (pool := view.get(MachineConfigPool, name)):

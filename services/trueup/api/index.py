@@ -7,7 +7,6 @@ when someone looks, so a pool that nobody watches costs nothing while its nodes 
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import msgspec
 
@@ -24,8 +23,7 @@ STALE_ALLOWANCE = 1024
 """Marks beyond one an object. Without a bound, those of short-lived objects would pile up."""
 
 
-@dataclass(frozen=True, slots=True)
-class Served:
+class Served(msgspec.Struct, frozen=True):
     key: str
     uid: str
     labels: Mapping[str, str]
@@ -48,8 +46,7 @@ class Served:
         return Served.of(self.key, self.manifest(), version, self.blob)
 
 
-@dataclass(frozen=True, slots=True)
-class Transition:
+class Transition(msgspec.Struct, frozen=True):
     revision: int
     before: Served | None
     after: Served | None
@@ -68,6 +65,8 @@ class Shelf:
         self._objects: dict[str, Served] = {}
         self._namesakes = set(projections.sources(kind))
         """The records that matter to the object with the same key. Most dependencies are such."""
+        self.sources = set(self._namesakes)
+        """Every kind that an object here has been projected from."""
         self._readers: defaultdict[Address | type[Record], set[str]] = defaultdict(set)
         self._stale = {key: 0 for source in self._namesakes for key in cache.all(source)}
         self._recent: deque[Transition] = deque()
@@ -142,6 +141,7 @@ class Shelf:
         reading = Reading(self._cache)
         found = projections.project(reading, self._kind, key)
         self._namesakes.update(kind for kind, name in reading.records if name == key)
+        self.sources.update(reading.kinds, (kind for kind, _ in reading.records))
         others: list[Address | type[Record]] = [*reading.kinds]
         others += (address for address in reading.records if address[1] != key)
         for source in others:
@@ -170,5 +170,7 @@ class Index:
         return self._shelves[kind]
 
     def notice(self, changes: Sequence[Change]) -> None:
+        kinds = {change.kind for change in changes}
         for shelf in self._shelves.values():
-            shelf.notice(changes)
+            if not kinds.isdisjoint(shelf.sources):
+                shelf.notice(changes)

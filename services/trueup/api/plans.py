@@ -19,7 +19,7 @@ async def _answer(request: Request) -> Response:
     body, runtime = request.json(), request.runtime
     if problem := next(check(body, PlanRequest), None):
         raise Rejection(400, f"this is not a request for a plan: {problem}")
-    await request.sync()
+    await request.runtime.sync()
     # A copy, as the cache moves on while the plan is made.
     view = Draft(
         records=(e for kind in set(planner.READS) for e in runtime.cache.all(kind).values())

@@ -1,7 +1,5 @@
 """From stored records to the objects that are served, and from what a client sends back again."""
 
-from dataclasses import dataclass
-
 import msgspec
 from msgspec.structs import replace
 
@@ -38,8 +36,7 @@ _OUTLINE = MachineConfigSpec(config={"ignition": {"version": ignition.VERSION}})
 """Enough of a made config for its row in a table."""
 
 
-@dataclass(frozen=True, slots=True)
-class Projection:
+class Projection(msgspec.Struct, frozen=True):
     manifest: Json
     blob: str = ""
     """Holds the spec, if the manifest has only an outline of it."""

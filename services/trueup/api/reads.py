@@ -13,7 +13,7 @@ from trueup.api.selection import Selection
 
 async def get(request: Request, scope: Scope, shelf: Shelf) -> Response:
     presenter = Presenter(request, scope)
-    await request.sync()
+    await request.runtime.sync()
     served = shelf.objects().get(scope.key)
     if served is None:
         raise not_found(scope.kind, scope.name)
@@ -32,7 +32,7 @@ async def listing(request: Request, scope: Scope, shelf: Shelf) -> Response:
     presenter, selection = Presenter(request, scope), Selection.of(scope, request.query)
     if request.query.get("continue"):
         raise Rejection(400, "trueup sends lists whole, so there is nothing to continue")
-    await request.sync()
+    await request.runtime.sync()
     version = shelf.list_version()
     exact = request.query.get("resourceVersionMatch") == "Exact"
     if exact and request.number("resourceVersion") != version:

@@ -59,7 +59,7 @@ class Router:
         token = request.token
         caller = self._authenticate(request.runtime, token) if token else None
         if caller is None and token and access > Access.ANYONE:
-            await request.sync()  # It may have been made a moment ago.
+            await request.runtime.sync()  # It may have been made a moment ago.
             caller = self._authenticate(request.runtime, token)
         request.caller = caller or request.caller
         if request.caller.access >= access:
@@ -116,7 +116,7 @@ async def _alive(request: Request) -> Response:
 
 
 async def _ready(request: Request) -> Response:
-    await request.sync()
+    await request.runtime.sync()
     return _OK
 
 

@@ -1,8 +1,9 @@
 """What a path means: which kind, in which version, and which of its objects."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
+
+import msgspec
 
 from trueup.api.rejections import Rejection
 from trueup_schemas import catalog
@@ -10,8 +11,7 @@ from trueup_schemas.base import Json
 from trueup_schemas.resource import Resource, resource_key
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(msgspec.Struct, frozen=True):
     kind: type[Resource]
     version: str
     namespace: str = ""

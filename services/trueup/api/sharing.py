@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from trueup.api.limits import Limits
 from trueup.api.rejections import Rejection
-from trueup.runtime.errors import Failure
 from trueup.runtime.runtime import Runtime
 
 
@@ -15,25 +14,7 @@ class Shared:
         self.bodies = Allowance(limits.bodies_bytes, "requests")
         self.answers = Allowance(limits.answers_bytes, "answers")
         self._runtime = runtime
-        self._syncing, self._fetching = asyncio.Lock(), asyncio.Lock()
-        self._begun = self._ended = 0
-        self._failure: Failure | None = None
-
-    async def sync(self) -> None:
-        """One trip to the store serves all who were waiting when it set out."""
-        # A trip that is already under way may have missed a write that this caller knows of.
-        needed = self._begun + 1
-        async with self._syncing:
-            if self._ended < needed:
-                self._begun += 1
-                try:
-                    await self._runtime.sync()
-                    self._failure = None
-                except Failure as failure:
-                    self._failure = failure
-                self._ended = self._begun
-            if self._failure:
-                raise Rejection(503, str(self._failure))
+        self._fetching = asyncio.Lock()
 
     async def blob(self, digest: str) -> bytes | None:
         """One at a time, as its size is not known until it is here."""

@@ -32,7 +32,7 @@ class Watches:
         end = anyio.current_time() + (request.number("timeoutSeconds") or math.inf)
         self._open += 1
         try:
-            await request.sync()
+            await request.runtime.sync()
             yield b""
             try:
                 async for chunk in watch.opening():

@@ -6,7 +6,6 @@ an answer that no write backs (a refusal, a dry run, no change) has to wait for 
 
 import asyncio
 import contextlib
-import dataclasses
 import secrets
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -53,7 +52,7 @@ class Writes:
         name, prefix = (at("metadata", each)(manifest) for each in ("name", "generateName"))
         if not name and isinstance(prefix, str):
             name = prefix + secrets.token_hex(4)
-        scope = dataclasses.replace(scope, name=name if isinstance(name, str) else "")
+        scope = replace(scope, name=name if isinstance(name, str) else "")
         asked = edits.creation(scope, manifest)
         edit = Edit(None, asked.new and born(asked.new, request.runtime.now()), asked.warnings)
         return await self._answer(request, scope, lambda view: edit)
@@ -131,7 +130,7 @@ class Writes:
             with contextlib.suppress(Rejection):
                 if not dry_run and (made := await request.runtime.update(rule, writer=writer)):
                     return edit, made
-            await request.sync()
+            await request.runtime.sync()
             made = await request.runtime.update(rule, writer=writer)
             return edit, made
 

@@ -2,7 +2,6 @@
 
 import itertools
 import typing
-from collections.abc import Iterator
 from enum import Enum
 from functools import cache
 
@@ -16,6 +15,8 @@ from trueup_schemas.resource import Resource
 FIELDS_KEPT = 128
 PATH_LIMIT = 200
 
+_MAPPING = (dict, type(None))
+_LIST = (list, tuple, type(None))
 _BOOKKEEPING = (
     *(f"metadata.{name}" for name in ("name", "namespace", "uid", "generation")),
     "metadata.creationTimestamp",
@@ -27,9 +28,10 @@ def fields(before: Record | None, after: Record | None) -> tuple[str, ...]:
     """The paths that a write to an API object changed, with `[]` for any place in a list."""
     if not isinstance(after, Resource) or isinstance(after, Event):
         return ()
-    old, new = (msgspec.to_builtins(each, builtin_types=(bytes,)) for each in (before, after))
-    paths = dict.fromkeys(path[1 : PATH_LIMIT + 1] for path in _differences(old, new, ""))
-    return tuple(path for path in paths if path not in _BOOKKEEPING)[:FIELDS_KEPT]
+    old, new = msgspec.to_builtins((before, after), builtin_types=(bytes,))
+    paths: dict[str, None] = {}
+    _note_differences(old, new, "", paths)
+    return tuple([path for path in paths if path not in _BOOKKEEPING][:FIELDS_KEPT])
 
 
 def states(before: Record | None, after: Record | None) -> dict[str, str]:
@@ -57,15 +59,15 @@ def _is_closed(hint: object) -> bool:
     )
 
 
-def _differences(old: object, new: object, path: str) -> Iterator[str]:
+def _note_differences(old: object, new: object, path: str, found: dict[str, None]) -> None:
     if old == new:
         return
-    if isinstance(old, dict | None) and isinstance(new, dict | None):
+    if isinstance(old, _MAPPING) and isinstance(new, _MAPPING):
         old, new = old or {}, new or {}
         for key in new | old:
-            yield from _differences(old.get(key), new.get(key), f"{path}.{key}")
-    elif isinstance(old, list | tuple | None) and isinstance(new, list | tuple | None):
+            _note_differences(old.get(key), new.get(key), f"{path}.{key}", found)
+    elif isinstance(old, _LIST) and isinstance(new, _LIST):
         for was, now in itertools.zip_longest(old or (), new or ()):
-            yield from _differences(was, now, f"{path}[]")
+            _note_differences(was, now, f"{path}[]", found)
     else:
-        yield path
+        found[path[1 : PATH_LIMIT + 1]] = None

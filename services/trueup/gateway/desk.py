@@ -30,14 +30,12 @@ class Desk:
         self._roll_changed = Wakeup()
         self._roll_call_due = False
         self._blobs: dict[str, bytes] = {}
-        self._syncs = 0
-        self._synced = 0
-        self._syncing, self._joining, self._loading = anyio.Lock(), anyio.Lock(), anyio.Lock()
+        self._joining, self._loading = anyio.Lock(), anyio.Lock(fast_acquire=True)
 
     async def join(self, token_key: str, join: Join) -> str:
         """Enrol a node, and give its name."""
         runtime = self._runtime
-        await self._sync()
+        await runtime.sync()
         # One at a time, as all that share a token would race to count its uses.
         async with self._joining:
             with runtime.tracer.span("enrol", parent=""):
@@ -50,7 +48,8 @@ class Desk:
 
     async def check(self, uid: str) -> str:
         """The caller's name, if it is still a member."""
-        await self._sync()
+        # So that no node hears older news than another gateway gave it.
+        await self._runtime.sync()
         return self._member(self._runtime.cache, uid)
 
     async def exchange(self, uid: str, exchange: Exchange) -> Delivered | Overtaken:
@@ -140,18 +139,6 @@ class Desk:
             attributes={"trueup.node": report.name, "trueup.serial": change.record.serial},
         ):
             return traceparent()
-
-    async def _sync(self) -> None:
-        """Catch up, so that no node hears older news than another gateway gave it.
-
-        Requests that wait together share one question to the store.
-        """
-        needed = self._syncs + 1
-        async with self._syncing:
-            if self._synced < needed:
-                self._syncs += 1
-                await self._runtime.sync()
-                self._synced = self._syncs
 
     async def _blob(self, digest: str) -> bytes:
         async with self._loading:

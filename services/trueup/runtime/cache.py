@@ -2,28 +2,30 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import cast
 
 import msgspec
 
 from trueup.domain.steps import Address
 from trueup.domain.view import R
 from trueup.runtime.errors import Failure, Undeclared
-from trueup.runtime.store import Entry, Store
+from trueup.runtime.store import Entry, Store, read_provenance
 from trueup.runtime.wakeup import Wakeup
 from trueup_schemas.base import Record
 from trueup_schemas.history import Provenance, Version
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
+class Change(msgspec.Struct, frozen=True, gc=False):
     kind: type[Record]
     key: str
     revision: int
     record: Record | None
     """None if it was deleted."""
-    provenance: Provenance
+    origin: bytes
+    """As in `Entry`. Decoded, it would take more memory than most records."""
+
+    @property
+    def provenance(self) -> Provenance:
+        return read_provenance(self.origin)
 
     @property
     def version(self) -> Version:
@@ -40,7 +42,7 @@ class Cache:
         self._service = service
         self._tables: dict[type[Record], dict[str, Record]] = {kind: {} for kind in kinds}
         self._kinds = {kind.__name__: kind for kind in self._tables}
-        self._last: dict[Address, Change] = {}
+        self._last: dict[type[Record], dict[str, Change]] = {kind: {} for kind in self._tables}
         self._listeners: list[Listener] = []
         self.seen = 0
         """The store revision that the cache shows."""
@@ -50,15 +52,20 @@ class Cache:
         return self.all(kind).get(key)
 
     def all(self, kind: type[R]) -> Mapping[str, R]:
-        if kind not in self._tables:
-            raise Undeclared(f"{self._service} did not declare that it reads {kind.__name__}")
-        return cast("Mapping[str, R]", self._tables[kind])
+        try:
+            return self._tables[kind]  # type: ignore[return-value]
+        except KeyError:
+            raise self._undeclared(kind) from None
 
     def revision(self, kind: type[Record], key: str) -> int:
-        return self._last[kind, key].revision if key in self.all(kind) else 0
+        try:
+            change = self._last[kind].get(key)
+        except KeyError:
+            raise self._undeclared(kind) from None
+        return change.revision if change else 0
 
     def last_change(self, kind: type[Record], key: str) -> Change | None:
-        return self._last.get((kind, key))
+        return self._last[kind].get(key) if kind in self._last else None
 
     @contextlib.contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
@@ -88,14 +95,18 @@ class Cache:
                 f"the store's {entry.kind} {entry.key} cannot be read ({error}); "
                 "run the release that wrote it, or restore a backup"
             ) from None
-        change = Change(kind, entry.key, entry.revision, record, entry.provenance)
+        key = entry.key
+        change = Change(kind, key, entry.revision, record, entry.origin)
         if record is None:
-            self._tables[change.kind].pop(change.key, None)
-            self._last.pop((change.kind, change.key), None)
+            self._tables[kind].pop(key, None)
+            self._last[kind].pop(key, None)
         else:
-            self._tables[change.kind][change.key] = record
-            self._last[change.kind, change.key] = change
+            self._tables[kind][key] = record
+            self._last[kind][key] = change
         return change
+
+    def _undeclared(self, kind: type[Record]) -> Undeclared:
+        return Undeclared(f"{self._service} did not declare that it reads {kind.__name__}")
 
 
 class Reading:
@@ -107,16 +118,17 @@ class Reading:
         self.records: dict[Address, int] = {}
 
     def get(self, kind: type[R], key: str) -> R | None:
-        self.revision(kind, key)
-        return self._cache.get(kind, key)
+        cache = self._cache
+        self.records[kind, key] = cache.revision(kind, key)
+        return cache.all(kind).get(key)
 
     def all(self, kind: type[R]) -> Mapping[str, R]:
         self.kinds.add(kind)
         return self._cache.all(kind)
 
     def revision(self, kind: type[Record], key: str) -> int:
-        self.records[kind, key] = self._cache.revision(kind, key)
-        return self.records[kind, key]
+        revision = self.records[kind, key] = self._cache.revision(kind, key)
+        return revision
 
     def concerns(self, change: Change) -> bool:
         return change.kind in self.kinds or (change.kind, change.key) in self.records

@@ -1,8 +1,11 @@
 """What every service measures about itself."""
 
+from functools import cache
+
 from prometheus_client import Counter, Gauge, Histogram
 
-WRITES = Counter("trueup_writes", "Attempts to write a record.", ["service", "kind", "outcome"])
+_WRITES = Counter("trueup_writes", "Attempts to write a record.", ["service", "kind", "outcome"])
+writes = cache(_WRITES.labels)
 RECONCILES = Histogram(
     "trueup_reconcile_seconds", "Time to decide and write for one key.", ["service", "controller"]
 )

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Literal
 
 import anyio
@@ -16,6 +17,7 @@ from trueup.runtime import metrics
 from trueup.runtime.cache import Cache, Change, Reading
 from trueup.runtime.errors import Conflict, Unavailable, Undeclared, leaves
 from trueup.runtime.logs import Log
+from trueup.runtime.sharing import Revisions
 from trueup.runtime.store import Store
 from trueup.runtime.tracing import Tracer, traceparent
 from trueup_schemas.base import Record
@@ -31,8 +33,7 @@ UPDATE_TRIES = 20
 Clock = Callable[[], datetime]
 
 
-@dataclass(frozen=True, slots=True)
-class Write:
+class Write(msgspec.Struct, frozen=True):
     """A step, bound to the revision that its rule saw."""
 
     kind: type[Record]
@@ -49,8 +50,7 @@ class Write:
         return "Updated" if self.replaces else "Created"
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(msgspec.Struct, frozen=True):
     steps: Sequence[Write | PutBlob]
     reads: tuple[Version, ...]
     as_of: int
@@ -67,9 +67,13 @@ class Runtime:
     now: Clock
     log: Log
 
+    @cached_property
+    def _revisions(self) -> Revisions:
+        return Revisions(self.store.revision)
+
     async def sync(self) -> None:
         """Return once the cache shows every write that had returned to anyone before the call."""
-        await self._reach(await self.store.revision())
+        await self._reach(await self._revisions.latest())
 
     async def update(
         self, rule: Callable[[View], Iterable[Step]], *, writer: str = ""
@@ -176,7 +180,8 @@ class Runtime:
                 raise
             span.set_attribute("trueup.revision", revision)
             await self._remember(write, revision, provenance)
-        return Change(write.kind, write.key, revision, write.record, provenance)
+        origin = msgspec.json.encode(provenance)
+        return Change(write.kind, write.key, revision, write.record, origin)
 
     async def _remember(self, write: Write, revision: int, provenance: Provenance) -> None:
         attempt = Attempt(
@@ -189,13 +194,11 @@ class Runtime:
             fields=footprint.fields(write.before, write.record),
             states=footprint.states(write.before, write.record),
         )
-        metrics.WRITES.labels(self.name, attempt.kind, attempt.outcome).inc()
+        metrics.writes(self.name, attempt.kind, attempt.outcome).inc()
         await self.store.history.add(attempt)
 
     async def _reach(self, revision: int) -> None:
-        if self.cache.seen >= revision:
-            return
-        with anyio.move_on_after(CATCH_UP_SECONDS):
-            await self.cache.changed.until(lambda: self.cache.seen >= revision)
-        if self.cache.seen < revision:
+        if not await self.cache.changed.within(
+            CATCH_UP_SECONDS, lambda: self.cache.seen >= revision
+        ):
             raise Unavailable(f"{self.name} has fallen behind the store")

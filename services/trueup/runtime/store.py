@@ -1,15 +1,17 @@
 """The contract of the store. One test suite holds every implementation to it."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
+import msgspec
+
 from trueup_schemas.history import Attempt, Provenance
 
+read_provenance = msgspec.json.Decoder(Provenance).decode
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
     """The last write to a record."""
 
     kind: str
@@ -17,7 +19,12 @@ class Entry:
     revision: int
     data: bytes
     """Empty if the write was a deletion."""
-    provenance: Provenance
+    origin: bytes
+    """The provenance, encoded. Every service receives it, and few ever look."""
+
+    @property
+    def provenance(self) -> Provenance:
+        return read_provenance(self.origin)
 
 
 class Blobs(Protocol):

@@ -26,12 +26,19 @@ _PROPAGATOR = TraceContextTextMapPropagator()
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
 
+class _Resource(Resource):
+    """An exporter hashes it for every span, which the SDK does by way of JSON."""
+
+    __hash__ = object.__hash__
+
+
 class Tracer:
     def __init__(self, service: str, instance: str = "") -> None:
         attributes = {"service.name": f"trueup-{service}", "service.namespace": "trueup"}
         if instance:
             attributes["service.instance.id"] = instance
-        provider = TracerProvider(resource=Resource.create(attributes), shutdown_on_exit=False)
+        resource = _Resource(Resource.create(attributes).attributes)
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         for processor in _processors():
             provider.add_span_processor(processor)
         self._tracer = provider.get_tracer("trueup")
@@ -42,17 +49,16 @@ class Tracer:
         name: str,
         *,
         parent: str | None = None,
-        links: Iterable[str] = (),
+        links: Sequence[str] = (),
         attributes: Mapping[str, str | int | float | bool] | None = None,
         start_ns: int | None = None,
         end_ns: int | None = None,
     ) -> Iterator[trace.Span]:
         """A span under the `parent` traceparent: None is the current span, "" a new trace."""
-        linked = (trace.get_current_span(_context(each)).get_span_context() for each in links)
         span = self._tracer.start_span(
             name,
             context=None if parent is None else _context(parent),
-            links=[trace.Link(each) for each in linked if each.is_valid],
+            links=_links(links) if links else (),
             attributes=attributes,
             start_time=start_ns,
         )
@@ -86,6 +92,11 @@ def flush() -> None:
 @lru_cache(256)
 def _context(parent: str) -> context.Context:
     return _PROPAGATOR.extract({"traceparent": parent}, context.Context())
+
+
+def _links(parents: Iterable[str]) -> list[trace.Link]:
+    linked = (trace.get_current_span(_context(each)).get_span_context() for each in parents)
+    return [trace.Link(each) for each in linked if each.is_valid]
 
 
 def _setting(name: str) -> str:

@@ -96,7 +96,8 @@ class MemoryStore:
         last = self._last.get((kind, key))
         if replaces != (last.revision if last and last.data else 0):
             raise Conflict(f"{kind} {key} was changed by another writer")
-        entry = self._last[kind, key] = Entry(kind, key, len(self.log) + 1, data, provenance)
+        origin = msgspec.json.encode(provenance)
+        entry = self._last[kind, key] = Entry(kind, key, len(self.log) + 1, data, origin)
         self.log.append(entry)
         self._witness(entry)
         self._written.notify()

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import io
 import re
 import secrets
 from dataclasses import dataclass
@@ -36,7 +37,9 @@ class Users:
         if not _NAME.fullmatch(name):
             return None
         try:
-            return msgspec.json.decode((self.folder / name).read_bytes(), type=User)
+            # Without pathlib and buffering, which would take four times as long on each request.
+            with io.FileIO(f"{self.folder}/{name}") as file:
+                return msgspec.json.decode(file.readall(), type=User)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 

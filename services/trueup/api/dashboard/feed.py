@@ -9,6 +9,7 @@ import msgspec
 from trueup.api.dashboard.summary import READS, BuildSummary, PoolSummary, Summary, Tile, summarise
 from trueup.api.exchange import Access, Authenticate, Request, Response, Route
 from trueup.api.rejections import Rejection
+from trueup.runtime.errors import Failure
 from trueup.runtime.runtime import Runtime
 from trueup_schemas.base import Struct
 
@@ -52,10 +53,10 @@ class _Feed:
             raise Rejection(429, f"{MOST_VIEWERS} dashboards are open, which is the limit")
         self._viewers += 1
         try:
-            await request.sync()
+            await request.runtime.sync()
             runtime, sent = request.runtime, _NOTHING
             # The stream just ends if the store or the token goes. The next request is told why.
-            with contextlib.suppress(Rejection):
+            with contextlib.suppress(Failure):
                 while self._authenticate(runtime, request.token) == request.caller:
                     summary, revision = await self._latest(runtime)
                     yield msgspec.json.encode(_frame(request, revision, sent, summary)) + b"\n"
@@ -64,7 +65,7 @@ class _Feed:
                         with anyio.move_on_after(BEAT_SECONDS):
                             await runtime.cache.changed.wait()
                     # Without this, an API that has lost the store would go on looking live.
-                    await request.sync()
+                    await runtime.sync()
         finally:
             self._viewers -= 1
 

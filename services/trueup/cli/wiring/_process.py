@@ -11,7 +11,9 @@ from trueup.cli import _daemon, wiring
 from trueup.cli.wiring import Plane
 from trueup.runtime import bus
 from trueup.runtime.errors import Failure
+from trueup.runtime.jetstream.records import JetStreamStore
 from trueup.runtime.jetstream.shared import SharedStore
+from trueup.runtime.store import Store
 
 API_PORT = 7443
 YOUNG_OBJECTS = 50_000
@@ -37,13 +39,15 @@ def run(main: _daemon.Main, *, log_level: str = "info") -> None:
 @contextlib.asynccontextmanager
 async def serving(
     names: Iterable[str], plane: Plane, values: Mapping[str, object]
-) -> AsyncIterator[SharedStore]:
+) -> AsyncIterator[Store]:
     """Run services. It is entered once they have all caught up with the store."""
-    store = SharedStore(plane.client, replicas=plane.state.site.replicas)
     services = [service for name in names for service in wiring.services(name, plane, values)]
+    kind = SharedStore if len(services) > 1 else JetStreamStore
+    store = kind(plane.client, replicas=plane.state.site.replicas)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(bus.guard, plane.client)
-        tasks.start_soon(store.relay)
+        if isinstance(store, SharedStore):
+            tasks.start_soon(store.relay)
         async with anyio.create_task_group() as starting:
             for service in services:
                 starting.start_soon(tasks.start, service.run, store)

@@ -15,6 +15,7 @@ from trueup_schemas.history import Attempt
 
 KEPT_ATTEMPTS = 100_000
 KEPT_SECONDS = 7 * 24 * 3600
+FIRST_WITH_ASYNC = (2, 12)
 
 _decode = msgspec.json.Decoder(Attempt).decode
 
@@ -25,11 +26,15 @@ class StreamHistory:
         self._stream = Stream(client, "TRUEUP_HISTORY")
 
     async def prepare(self, replicas: int) -> None:
+        server = self._client.connected_server_version
+        # Nothing waits for history, so its fsync would only hold up those of the records.
+        unsynced = replicas == 1 and (server.major, server.minor) >= FIRST_WITH_ASYNC
         await self._stream.ensure(
             subjects=["history.>"],
             max_msgs=KEPT_ATTEMPTS,
             max_age=KEPT_SECONDS * NANOSECONDS,
             num_replicas=replicas,
+            **({"persist_mode": "async"} if unsynced else {}),
         )
 
     async def add(self, attempt: Attempt) -> None:

@@ -23,7 +23,6 @@ FIRST_SAFE_SERVER = (2, 10, 23)
 
 _PROVENANCE = "Trueup-Provenance"
 _EXPECTED = "Nats-Expected-Last-Subject-Sequence"
-_decode_provenance = msgspec.json.Decoder(Provenance).decode
 
 log = Log("store")
 
@@ -156,5 +155,5 @@ def _subject(kind: str, key: str) -> str:
 
 def _entry(message: Message) -> Entry:
     _, kind, key = message.subject.split(".")
-    provenance = _decode_provenance(message.headers[_PROVENANCE])
-    return Entry(kind, unquote(key), message.sequence, message.data, provenance)
+    origin = message.headers[_PROVENANCE].encode()
+    return Entry(kind, unquote(key), message.sequence, message.data, origin)

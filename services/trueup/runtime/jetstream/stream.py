@@ -4,12 +4,10 @@ nats-py's helpers are passed over: its key-value wrapper drops headers, its watc
 for 20 seconds after a restart, and they leave consumers behind on the server.
 """
 
-import asyncio
 import base64
 import contextlib
 from collections.abc import AsyncGenerator, Iterable, Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from urllib.parse import quote
 
 import anyio
@@ -19,6 +17,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from trueup.runtime.errors import Conflict, TooLarge, Unavailable
+from trueup.runtime.wakeup import Wakeup
 from trueup_schemas.base import Json
 
 NANOSECONDS = 10**9
@@ -40,15 +39,17 @@ class Missing(Unavailable):
     """There is no such stream or message."""
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(msgspec.Struct, frozen=True, gc=False):
     subject: str
     sequence: int
-    time: datetime
     headers: Mapping[str, str]
     data: bytes
     last: bool = False
     """Whether the stream had nothing more when this was sent."""
+
+
+class Stored(Message, frozen=True, kw_only=True):
+    time: datetime
 
 
 def token(text: str) -> str:
@@ -79,18 +80,18 @@ class Stream:
             raise TooLarge(f"{size} bytes is over the store's limit of {self._client.max_payload}")
         return int((await self._request(subject, data, headers))["seq"])
 
-    async def last(self, subject: str) -> Message | None:
+    async def last(self, subject: str) -> Stored | None:
         try:
             found = (await self._call("STREAM.MSG.GET", {"last_by_subj": subject}))["message"]
         except Missing:
             return None
         lines = base64.b64decode(found.get("hdrs", "")).decode().split("\r\n")[1:]
-        return Message(
+        return Stored(
             subject,
             found["seq"],
-            datetime.fromisoformat(found["time"]),
             {name: value.strip() for name, _, value in (line.partition(":") for line in lines)},
             base64.b64decode(found.get("data", "")),
+            time=datetime.fromisoformat(found["time"]),
         )
 
     async def purge(self, subject: str, *, through: int) -> None:
@@ -154,12 +155,13 @@ class _Consumer:
         self._client = client
         self._name = name
         self._inbox = client.new_inbox()
-        self._arrived: asyncio.Queue[Msg] = asyncio.Queue()
+        self._arrived: list[Msg] = []
+        self._news = Wakeup()
         self._delivered = 0
         self._owed = 0
 
     async def open(self) -> None:
-        self._subscription = await self._client.subscribe(self._inbox, cb=self._arrived.put)
+        self._subscription = await self._client.subscribe(self._inbox, cb=self._receive)
 
     async def close(self) -> None:
         await self._subscription.unsubscribe()
@@ -175,11 +177,14 @@ class _Consumer:
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._name}"
             await self._client.publish(subject, msgspec.json.encode(poll), reply=self._inbox)
             self._owed = POLL_MESSAGES
-        with anyio.move_on_after(2.5 * POLL_SECONDS):
-            first = await self._arrived.get()
-            rest = (self._arrived.get_nowait() for _ in range(self._arrived.qsize()))
-            return list(self._parse([first, *rest]))
-        raise Unavailable("the store fell silent")
+        if not await self._news.within(2.5 * POLL_SECONDS, lambda: self._arrived):
+            raise Unavailable("the store fell silent")
+        arrived, self._arrived = self._arrived, []
+        return list(self._parse(arrived))
+
+    async def _receive(self, message: Msg) -> None:
+        self._arrived.append(message)
+        self._news.notify()
 
     def _parse(self, arrived: Iterable[Msg]) -> Iterable[Message]:
         for each in arrived:
@@ -191,16 +196,19 @@ class _Consumer:
                     raise Unavailable(f"the store ended a watch: {headers}")
                 self._owed = 0
                 continue
-            position = each.metadata
+            sequence, delivered, pending = _position(each.reply)
             self._delivered += 1
             self._owed -= 1
-            if position.sequence.consumer != self._delivered:
+            if delivered != self._delivered:
                 raise Unavailable("a message from the store was lost on its way")
-            yield Message(
-                each.subject,
-                position.sequence.stream,
-                position.timestamp.astimezone(UTC),
-                headers,
-                each.data,
-                last=position.num_pending == 0,
-            )
+            yield Message(each.subject, sequence, headers, each.data, last=not pending)
+
+
+def _position(reply: str) -> tuple[int, int, int]:
+    """A message's place in the stream and in the consumer, and how many more there are.
+
+    They are in the subject that it would be acknowledged on, which has a short and a long form.
+    """
+    tokens = reply.split(".")
+    sequence, delivered, _, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
+    return int(sequence), int(delivered), int(pending)
