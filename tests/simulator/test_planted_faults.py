@@ -1,7 +1,6 @@
 """Each bug that the Machine Config Operator had is put back, and the simulator must find it."""
 
 import asyncio
-import dataclasses
 import itertools
 
 import pytest
@@ -134,7 +133,7 @@ def test_a_budget_that_is_checked_and_then_spent_with_no_compare_and_set(monkeyp
                 if step.kind not in (Ledger, Assignment):
                     raise
                 latest = await self.store.read(step.kind.__name__, step.key)
-                step = dataclasses.replace(step, replaces=latest.revision if latest else 0)
+                step = replace(step, replaces=latest.revision if latest else 0)
 
     def any_order(self, member):
         return not member.holds, digests.of_values(member.name, asyncio.current_task().serial)
