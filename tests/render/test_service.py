@@ -1,7 +1,10 @@
 import pytest
+from msgspec.structs import replace
 
 from builders import machine_config, node, pool, report
 from rigs.waiting import until
+from trueup.domain.steps import Delete, Wake
+from trueup.render.rules import RESULT_PATIENCE, prune
 from trueup.render.service import SERVICE
 from trueup_schemas.assignments import Report
 from trueup_schemas.configs import MachineConfig, RenderedConfig, RenderResult
@@ -59,6 +62,26 @@ async def test_a_rendered_config_lasts_exactly_as_long_as_something_uses_it(worl
     await world.delete(Report, "worker-0")
     await world.delete(MachineConfigPool, "worker")
     await until(lambda: not world.all(RenderedConfig))
+
+
+async def test_a_new_config_is_not_pruned_while_its_result_is_on_the_way(world):
+    await rendered(world)
+    await world.put(machine_config("a", {"/a": ""}))
+    target = await rendered(world, "a")
+    await until(lambda: set(world.all(RenderedConfig)) == {target.config})
+
+    history = await world.store.history.recent(RenderedConfig.__name__, target.config)
+    assert [each.outcome for each in history] == ["Created"]
+
+
+async def test_a_config_whose_result_never_came_is_pruned_in_the_end(world):
+    target = await rendered(world)
+    made = await world.wait(RenderedConfig, target.config)
+    born, view = made.metadata.creation_timestamp, world.hand.cache
+    await world.put(replace(made, name="orphan"))
+
+    assert list(prune(view, "", born)) == [Wake(born + RESULT_PATIENCE)]
+    assert list(prune(view, "", born + RESULT_PATIENCE)) == [Delete(RenderedConfig, "orphan")]
 
 
 async def test_a_rendered_config_that_is_lost_comes_back(world):

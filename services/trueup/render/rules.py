@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from importlib.metadata import version
 
 from trueup.domain import inputs, usage
@@ -11,7 +11,7 @@ from trueup.domain.lookups import status_of
 from trueup.domain.reconcilable import render_next
 from trueup.domain.refusal import Refused
 from trueup.domain.rendering import Rendered
-from trueup.domain.steps import Delete, Put, PutBlob, Step
+from trueup.domain.steps import Delete, Put, PutBlob, Step, Wake
 from trueup.domain.view import View
 from trueup.render.generated import is_generated
 from trueup_schemas.configs import RenderedConfig, RenderResult
@@ -20,6 +20,7 @@ from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import ObjectMeta
 
 PROBLEMS_NAMED = 10
+RESULT_PATIENCE = timedelta(minutes=1)
 _VERSION = version("trueup")
 
 
@@ -55,12 +56,22 @@ def render_pool(view: View, name: str, now: datetime) -> Iterator[Step]:
         )
 
 
-def prune(view: View, _key: str, _now: datetime) -> Iterator[Step]:
+def prune(view: View, _key: str, now: datetime) -> Iterator[Step]:
     """If this races with a pool's return to an old config, `render_pool` puts it back."""
     used = usage.rendered_configs(view)
     for name, config in view.all(RenderedConfig).items():
         if name not in used and not is_generated(config):
-            yield Delete(RenderedConfig, name)
+            due = _result_due(view, config)
+            yield Wake(due) if due and now < due else Delete(RenderedConfig, name)
+
+
+def _result_due(view: View, config: RenderedConfig) -> datetime | None:
+    """A config is stored before the result that uses it, which may still be on its way."""
+    born, pools = config.metadata.creation_timestamp, config.metadata.owner_references
+    if not (born and pools and view.get(MachineConfigPool, pools[0].name)):
+        return None
+    newer = view.revision(RenderedConfig, config.name) > view.revision(RenderResult, pools[0].name)
+    return born + RESULT_PATIENCE if newer else None
 
 
 def _stored(rendered: Rendered, pool: MachineConfigPool, now: datetime) -> RenderedConfig:
