@@ -149,7 +149,7 @@ class Pins(Protocol):
     """Container images that a node holds. They need no grant, and go on during an update."""
 
     def want(self, sets: tuple[PinnedSet, ...], auth: RegistryAuth) -> None:
-        """Say what to hold. It is said again, mostly with no news, at each delivery and boot."""
+        """Say what to hold. It is said again, mostly with no news, after each update and boot."""
 
     async def run(self, tell: Callable[[tuple[PinReport, ...]], None]) -> None:
         """Work towards what is wanted until cancelled, and `tell` each change in how it stands."""

@@ -24,11 +24,14 @@ class Conversation:
         self._traceparent = ""
         self._pause = anyio.CancelScope()
 
-    def say(self, report: Report, traceparent: str = "") -> None:
-        """Have this sent, unless something newer is said first."""
+    def say(self, report: Report, traceparent: str = "", *, within: float = 0) -> None:
+        """Have this sent, now or `within` some seconds, unless something newer is said first."""
         if report != self._report:
             self._report, self._traceparent = report, traceparent or self._traceparent
-            self._pause.cancel()
+            if within:
+                self._pause.deadline = min(self._pause.deadline, anyio.current_time() + within)
+            else:
+                self._pause.cancel()
 
     async def run(self) -> None:
         failures = 0

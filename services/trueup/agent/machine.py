@@ -75,16 +75,25 @@ class Agent:
     async def _watch(self) -> None:
         while True:
             await self.host.disturbed()
+            before = self._node.inspections
             async with self._writing:
-                await self._node.inspect()
+                # An update disturbs the host too, and ends with an inspection of its own.
+                if self._node.inspections == before:
+                    await self._node.inspect()
                 self._node.publish()
 
     async def _pass_on_pins(self) -> None:
+        said = None
         while True:
             await self._talk.news.wait()
-            delivery = self._talk.delivery
+            delivery, node = self._talk.delivery, self._node
             if delivery and (assignment := self._orders()):
-                self.pins.want(assignment.pins, delivery.registry_auth)
+                wanted = assignment.pins, delivery.registry_auth
+                # A boot, an update or a repair may have replaced what tells the runtime of them.
+                news = wanted, node.facts.boot_id, node.journal.current, node.journal.repair
+                if news != said:
+                    self.pins.want(*wanted)
+                said = news
 
     def _orders(self) -> Assignment | None:
         """The newest assignment, if it is one to follow."""

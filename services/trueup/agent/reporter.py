@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from trueup.agent import journal as journals
 from trueup.agent.control import Host, Inspection
 from trueup.agent.conversation import Conversation
-from trueup.agent.journal import Journal, Step
+from trueup.agent.journal import Journal, Step, Work
 from trueup.runtime import backoff, errors, tracing
 from trueup.runtime.logs import Log
 from trueup_schemas.assignments import (
@@ -25,6 +25,9 @@ from trueup_schemas.assignments import (
     Report,
 )
 from trueup_schemas.targets import Target
+
+BRIEF_SECONDS = 1
+"""A step that only writes files, and is over sooner, is not worth a write to the store."""
 
 _PINS = "pins.json"
 
@@ -46,6 +49,8 @@ class Reporter:
     """Why the node does not follow the store, and the serial that this answers."""
     unsaved: Failure | None = None
     """Why the journal cannot be written, which the journal itself cannot say."""
+    inspections: int = 0
+    """How many have begun."""
 
     @classmethod
     async def load(
@@ -69,6 +74,7 @@ class Reporter:
         self.publish()
 
     async def inspect(self) -> None:
+        self.inspections += 1
         try:
             found = await self.host.inspect()
         except errors.Failure as error:
@@ -94,7 +100,9 @@ class Reporter:
                     await self.host.save(_PINS, msgspec.json.encode(kept))
 
     def publish(self) -> None:
-        self.talk.say(self._report(), tracing.traceparent())
+        attempt = self.journal.attempt
+        brief = attempt and attempt.step == Step.APPLYING and attempt.work == Work()
+        self.talk.say(self._report(), tracing.traceparent(), within=BRIEF_SECONDS if brief else 0)
 
     async def _save(self, journal: Journal) -> None:
         failures = 0

@@ -23,11 +23,12 @@ async def work_for(
     # Whatever the policy, systemd must not go on with units that are no longer those on disk.
     listed = [_DAEMON_RELOAD] * bool(changes.units) + list(cost.actions)
     actions = tuple(each for each in dict.fromkeys(listed) if each.type != "Drain")
-    awaited = [unit for unit in _needed(config, changes, policy) if await host.lacks(unit)]
+    units = tuple(sorted(_services(actions)))
+    needed = _needed(config, changes, policy) if units else []
+    awaited = [unit for unit in needed if await host.lacks(unit)]
     # After the policy's own reload, a generator may make any unit of a file, as Quadlet does.
     if _DAEMON_RELOAD not in cost.actions:
         await insist_on(host, (unit for unit in awaited if not _brings(config, unit)))
-    units = tuple(sorted(_services(actions)))
     return Work(actions=actions, units=units, awaited=tuple(awaited), drain=cost.drain)
 
 

@@ -58,9 +58,13 @@ class Watch:
         self._stirred.clear()
 
     async def wait(self) -> None:
-        with anyio.move_on_after(BLIND_SWEEP_SECONDS if self._blind else SWEEP_SECONDS):
-            await self._stirred.wait()
-        await anyio.sleep(GATHER_SECONDS)
+        """Return once there is a change that has come since the last `cover`, or a sweep is due."""
+        while True:
+            with anyio.move_on_after(BLIND_SWEEP_SECONDS if self._blind else SWEEP_SECONDS) as calm:
+                await self._stirred.wait()
+            await anyio.sleep(GATHER_SECONDS)
+            if calm.cancelled_caught or self._stirred.is_set():
+                return
 
     def close(self) -> None:
         if self._inotify:

@@ -98,12 +98,15 @@ class LocalHost(Host):
         return changes | Changes(os=frozenset({"OS image"}))
 
     async def write(self, goal: Goal) -> None:
-        paths = await self._in_one_pass(self._write, goal, await self.images.booted())
+        paths, arguments_differ = await self._in_one_pass(
+            self._write, goal, await self.images.booted()
+        )
         await self.relabel(paths)
         with explained():
             # The image comes first, as a switch may start again from the running arguments.
             await self.images.switch(goal.target.image)
-            await self._kernel.set(kernel_arguments(goal.spec.kernel_arguments))
+            if arguments_differ:
+                await self._kernel.set(kernel_arguments(goal.spec.kernel_arguments))
 
     async def verify(self, goal: Goal) -> None:
         if (booted := await self.images.booted()) != goal.target.image:
@@ -201,7 +204,8 @@ class LocalHost(Host):
         if spec.fips and not self.in_fips_mode():
             yield "FIPS mode is off on this host, and can be set only when it is installed"
 
-    def _write(self, goal: Goal, booted: str) -> set[str]:
+    def _write(self, goal: Goal, booted: str) -> tuple[set[str], bool]:
+        """Gives the paths to label, and whether the kernel arguments have yet to be set."""
         # Not left to the reboot: a try that fails before it would be asked for again and again.
         self.tree.remove(FORCE_FILE)
         layout = self._lay_out(goal, booted)
@@ -211,7 +215,8 @@ class LocalHost(Host):
         originals = disk.originals.inventory.originals
         unlabelled = {path for path, each in originals.items() if not isinstance(each, File)}
         disk.write(layout)
-        return layout.claims.keys() | layout.scaffold | unlabelled
+        differ = self._kernel.differ(kernel_arguments(goal.spec.kernel_arguments))
+        return layout.claims.keys() | layout.scaffold | unlabelled, differ
 
     def _verify(self, goal: Goal, booted: str) -> None:
         _refuse(self._lay_out(goal, booted).problems if goal.fallback else [])
