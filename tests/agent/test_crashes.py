@@ -106,6 +106,21 @@ async def test_a_kill_at_any_write_leaves_one_whole_target(tmp_path, monkeypatch
     assert steps == {None} | {each for each in Step if kind is Failing or not each.backward}
 
 
+async def test_what_a_killed_write_left_is_made_durable_by_its_repeat(tmp_path, monkeypatch):
+    def kill(*_):
+        raise Killed
+
+    wanted, synced = goal({"/etc/app/file": "new"}), set()
+    with sandbox(tmp_path) as host:
+        monkeypatch.setattr(host.tree, "sync", kill)
+        with pytest.raises(Killed):
+            await host.write(wanted)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    with sandbox(tmp_path) as host:
+        await host.write(wanted)
+    assert {(tmp_path / each).stat().st_ino for each in ("root/etc", "root/etc/app")} <= synced
+
+
 async def test_a_change_that_keeps_killing_the_agent_is_rolled_back(tmp_path):
     class Deadly(Sandbox):
         async def act(self, action):

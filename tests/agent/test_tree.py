@@ -1,5 +1,6 @@
 """Files under a root, while its directories are held open."""
 
+import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -71,6 +72,18 @@ def test_what_a_killed_write_left_is_replaced_and_not_written_through(tree, tmp_
         "other": "other",
         "file": "new",
     }
+
+
+def test_only_a_directory_that_has_no_disk_behind_it_may_go_unsynced(tree, monkeypatch):
+    def refuse(_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "fsync", refuse)
+    number = errno.EINVAL
+    tree.sync(["/file"])
+    number = errno.EIO
+    with pytest.raises(OSError, match="Input/output error"):
+        tree.sync(["/file"])
 
 
 def test_a_file_is_durable_before_its_name_and_its_name_before_put_returns(tree, monkeypatch):

@@ -73,7 +73,8 @@ class Disk:
                 else:
                     self._restore(path, entry)
         self._set_hashes(self._hashes(layout))
-        self.tree.sync()
+        # What a killed write left looks right, but may not have reached the disk.
+        self.tree.sync(originals if before.writing else ())
         kept = self.originals.keep(layout)
         self.originals.save(Inventory(originals=kept, claims=layout.claims, passwords=passwords))
 

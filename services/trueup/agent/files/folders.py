@@ -24,6 +24,7 @@ class Folders:
         self._root = str(root)
         self._lock, self._depth = threading.RLock(), 0
         self._open: dict[str, int] = {}
+        self._writable: dict[int, bool] = {}
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -50,7 +51,13 @@ class Folders:
             self._keep(directory := f"{directory}/{name}", child)
         return self._open[directory]
 
+    def is_writable(self, descriptor: int) -> bool:
+        if descriptor not in self._writable:
+            self._writable[descriptor] = not os.statvfs(descriptor).f_flag & os.ST_RDONLY
+        return self._writable[descriptor]
+
     def forget(self) -> None:
+        self._writable.clear()
         while self._open:
             os.close(self._open.popitem()[1])
 

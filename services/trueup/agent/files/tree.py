@@ -11,11 +11,20 @@ import os
 import posixpath
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from trueup.agent.files.descriptors import (
+    CHUNK_BYTES,
+    OPEN_FILE,
+    closing,
+    is_directory,
+    read_whole,
+    sync_directory,
+    unlink,
+)
 from trueup.agent.files.entries import (
     ABSENT,
     Absent,
@@ -36,8 +45,6 @@ _SCRATCH = ".trueup-new"
 _SETTLED_NS = 100_000_000
 """Timestamps are coarse, so a younger file could change again without showing it."""
 _COMPARED = {"digest": "content", "target": "link", "mode": "mode", "uid": "owner", "gid": "owner"}
-_CHUNK_BYTES = 1 << 18
-_OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _NOT_THERE = (FileNotFoundError, NotADirectoryError)
 
 
@@ -55,7 +62,9 @@ class Tree:
             mode, uid, gid = stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid
             match stat.S_IFMT(found.st_mode):
                 case stat.S_IFREG:
-                    return File(digest=self._digest(path, found), mode=mode, uid=uid, gid=gid)
+                    return File(
+                        digest=self._digest(path, parent, name, found), mode=mode, uid=uid, gid=gid
+                    )
                 case stat.S_IFDIR:
                     return Directory(mode=mode, uid=uid, gid=gid)
                 case stat.S_IFLNK:
@@ -79,7 +88,7 @@ class Tree:
     def writable(self, path: str) -> bool:
         try:
             with self._at(path) as (parent, _):
-                return not os.statvfs(parent).f_flag & os.ST_RDONLY
+                return self.folders.is_writable(parent)
         except _NOT_THERE:
             return path != "/" and self.writable(posixpath.dirname(path))
 
@@ -106,29 +115,32 @@ class Tree:
         with self._at(path, create=True) as (parent, name):
             self._digests.pop(path, None)
             self._unsynced.add(posixpath.dirname(path))
-            was_directory = _is_directory(parent, name)
+            was_directory = is_directory(parent, name)
             if was_directory and not isinstance(entry, Directory):
                 os.rmdir(name, dir_fd=parent)
                 self.folders.forget()
                 self.write(path, entry, data)
             elif isinstance(entry, Absent):
-                _unlink(parent, name)
+                unlink(parent, name)
             elif isinstance(entry, Directory):
                 if not was_directory:
-                    _unlink(parent, name)
+                    unlink(parent, name)
                     os.mkdir(name, 0o700, dir_fd=parent)
                 self._unsynced.add(path)
-                with _closing(os.open(name, OPEN_DIRECTORY, dir_fd=parent)) as descriptor:
+                with closing(os.open(name, OPEN_DIRECTORY, dir_fd=parent)) as descriptor:
                     self._own(descriptor, entry)
             else:
                 self._replace(parent, name, entry, data)
 
-    def sync(self) -> None:
+    def sync(self, also: Iterable[str] = ()) -> None:
+        """Make durable what was written, and `also` these paths, which another process wrote."""
         with self.folders:
+            around = {each for path in also for each in (path, posixpath.dirname(path))}
+            self._unsynced.update(each for each in around if self.writable(f"{each}/."))
             while self._unsynced:
                 inside = f"{self._unsynced.pop()}/."
                 with contextlib.suppress(*_NOT_THERE), self._at(inside) as (descriptor, _):
-                    os.fsync(descriptor)
+                    sync_directory(descriptor)
 
     def get(self, path: str) -> bytes | None:
         """The bytes of a file by any path, or None if there is none."""
@@ -160,11 +172,11 @@ class Tree:
             try:
                 self._make(parent, entry, data)
             except FileExistsError:
-                _unlink(parent, _SCRATCH)
+                unlink(parent, _SCRATCH)
                 self._make(parent, entry, data)
             os.rename(_SCRATCH, name, src_dir_fd=parent, dst_dir_fd=parent)
         except OSError:
-            _unlink(parent, _SCRATCH)
+            unlink(parent, _SCRATCH)
             raise
 
     def _make(self, parent: int, entry: Entry, data: bytes) -> None:
@@ -179,7 +191,7 @@ class Tree:
                     os.link(name, _SCRATCH, src_dir_fd=at, dst_dir_fd=parent, follow_symlinks=False)
             case File():
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with _closing(os.open(_SCRATCH, flags, 0o600, dir_fd=parent)) as descriptor:
+                with closing(os.open(_SCRATCH, flags, 0o600, dir_fd=parent)) as descriptor:
                     rest = memoryview(data)
                     while rest:
                         rest = rest[os.write(descriptor, rest) :]
@@ -198,13 +210,13 @@ class Tree:
         least = 0 if self._privileged else 0o400 if isinstance(entry, File) else 0o700
         return entry.mode | least
 
-    def _digest(self, path: str, found: os.stat_result) -> str:
+    def _digest(self, path: str, parent: int, name: str, found: os.stat_result) -> str:
         version = found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
         if (known := self._digests.get(path)) and known[0] == version:
             return known[1]
         settled = time.time_ns() - found.st_ctime_ns > _SETTLED_NS
         hashed = hashlib.sha256()
-        for chunk in self._chunks(path):
+        for chunk in read_whole(parent, name, found.st_size) or self._chunks(path):
             hashed.update(chunk)
         digest = hashed.hexdigest()
         if settled:
@@ -219,12 +231,12 @@ class Tree:
 
     def _chunks(self, path: str) -> Iterator[bytes]:
         with self._open(path) as descriptor:
-            while chunk := os.read(descriptor, _CHUNK_BYTES):
+            while chunk := os.read(descriptor, CHUNK_BYTES):
                 yield chunk
 
     @contextlib.contextmanager
     def _open(self, path: str) -> Iterator[int]:
-        with self._at(path) as (at, name), _closing(os.open(name, _OPEN_FILE, dir_fd=at)) as opened:
+        with self._at(path) as (at, name), closing(os.open(name, OPEN_FILE, dir_fd=at)) as opened:
             if not stat.S_ISREG(os.fstat(opened).st_mode):
                 raise FileNotFoundError(errno.ENOENT, "Not a regular file")
             yield opened
@@ -241,22 +253,3 @@ class Tree:
             except OSError as error:
                 error.filename = f"{str(self.root).rstrip('/')}/{path.lstrip('/')}"
                 raise
-
-
-def _is_directory(parent: int, name: str) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        return stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)
-    return False
-
-
-def _unlink(parent: int, name: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(name, dir_fd=parent)
-
-
-@contextlib.contextmanager
-def _closing(descriptor: int) -> Iterator[int]:
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import ClassVar, Literal, TypeVar, TypeVarTuple
 
 import msgspec
+from anyio import CapacityLimiter
+from anyio.lowlevel import RunVar
 from anyio.to_thread import run_sync
 
 from trueup.agent.control import (
@@ -43,9 +45,12 @@ from trueup_schemas.targets import Target
 
 MAX_LISTED = 20
 """Of drifted paths or problems. A report is stored, so it must stay small."""
+THREADS = 8
+"""For all the sandboxes of a process. More would only take the interpreter from each other."""
 
 _T = TypeVar("_T")
 _Arguments = TypeVarTuple("_Arguments")
+_limiter = RunVar[CapacityLimiter]("disk threads")
 
 
 class LocalHost(Host):
@@ -241,8 +246,10 @@ class LocalHost(Host):
 
 
 async def blocking(work: Callable[[*_Arguments], _T], *arguments: *_Arguments) -> _T:
+    if (limiter := _limiter.get(None)) is None:
+        _limiter.set(limiter := CapacityLimiter(THREADS))
     with explained():
-        return await run_sync(work, *arguments)
+        return await run_sync(work, *arguments, limiter=limiter)
 
 
 @contextlib.contextmanager
