@@ -20,7 +20,8 @@ USUAL = (
     *(api.writes, api.watch, footprint.startup, delivery.disk, delivery.ansible),
     *(delivery.pyinfra, delivery.render, footprint.agent),
 )
-BENCHMARKS = {each.__name__: each for each in (*USUAL, scale.fleet, scale.reconnect)}
+ON_REQUEST = (scale.fleet, scale.reconnect, api.ceiling)
+BENCHMARKS = {each.__name__: each for each in (*USUAL, *ON_REQUEST)}
 
 
 @click.command(
@@ -37,7 +38,7 @@ BENCHMARKS = {each.__name__: each for each in (*USUAL, scale.fleet, scale.reconn
     help="The size of the large fleet.",
 )
 def main(names, write, rounds, nodes):
-    """Run the named benchmarks, or all but `fleet`, which takes longer than the rest together.
+    """Run the named benchmarks, or those above `fleet`, which takes longer than they all do.
 
     A missed target is a result; only a fault is an error.
     """

@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import socket
+import sys
 import time
 from collections import defaultdict
 
-from benchmarks import planes
+from benchmarks import bare, planes
 from benchmarks.figures import at_least, at_most, compared, percentile
 from benchmarks.https import CONFIGS
 from benchmarks.planes import KUBE, config, files
+from rigs.waiting import eventually
 
 WRITES = {1: 500, 64: 1000}
 """In each round, by how many are in flight."""
@@ -33,6 +36,32 @@ async def writes(bench):
         compared(work, "/s", each[ours], KUBE, each[kube], at_least(3))
         for work, each in rates.items()
     ]
+
+
+async def ceiling(bench):
+    """Create on a bare server, to see what the libraries and the disk allow."""
+    rates = defaultdict(lambda: defaultdict(list))
+    with bench.split() as fleet, bench.kube() as kube:
+        [port] = fleet.api_ports
+        fleet.add("bare", sys.executable, "-P", bare.__file__, fleet.state, port)
+        ours = planes.api(fleet)
+        eventually(lambda: _listening(port))
+        for turn in range(-1, bench.rounds):
+            for flight, count in WRITES.items():
+                for server in (ours, kube):
+                    names = [f"config-{turn}-{flight}-{index}" for index in range(count)]
+                    [rate] = await _rates(server, flight, _creates(server, names))
+                    rates[f"Create on a bare server, {flight} in flight"][server].append(rate)
+    # The first round is the warm-up.
+    return [
+        compared(work, "/s", each[ours][1:], KUBE, each[kube][1:], at_least(3))
+        for work, each in rates.items()
+    ]
+
+
+def _listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 async def watch(bench):
@@ -72,16 +101,21 @@ def _patch(server, name, label):
     )
 
 
+def _creates(server, names):
+    return [server.request("POST", CONFIGS, config(name, files(name))) for name in names]
+
+
 async def _create_and_patch(server, label, count, flight):
     names = [f"config-{label}-{index}" for index in range(count)]
-    creates = [server.request("POST", CONFIGS, config(name, files(name))) for name in names]
     patches = [_patch(server, name, "patched") for name in names]
+    created, patched = await _rates(server, flight, _creates(server, names), patches)
+    return {"Create": created, "Patch": patched}
+
+
+async def _rates(server, flight, *batches):
     async with contextlib.AsyncExitStack() as stack:
         connections = [await stack.enter_async_context(server.connect()) for _ in range(flight)]
-        return {
-            "Create": await _rate(connections, creates),
-            "Patch": await _rate(connections, patches),
-        }
+        return [await _rate(connections, requests) for requests in batches]
 
 
 async def _rate(connections, requests):
