@@ -1,6 +1,5 @@
-"""Sandbox nodes inside this process. Each enrols, and has its own credential and connection."""
+"""Sandbox nodes that this process runs. Each enrols, and has its own credential and connection."""
 
-import itertools
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -8,12 +7,10 @@ from datetime import timedelta
 import anyio
 from anyio.abc import TaskStatus
 
-from trueup.agent import link, start
 from trueup.cli.wiring import Plane
+from trueup.cli.wiring._herds import Herd, run_node
 from trueup.domain import builtin
 from trueup.domain.steps import Delete, Put
-from trueup.runtime import backoff
-from trueup.runtime.logs import Log
 from trueup.runtime.runtime import Runtime
 from trueup.runtime.service import Service
 from trueup.runtime.store import Store
@@ -30,22 +27,13 @@ from trueup_schemas.resource import ObjectMeta
 JOIN_SECONDS = 120
 JOINS_AT_ONCE = 16
 
-log = Log("sandbox")
-
 
 async def run_sandbox(plane: Plane, name: str, invitation: str | None = None) -> None:
     """Run the node in STATE/nodes/NAME until cancelled, joining first if it has yet to."""
     folder = plane.sandbox(name)
     if invitation and joining.credential(folder) is None:
         await joining.join(folder, Invitation.decode(invitation), name, seconds=JOIN_SECONDS)
-    for failures in itertools.count(1):
-        try:
-            async with link.connect(folder, plane.servers) as control:
-                await start.run_sandbox(name, folder, control, plane.insecure_registries)
-        except* Exception as errors:
-            # As its unit would be on a real host, it is started again.
-            log.failure("an agent has stopped", errors.exceptions[0], node=name)
-        await anyio.sleep(backoff.delay(failures))
+    await run_node(folder, plane.servers, plane.insecure_registries)
 
 
 async def run_local_nodes(
@@ -61,8 +49,10 @@ async def run_local_nodes(
             for role, members in roles.items():
                 if strangers := [name for name in members if not _enrolled(plane, runtime, name)]:
                     await _enrol(plane, runtime, role, strangers)
-            for name in everyone:
-                agents.start_soon(run_sandbox, plane, name)
+            folders = tuple(str(plane.sandbox(name)) for name in everyone)
+            insecure = plane.insecure_registries
+            herd = Herd(folders=folders, servers=plane.servers, insecure_registries=insecure)
+            agents.start_soon(herd.run)
             for name in everyone:
                 while not (cache.get(Report, name) and _online(cache.get(Presence, name))):
                     await cache.changed.wait()
