@@ -15,7 +15,7 @@ from trueup.agent.control import ControlPlane, Host, Pins, Unsupported
 from trueup.agent.conversation import Conversation
 from trueup.agent.goals import Goals
 from trueup.agent.journal import Journal, Step, Work, terms
-from trueup.agent.reporter import BRIEF_SECONDS, Reporter
+from trueup.agent.reporter import Reporter
 from trueup.agent.standpoint import Standpoint
 from trueup.agent.steps import PATIENCE_SECONDS, Steps
 from trueup.agent.work import work_for
@@ -28,6 +28,8 @@ from trueup_schemas.assignments import Assignment, Delivery, FailureReason
 from trueup_schemas.disruption import DisruptionPolicy
 from trueup_schemas.targets import Target
 
+QUICK_SECONDS = 0.25
+"""Staging that takes less is not worth a write to the store."""
 UNSUPPORTED_SECONDS = 30
 """Between looks at whether someone has given the host what it lacked, such as a user."""
 
@@ -180,7 +182,7 @@ class Agent:
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(stage)
-            with anyio.move_on_after(BRIEF_SECONDS):
+            with anyio.move_on_after(QUICK_SECONDS):
                 await self._talk.news.until(superseded)
             if node.journal.pending != target and not superseded():
                 node.staging = target, self.now()

@@ -27,7 +27,7 @@ from trueup_schemas.assignments import (
 from trueup_schemas.targets import Target
 
 BRIEF_SECONDS = 1
-"""Staging or writing files, if it is over sooner, is not worth a write to the store."""
+"""A step that only writes files, and is over sooner, is not worth a write to the store."""
 
 _PINS = "pins.json"
 
