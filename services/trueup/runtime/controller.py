@@ -4,6 +4,7 @@ There are no handlers. The view notes what a rule asks for, so its subscriptions
 incomplete, and a rule is never told what happened, so it cannot depend on the order.
 """
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -65,13 +66,18 @@ class Queue:
         self._alarms[key] = min(self._alarms.get(key, math.inf), anyio.current_time() + seconds)
 
     async def take(self) -> dict[str, list[Change]]:
-        with anyio.CancelScope(deadline=min(self._alarms.values(), default=math.inf)):
-            await anyio.lowlevel.checkpoint()
+        if self._due:
+            await asyncio.sleep(0)
+        elif not self._alarms:
             await self._added.until(lambda: self._due)
-        now = anyio.current_time()
-        for key in [key for key, at in self._alarms.items() if at <= now or key in self._due]:
-            del self._alarms[key]
-            self.add(key)
+        else:
+            with anyio.CancelScope(deadline=min(self._alarms.values())):
+                await self._added.until(lambda: self._due)
+        if self._alarms:
+            now = anyio.current_time()
+            for key in [key for key, at in self._alarms.items() if at <= now or key in self._due]:
+                del self._alarms[key]
+                self.add(key)
         due, self._due = self._due, {}
         return due
 
@@ -93,7 +99,7 @@ class Subscriptions:
             for topic in self._topics[key]:
                 self._readers.setdefault(topic, {})[key] = None
 
-    def readers(self, change: Change) -> Iterable[str]:
+    def readers(self, change: Change) -> dict[str, None]:
         return self._readers.get(change.kind, {}) | self._readers.get((change.kind, change.key), {})
 
 
@@ -105,6 +111,8 @@ class _Loop:
         self._subscriptions = Subscriptions()
         self._failures: dict[str, int] = {}
         self._thinking = 0.0
+        self._timings = metrics.RECONCILES.labels(runtime.name, controller.name)
+        self._clock = asyncio.get_running_loop().time
 
     async def run(self) -> None:
         for key in self._controller.keys:
@@ -114,12 +122,7 @@ class _Loop:
                 self._queue.add(key, filter(None, [self._runtime.cache.last_change(kind, key)]))
         with self._runtime.cache.listening(self._notice):
             while True:
-                due = await self._queue.take()
-                shared = iter(due.items())
-                async with anyio.create_task_group() as tasks:
-                    for _ in range(min(len(due), KEYS_AT_ONCE) - 1):
-                        tasks.start_soon(self._work, shared)
-                    await self._work(shared)
+                await self._work_through(await self._queue.take())
                 factor = CHORE_REST_FACTOR if self._controller.chore else REST_FACTOR
                 rest, self._thinking = factor * self._thinking, 0.0
                 if rest > SHORTEST_REST_SECONDS:
@@ -127,17 +130,26 @@ class _Loop:
 
     def _notice(self, changes: Sequence[Change]) -> None:
         for change in changes:
-            keys = dict.fromkeys(self._subscriptions.readers(change))
+            keys = self._subscriptions.readers(change)
             if change.kind in self._controller.keyed_by:
                 keys[change.key] = None
             for key in keys:
                 self._queue.add(key, [change])
 
+    async def _work_through(self, due: dict[str, list[Change]]) -> None:
+        shared = iter(due.items())
+        if len(due) == 1:
+            await self._work(shared)
+            return
+        async with anyio.create_task_group() as tasks:
+            for _ in range(min(len(due), KEYS_AT_ONCE)):
+                tasks.start_soon(self._work, shared)
+
     async def _work(self, due: Iterable[tuple[str, list[Change]]]) -> None:
         service, name = self._runtime.name, self._controller.name
         for key, causes in due:
             try:
-                with metrics.RECONCILES.labels(service, name).time():
+                with self._timings.time():
                     await self._reconcile(key, causes)
                 self._failures.pop(key, None)
             except Exception as error:
@@ -149,11 +161,11 @@ class _Loop:
     async def _reconcile(self, key: str, causes: list[Change]) -> None:
         runtime, controller = self._runtime, self._controller
         began, now, reading = time.time_ns(), runtime.now(), Reading(runtime.cache)
-        clock = anyio.current_time()
+        clock = self._clock()
         try:
             steps = list(controller.rule(reading, key, now))
         finally:
-            self._thinking += anyio.current_time() - clock
+            self._thinking += self._clock() - clock
             self._subscriptions.replace(key, reading if self._exists(key) else None)
         for step in steps:
             if isinstance(step, Wake):

@@ -1,11 +1,9 @@
 """One watch for all the services in a process, so that each write is received only once."""
 
-import math
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from collections import deque
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 
-import anyio
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from nats.aio.client import Client
 
 from trueup.runtime.errors import Expired
@@ -19,7 +17,8 @@ class SharedStore(JetStreamStore):
 
     def __init__(self, client: Client, *, replicas: int = 1) -> None:
         super().__init__(client, replicas=replicas)
-        self._watchers: dict[MemoryObjectSendStream[Sequence[Entry]], None] = {}
+        self._watchers: dict[object, deque[Sequence[Entry]]] = {}
+        """What each has yet to take."""
         self._changed = Wakeup()
         self._wanted = False
         self._live = False
@@ -32,13 +31,12 @@ class SharedStore(JetStreamStore):
                 async with aclosing(super().watch()) as batches:
                     async for batch in batches:
                         self._live = True
+                        for waiting in self._watchers.values():
+                            waiting.append(batch)
                         self._changed.notify()
-                        for watcher in self._watchers:
-                            watcher.send_nowait(batch)
             except Expired:
                 self._wanted = self._live = False
-                while self._watchers:
-                    self._watchers.popitem()[0].close()
+                self._watchers.clear()
                 self._changed.notify()
 
     async def watch(self) -> AsyncGenerator[Sequence[Entry], None]:
@@ -48,22 +46,18 @@ class SharedStore(JetStreamStore):
             self._changed.notify()
             await self._changed.until(lambda: self._live or not self._wanted)
         if self._live:
-            with self._relayed() as relayed:
+            me = object()
+            waiting = self._watchers[me] = deque()
+            try:
                 async with aclosing(super().watch()) as own:
                     batch = await anext(own)
                 taken = batch[-1].revision
                 yield batch
-                async for batch in relayed:
-                    if batch[-1].revision > taken:
+                while waiting or me in self._watchers:
+                    if not waiting:
+                        await self._changed.wait()
+                    elif (batch := waiting.popleft())[-1].revision > taken:
                         yield [entry for entry in batch if entry.revision > taken]
-        raise Expired("the store was replaced or compacted while out of reach")
-
-    @contextmanager
-    def _relayed(self) -> Iterator[MemoryObjectReceiveStream[Sequence[Entry]]]:
-        send, receive = anyio.create_memory_object_stream[Sequence[Entry]](math.inf)
-        self._watchers[send] = None
-        with send, receive:
-            try:
-                yield receive
             finally:
-                self._watchers.pop(send, None)
+                self._watchers.pop(me, None)
+        raise Expired("the store was replaced or compacted while out of reach")
