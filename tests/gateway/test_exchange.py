@@ -140,6 +140,7 @@ async def test_a_node_that_was_speaking_as_nats_died_dials_again(gate):
     await until(lambda: link._line not in (None, line))
 
 
+@pytest.mark.slow
 async def test_news_that_came_while_no_gateway_ran_is_delivered(gate):
     gateway = await gate.open(beat_seconds=300)
     link = await gate.node("a")

@@ -1,10 +1,15 @@
 """`trueup run`, as Compose or systemd would use it: set by variables, watched over HTTP."""
 
+import asyncio
+import time
+
 import httpx2
 import pytest
 
 from rigs.fleet import SplitFleet
 from rigs.waiting import eventually
+from trueup.runtime.bus import connect
+from trueup.trust import accounts
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +34,23 @@ def test_a_service_is_ready_only_while_it_has_the_store_and_stops_cleanly(tmp_pa
         eventually(lambda: (status("healthz"), status("readyz")) == (200, 503))
         assert gateway.stop() == 0
         assert "Traceback" not in fleet.logs()
+
+
+async def revoke_everyone(state, account):
+    claims = {"limits": accounts._ACCOUNT, "revocations": {"*": accounts.LONG_AGO}}
+    jwt = state.accounts._account(account, "revoked", claims, int(time.time()))
+    async with connect(state.bus("system"), "test") as client:
+        await client.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode(), timeout=10)
+
+
+@pytest.mark.parametrize("account", ["store", "nodes"])
+def test_a_service_that_nats_shuts_out_ends_so_that_it_is_started_again(tmp_path, account):
+    with SplitFleet(tmp_path, "", services=("gateway",)) as fleet:
+        gateway, state = fleet.parts["gateway"], fleet.directory
+        asyncio.run(revoke_everyone(state, getattr(state.accounts, account)))
+
+        assert gateway.process.wait(30) == 1
+        assert "the connection to NATS has ended for good" in gateway.log.read_text()
 
 
 @pytest.mark.parametrize(

@@ -65,11 +65,17 @@ async def connect(address: BusAddress, name: str) -> AsyncIterator[Client]:
 
 
 async def guard(client: Client) -> None:
-    """Fail if the client gives up, as it does after most errors that the server sends.
-
-    Its subscriptions are gone by then, so only a new start mends it. Its callback is not relied
-    on, as it is skipped when the connection breaks with something still to send.
-    """
-    while not client.is_closed:  # noqa: ASYNC110
+    """Fail if the client gives up. Its subscriptions go with it, so only a new start mends that."""
+    while not (cause := _given_up(client)):  # noqa: ASYNC110
         await anyio.sleep(LOOK_SECONDS)
-    raise Failure(f"NATS closed the connection for good ({client.last_error}); start this again")
+    raise Failure(f"the connection to NATS has ended for good ({cause}); start this again")
+
+
+def _given_up(client: Client) -> str:
+    """nats-py has a callback for the first of these, but does not always call it."""
+    if client.is_closed:  # As after most errors that the server sends.
+        return str(client.last_error or "closed")
+    retrying = client._reconnection_task
+    if retrying and retrying.done() and not client.is_connected:  # As after a PermissionError.
+        return str("cancelled" if retrying.cancelled() else retrying.exception())
+    return ""
