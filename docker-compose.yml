@@ -79,6 +79,7 @@ services:
   nats:
     image: ${TRUEUP_NATS_IMAGE:-docker.io/library/nats:2.12-alpine}
     entrypoint: [nats-server, --config, nats.conf, --http_port, "8222"]
+    environment: {GOGC: "50"}  # as in deploy/systemd/trueup-nats.service
     working_dir: /nats
     volumes: [nats:/nats]
     cap_drop: [ALL]

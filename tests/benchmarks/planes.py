@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 import threading
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from benchmarks.https import CONFIGS, POOLS, Server
 from builders import machine_config
 from rigs.fleet import Fleet, SplitFleet
 from rigs.kubernetes import Kubernetes
-from rigs.programs import require
+from rigs.programs import CHECKOUT, require
 from rigs.waiting import eventually
 
 KUBE = "kube-apiserver with etcd"
@@ -42,7 +43,7 @@ class Bench:
 
     root: Path
     collector: str
-    rounds: int = 3
+    rounds: int = 5
     nodes: int = 10_000
 
     def folder(self):
@@ -52,7 +53,10 @@ class Bench:
         return Fleet(self.folder(), nodes, env=self._environment())
 
     def split(self, *services):
-        return SplitFleet(self.folder(), "", services=services, env=self._environment())
+        """NATS has the settings of its systemd unit."""
+        unit = (CHECKOUT / "deploy/systemd/trueup-nats.service").read_text()
+        env = self._environment() | dict(re.findall(r"^Environment=(\w+)=(.*)", unit, re.M))
+        return SplitFleet(self.folder(), "", services=services, env=env)
 
     @contextlib.contextmanager
     def kube(self):

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from trueup.domain import races
 from trueup.races import rules
@@ -37,7 +38,7 @@ class _Watch:
                 oldest = self._runtime.now() - CATCH_UP
                 writes = (each for each in batch if each.kind != Event.__name__)
                 if fresh := [each for each in writes if each.provenance.time > oldest]:
-                    self._recent += fresh
+                    self._recent += map(_lean, fresh)
                     self._unjudged = True
                     self._arrived.notify()
 
@@ -60,6 +61,13 @@ class _Watch:
         for race in settled:
             await _report(self._runtime, race)
         self._recent = [each for each in self._recent if each.provenance.time > oldest]
+
+
+def _lean(attempt: Attempt) -> Attempt:
+    """Most of a line is its reads, which can make a race matter only if it has fields or lost."""
+    if attempt.fields or not attempt.revision:
+        return attempt
+    return replace(attempt, provenance=replace(attempt.provenance, reads=()))
 
 
 async def run(runtime: Runtime) -> None:
