@@ -17,8 +17,11 @@ MAX_BYTES = 32 * 2**20
 _MAX_GZIP_RATIO = 1032
 _MEDIA_TYPE = re.compile(r"""([\w.+-]+/[\w.+-]+)?(;[\w.+-]+=([^;"\s]+|"[^"]*"))*""", re.ASCII)
 # RFC 2396's reserved and unreserved characters, which are all that Ignition lets through.
-_URL_TEXT = re.compile(r"[A-Za-z0-9;/?:@&=+$,\-_.!~*'()%]*")
+_ALLOWED = r"A-Za-z0-9;/?:@&=+$,\-_.!~*'()%"
+_URL_TEXT = re.compile(f"[{_ALLOWED}]*")
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_STRAY = re.compile(f"[^{_ALLOWED}]|{_BAD_ESCAPE.pattern}")
+"""The fault that the two above find between them, but much more slowly."""
 _HASH = re.compile(r"(sha256)-([0-9a-fA-F]{64})|(sha512)-([0-9a-fA-F]{128})")
 _EMBED = "embed the bytes, as data:;base64, and the output of `base64 -w0`"
 
@@ -87,11 +90,11 @@ def _read_url(url: str) -> bytes:
 
 def _read_escaped(payload: str) -> bytes:
     if not _URL_TEXT.fullmatch(payload) or _BAD_ESCAPE.search(payload):
-        allowed = len(payload) - len(_URL_TEXT.sub("", payload, count=1))
-        sound = _BAD_ESCAPE.split(payload[:allowed], maxsplit=1)[0]
+        stray = _STRAY.search(payload)
+        assert stray
         raise Undecodable(
             "source",
-            f"character {len(sound) + 1} after the comma is not allowed in a URL",
+            f"character {stray.start() + 1} after the comma is not allowed in a URL",
             "percent-encode it (a space is %20, a line break %0A, % itself %25), or use base64",
         )
     # Quoted-printable differs only in its escape character, and is decoded in C. urllib is not.

@@ -29,6 +29,7 @@ _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 class _Resource(Resource):
     """An exporter hashes it for every span, which the SDK does by way of JSON."""
 
+    __eq__ = object.__eq__
     __hash__ = object.__hash__
 
 

@@ -42,7 +42,7 @@ class Herd(Struct):
         if len(self.folders) <= FEW:
             await self.run_here()
             return
-        count = min(math.ceil(len(self.folders) / FEW), os.cpu_count() or 1)
+        count = min(math.ceil(len(self.folders) / FEW), _cores())
         async with anyio.create_task_group() as tasks:
             for first in range(count):
                 tasks.start_soon(replace(self, folders=self.folders[first::count])._run_apart)
@@ -80,6 +80,10 @@ async def run_node(folder: Path, servers: tuple[str, ...], insecure: Sequence[st
             # As its unit would be on a real host, it is started again.
             log.failure("an agent has stopped", errors.exceptions[0], node=folder.name)
         await anyio.sleep(backoff.delay(failures))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _stop_with_parent() -> None:
