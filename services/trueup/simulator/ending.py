@@ -109,7 +109,9 @@ def _mend_nodes(fleet: Fleet, operator: Operator) -> None:
             operator.mark(records.all(Node)[name], "labels", truth.RACK, "1")
         if (node := records.all(Node)[name]).spec.unschedulable:
             operator.configure(node, unschedulable=False)
-        if fleet.hosts[name].gone and not node.spec.provider_id:
+        # A join that its host gave up can land late, and then holds the name, as the next is told.
+        unused = fleet.hosts[name].gone or not records.get(Report, name)
+        if unused and not node.spec.provider_id:
             operator.delete(records.all(Node)[name])
     if fleet.cluster.cordoned:
         fleet.world.note("operator", "lifts every cordon in the cluster", notable=True)
