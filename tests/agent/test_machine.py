@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from builders import machine_config
 from rigs.agents import Plane, goal, policy, running, sandbox, snapshot
 from rigs.waiting import until
-from trueup.agent import journal, machine
+from trueup.agent import goals, journal, machine
 from trueup.agent.control import Goal
 from trueup.agent.hosts.sandbox import Sandbox
 from trueup.domain.rendering import render
@@ -267,6 +267,23 @@ async def test_superseded_staging_is_not_a_failure(host, plane):
     assert not any(each.failure for each in plane.reports)
 
 
+async def test_a_target_withdrawn_before_the_node_has_heard_is_not_a_failure(
+    host, plane, monkeypatch
+):
+    async def refused(digest):
+        plane.serial += 1  # With no poke.
+        plane.assignment = replace(plane.assignment, serial=plane.serial, target=ONE.target)
+        raise Failure("that config is not this node's target")
+
+    monkeypatch.setattr(goals, "FETCHES", 1)
+    monkeypatch.setattr(plane, "fetch", refused)
+    plane.assign(TWO, granted=False)
+    asked = plane.serial
+
+    await plane.hears(lambda report: report.serial > asked)
+    assert not any(each.failure for each in plane.reports)
+
+
 async def test_drift_is_reported_and_repaired_only_under_a_grant_that_asks(host, plane):
     host.tree.put("/etc/app.conf", b"edited")
     await plane.hears(lambda report: [each.path for each in report.drift] == ["/etc/app.conf"])
@@ -398,18 +415,26 @@ async def test_a_node_that_is_cut_off_keeps_trying_to_roll_back(host, plane, mon
     assert (host.config, refusals) == ("one", [])
 
 
-async def test_a_node_that_starts_cut_off_after_a_failed_rollback_goes_back_again(tmp_path):
+@pytest.mark.parametrize(
+    ("terms", "action"),
+    [({}, "reboot"), ({"policy": RESTART}, "restart app.service")],
+    ids=["drained", "not drained"],
+)
+async def test_a_node_that_starts_cut_off_after_a_failed_rollback_goes_back_again(
+    tmp_path, terms, action
+):
     plane = Plane()
     with sandbox(tmp_path, Fussy) as host:
         async with running(host, plane):
             plane.assign(ONE)
             await plane.answer()
             host.unwritable = ONE.target
-            plane.assign(BAD)
+            plane.assign(BAD, **terms)
             assert (await plane.answer()).failure.reason == FailureReason.ROLLBACK_FAILED
-        host.unwritable, plane.reachable = None, False
+        host.unwritable, plane.reachable, done = None, False, len(host.actions)
         assert host.config != "one"
         async with running(host, plane, patience=0.05):
             await until(lambda: host.config == "one")
             plane.reachable = True
             await plane.hears(lambda report: report.failure.reason == FailureReason.ROLLED_BACK)
+        assert host.actions[done:] == [action]

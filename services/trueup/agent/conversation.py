@@ -23,6 +23,8 @@ class Conversation:
         self._report: Report | None = None
         self._traceparent = ""
         self._pause = anyio.CancelScope()
+        self._wanted = self._begun = self._ended = 0
+        """Counts of exchanges."""
 
     def say(self, report: Report, traceparent: str = "", *, within: float = 0) -> None:
         """Have this sent, now or `within` some seconds, unless something newer is said first."""
@@ -33,11 +35,18 @@ class Conversation:
             else:
                 self._pause.cancel()
 
+    async def catch_up(self) -> None:
+        """Return once an exchange that began after this call has ended, well or not."""
+        wanted = self._wanted = self._begun + 1
+        self._pause.cancel()
+        await self.news.until(lambda: self._ended >= wanted)
+
     async def run(self) -> None:
         failures = 0
         while True:
             report, traceparent = self._report, self._traceparent
             assert report
+            self._begun += 1
             try:
                 delivery = await self.control.exchange(report, traceparent)
             except Failure as error:
@@ -46,10 +55,11 @@ class Conversation:
                 failures, self.trouble = failures + 1, str(error)
             else:
                 failures, self.trouble, self.told, self.delivery = 0, "", report, delivery
-                self.news.notify()
                 if report is self._report:
                     self._traceparent = ""
-            if failures or report is self._report:
+            self._ended = self._begun
+            self.news.notify()
+            if self._ended >= self._wanted and (failures or report is self._report):
                 await self._rest(backoff.delay(failures) if failures else None)
 
     async def _rest(self, seconds: float | None) -> None:

@@ -15,7 +15,7 @@ from trueup_schemas.ignition import RenderedSpec
 from trueup_schemas.targets import Target
 
 FETCHES = 5
-"""A fetch is refused once its target is superseded, a moment before the node hears of that."""
+"""So that a gateway that restarts does not make the node Degraded."""
 
 
 class Goals:

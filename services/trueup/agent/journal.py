@@ -90,6 +90,8 @@ class Journal(Struct):
     """A rollback that failed. It stands, and so does the drain, until an attempt ends well."""
     stranded_in: str = ""
     """The trace of that rollback."""
+    stranded_by: Work | None = None
+    """The work of that attempt."""
     rejected: str = ""
     """The terms of the attempt that failed, which is not made again."""
 
@@ -168,11 +170,11 @@ class Journal(Struct):
         message = f"{attempt.cause}; then the rollback failed: {cause}"
         lost = Failure(reason=FailureReason.ROLLBACK_FAILED, message=message, target=attempt.target)
         ended = replace(self._ended(), stranded=lost, stranded_in=attempt.traceparent)
-        return replace(ended, rejected=attempt.terms, drain=self.drain)
+        return replace(ended, stranded_by=attempt.work, rejected=attempt.terms, drain=self.drain)
 
     def undone(self, boot: str) -> Self:
         # After a failed rollback, there is no telling what the host last booted on.
-        booted_on_it = self.stranded or (self.doing.work.reboot and boot != self.doing.first_boot)
+        booted_on_it = self.doing.work.reboot and (self.stranded or boot != self.doing.first_boot)
         return self._at(Step.REBOOTING_BACK if booted_on_it else Step.SETTLING, last_boot=boot)
 
     def settled(self, remark: str) -> Self:
@@ -184,11 +186,13 @@ class Journal(Struct):
     def cut_off(self, boot: str) -> Self:
         """Go back again after a failed rollback. A node out of service needs no grant."""
         assert self.stranded and self.stranded.target
+        work = self.stranded_by or Work(drain=bool(self.drain))
         attempt = Attempt(
             step=Step.UNDOING,
             target=self.stranded.target,
             terms=self.rejected,
-            work=Work(reboot=True),
+            # One that was never drained may still run pods, so it does only what it was let do.
+            work=Work(drain=True, reboot=True) if work.drain else work,
             checks=(),
             repair=self.repair,
             traceparent=self.stranded_in,
@@ -214,8 +218,9 @@ class Journal(Struct):
         return replace(self, attempt=replace(self.doing, step=step, restarts=0, **changes))
 
     def _ended(self) -> Self:
-        idle = replace(self, attempt=None, pending=None, reboots=False, drain="", stranded_in="")
-        return replace(idle, repair=self.doing.repair, failure=None, stranded=None, rejected="")
+        idle = replace(self, attempt=None, pending=None, reboots=False, drain="")
+        sound = replace(idle, failure=None, stranded=None, stranded_in="", stranded_by=None)
+        return replace(sound, repair=self.doing.repair, rejected="")
 
 
 def terms(assignment: Assignment) -> str:

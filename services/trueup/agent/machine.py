@@ -177,6 +177,8 @@ class Agent:
             try:
                 outcome.append(await self._stage(target, policy, delivery))
             except Exception as error:
+                # A target is withdrawn, and then refused, a moment before the node hears of it.
+                await self._talk.catch_up()
                 outcome.append(error)
             tasks.cancel_scope.cancel()
 
