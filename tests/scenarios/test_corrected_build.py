@@ -52,9 +52,9 @@ def test_the_pool_recovers_and_keeps_the_images_that_it_needs(fleet, registry):
     assert made(fleet) == {"corrected\n"}
     assert all(boot != before[1][node] for node, boot in fleet.boot_ids().items())
     in_use, older = fleet.current_image(), fleet.builds()
-    for number in range(SPARES + 1):
-        fleet.apply(os_config(f"BAD{number} text", registry.host))
-        fleet.says("ImageBuildDegraded", f"BAD{number}")
+    for line in range(1, SPARES + 2):
+        fleet.apply(os_config("# sound\n" * (line - 1) + "BAD text", registry.host))
+        fleet.says("ImageBuildDegraded", f"line {line} is not an instruction")
     eventually(lambda: len(fleet.builds()) == SPARES + 2)
     (kept,) = fleet.builds().keys() & older
     assert older[kept]["status"]["digestedImagePushSpec"] == in_use
