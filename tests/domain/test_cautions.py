@@ -2,13 +2,14 @@
 
 import pytest
 
-from builders import kubelet_config, machine_config, mirror_set, pool, runtime_config
+from builders import kubelet_config, machine_config, mirror_set, node, pool, runtime_config
 from trueup.domain import builtin
 from trueup.domain.admission import admit
 from trueup.domain.generated.configs import failure
 from trueup.domain.generated.kubelet import SETTINGS
 from trueup.domain.parsing import parse
 from trueup.domain.paths import REGISTRIES
+from trueup.domain.plans import forecast
 from trueup.domain.view import Draft
 
 PODS = kubelet_config("pods", {"maxPods": 9})
@@ -38,6 +39,18 @@ def test_a_config_is_warned_of_until_a_pool_selects_it():
     config = machine_config("a", role="infra").manifest()
     assert "selected by no pool" in warnings(config)
     assert warnings(config, pool("infra").manifest()) == ""
+
+
+def test_a_label_is_warned_of_if_the_new_pool_differs_in_what_only_first_boot_sets():
+    worker, fips = node("a"), machine_config("fips", role="infra", fips=True)
+    view = Draft(records=[*builtin.RESOURCES, pool("infra"), pool("edge"), fips, worker])
+    forecast.settle(view, offline=False)
+
+    [warning] = admit(view, worker, node("a", "worker", "infra"))
+
+    assert "would join pool infra" in str(warning)
+    assert "(spec.fips)" in str(warning)
+    assert admit(view, worker, node("a", "worker", "edge")) == ()
 
 
 def test_a_selector_that_matches_no_pool_is_warned_of():

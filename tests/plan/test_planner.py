@@ -113,6 +113,12 @@ def test_moving_a_node_to_a_pool_with_other_first_boot_settings_is_warned_of():
     assert "(spec.fips)" in warning
 
 
+def test_a_move_to_a_pool_that_the_same_plan_makes_is_warned_of_too():
+    fips, moved = machine_config("fips", role="infra", fips=True), node("a", "worker", "infra")
+    [warning] = Store(node("a")).plan(pool("infra"), fips, moved).warnings
+    assert "node a would join pool infra" in warning
+
+
 def test_a_pool_that_is_already_degraded_does_not_fail_a_plan_for_another():
     store = Store(MOTD, machine_config("beneath", {"/etc/motd/a": ""}))
     plan = store.plan(machine_config("other", {"/etc/a": ""}, role="master"))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from trueup.domain.generated import configs as generated
 from trueup.domain.generated.kubelet import SETTINGS
 from trueup.domain.membership import membership
+from trueup.domain.reconcilable import first_boot_gap
 from trueup.domain.refusal import Caution
 from trueup.domain.selectors import matches
 from trueup.domain.view import Draft, View
@@ -32,6 +33,10 @@ def cautions(view: View, new: Resource) -> Iterator[Caution]:
         yield from _spoilt_sources(view, new)
     if isinstance(new, JoinToken):
         yield from _poolless(view, new)
+    if isinstance(new, Node) and (old := view.get(Node, new.key)):
+        left, joined = membership(old, pools).pool, membership(new, pools).pool
+        if gap := first_boot_gap(view, left, view, joined):
+            yield Caution("", f"node {new.key} would {gap}")
     if isinstance(new, RolloutPolicy):
         selector = new.spec.machine_config_pool_selector
         if not any(matches(selector, each.metadata.labels) for each in pools):

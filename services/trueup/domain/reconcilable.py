@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from trueup.domain.lookups import settings_of
+from trueup.domain.lookups import last_rendering, settings_of
 from trueup.domain.membership import members
 from trueup.domain.refusal import Refused
 from trueup.domain.rendering import Rendered, irreconcilable, render
 from trueup.domain.view import View
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, Rendering
+from trueup_schemas.pools import MachineConfigPool
 
 
 def render_next(
@@ -29,3 +30,19 @@ def unreachable(
         return ()
     overrides = settings_of(view).irreconcilable_validation_overrides
     return irreconcilable(last.fixed, new.fixed, overrides, configs)
+
+
+def first_boot_gap(before: View, left: str, after: View, joined: str) -> str:
+    """What a node that changes pool cannot take, as a clause that follows "would".
+
+    The move is not refused, as the node may have been set up by other means.
+    """
+    old, new = before.get(MachineConfigPool, left), after.get(MachineConfigPool, joined)
+    if not (old and new and left != joined and (wanted := last_rendering(after, new))):
+        return ""
+    gaps = unreachable(after, last_rendering(before, old), wanted, ())
+    fields = ", ".join(each.path for each in gaps)
+    return fields and (
+        f"join pool {joined}, which differs in what only first boot can set ({fields}), "
+        "so it may refuse or go without"
+    )

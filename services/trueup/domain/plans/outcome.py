@@ -12,7 +12,7 @@ from trueup.domain.lookups import settings_of
 from trueup.domain.plans.differences import contests, differences
 from trueup.domain.plans.forecast import is_unbuilt
 from trueup.domain.plans.pace import holds, waves
-from trueup.domain.reconcilable import unreachable
+from trueup.domain.reconcilable import first_boot_gap, unreachable
 from trueup.domain.refusal import Refused
 from trueup.domain.survey import Fleet, Member, Pool, survey
 from trueup.domain.view import View
@@ -67,18 +67,10 @@ class Outcome:
         yield from few([*filter(None, map(self._first_boot_gap, members))])
 
     def _first_boot_gap(self, member: Member) -> str:
-        """Admission guards a pool's own changes, but a label can take a node to any pool."""
         was = self._was.members.get(member.name)
-        old = self._was.pools.get(was.membership.pool) if was else None
-        new = self._will.pools.get(member.membership.pool)
-        if not (old and new and old.name != new.name and old.goal.rendering and new.goal.rendering):
-            return ""
-        gaps = unreachable(self.after, old.goal.rendering, new.goal.rendering, ())
-        fields = ", ".join(each.path for each in gaps)
-        return fields and (
-            f"node {member.name} would join pool {new.name}, which differs in what only first "
-            f"boot can set ({fields}), so it may refuse or go without"
-        )
+        left = was.membership.pool if was else ""
+        gap = first_boot_gap(self.before, left, self.after, member.membership.pool)
+        return gap and f"node {member.name} would {gap}"
 
     def _is_touched(self, pool: Pool) -> bool:
         was = self._was.pools.get(pool.name)

@@ -79,10 +79,13 @@ class Planner:
     def plan(self, now: datetime, *, show_private: bool) -> Plan:
         specs = self._specs | forecast.settle(self._after, offline=self._offline)
         outcome = Outcome(self._before, self._after, specs, now, show_private)
+        said = tuple(map(str, self._warnings))
+        # Admission warns of a node's move too, where it knows both pools already.
+        more = (each for each in outcome.warnings() if not any(each in one for one in said))
         return Plan(
             objects=tuple(self._objects),
             pools=tuple(outcome.pools()),
-            warnings=(*map(str, self._warnings), *outcome.warnings()),
+            warnings=(*said, *more),
         )
 
     def _admit(self, verb: Verb, it: Resource, old: Resource | None, new: Resource | None) -> None:
