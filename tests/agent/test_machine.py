@@ -1,15 +1,12 @@
 """The state machine, on a real sandbox and a scripted control plane."""
 
-import anyio
 import pytest
 from msgspec.structs import replace
 
 from builders import machine_config
-from rigs.agents import Plane, goal, policy, running, sandbox, snapshot
-from rigs.waiting import until
+from rigs.agents import Fussy, Plane, goal, policy, running, sandbox, snapshot
 from trueup.agent import goals, journal, machine
 from trueup.agent.control import Goal
-from trueup.agent.hosts.sandbox import Sandbox
 from trueup.domain.rendering import render
 from trueup.runtime import backoff
 from trueup.runtime.errors import Failure
@@ -17,40 +14,6 @@ from trueup_schemas.assignments import FailureReason, HealthCheck, Phase
 
 ONE, TWO, BAD = (goal({"/etc/app.conf": text}) for text in ("one", "two", "bad"))
 RESTART = policy({"/etc/app.conf": "Restart app.service"})
-
-
-class Fussy(Sandbox):
-    """Its units fail on a bad config, and it can be told to fail or hang elsewhere."""
-
-    unwritable = slow = full = None
-
-    async def save(self, name, data):
-        if self.full:
-            raise Failure("No space left on device")
-        await super().save(name, data)
-
-    async def settle(self, units):
-        if self.tree.get("/etc/app.conf") == b"bad":
-            raise Failure("app.service failed")
-
-    async def write(self, goal):
-        if goal.target == self.unwritable:
-            raise Failure("the disk is full")
-        await super().write(goal)
-
-    async def stage(self, goal, auth):
-        if goal.target == self.slow:
-            await anyio.sleep_forever()
-        return await super().stage(goal, auth)
-
-    @property
-    def config(self):
-        return (self.tree.get("/etc/app.conf") or b"").decode()
-
-    @property
-    def actions(self):
-        log = self.tree.root.with_name("actions.log")
-        return log.read_text().splitlines() if log.exists() else []
 
 
 @pytest.fixture
@@ -267,16 +230,25 @@ async def test_superseded_staging_is_not_a_failure(host, plane):
     assert not any(each.failure for each in plane.reports)
 
 
+@pytest.mark.parametrize("lost", [0, 1], ids=["at once", "after a lost exchange"])
 async def test_a_target_withdrawn_before_the_node_has_heard_is_not_a_failure(
-    host, plane, monkeypatch
+    host, plane, monkeypatch, lost
 ):
+    losses = []
+
+    async def probe():
+        if losses:
+            raise losses.pop()
+
     async def refused(digest):
+        losses.extend([Failure("the gateway did not answer")] * lost)
         plane.serial += 1  # With no poke.
         plane.assignment = replace(plane.assignment, serial=plane.serial, target=ONE.target)
         raise Failure("that config is not this node's target")
 
     monkeypatch.setattr(goals, "FETCHES", 1)
     monkeypatch.setattr(plane, "fetch", refused)
+    monkeypatch.setattr(plane, "probe", probe)
     plane.assign(TWO, granted=False)
     asked = plane.serial
 
@@ -413,28 +385,3 @@ async def test_a_node_that_is_cut_off_keeps_trying_to_roll_back(host, plane, mon
     plane.assign(BAD, policy=RESTART)
     assert (await plane.answer()).failure.reason == FailureReason.ROLLED_BACK
     assert (host.config, refusals) == ("one", [])
-
-
-@pytest.mark.parametrize(
-    ("terms", "action"),
-    [({}, "reboot"), ({"policy": RESTART}, "restart app.service")],
-    ids=["drained", "not drained"],
-)
-async def test_a_node_that_starts_cut_off_after_a_failed_rollback_goes_back_again(
-    tmp_path, terms, action
-):
-    plane = Plane()
-    with sandbox(tmp_path, Fussy) as host:
-        async with running(host, plane):
-            plane.assign(ONE)
-            await plane.answer()
-            host.unwritable = ONE.target
-            plane.assign(BAD, **terms)
-            assert (await plane.answer()).failure.reason == FailureReason.ROLLBACK_FAILED
-        host.unwritable, plane.reachable, done = None, False, len(host.actions)
-        assert host.config != "one"
-        async with running(host, plane, patience=0.05):
-            await until(lambda: host.config == "one")
-            plane.reachable = True
-            await plane.hears(lambda report: report.failure.reason == FailureReason.ROLLED_BACK)
-        assert host.actions[done:] == [action]

@@ -7,6 +7,7 @@ import stat
 from datetime import UTC, datetime
 from functools import partial
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from trueup.agent.control import Goal
 from trueup.agent.hosts.sandbox import Sandbox
 from trueup.agent.machine import Agent
 from trueup.domain.rendering import render
-from trueup.runtime.errors import Unavailable
+from trueup.runtime.errors import Failure, Unavailable
 from trueup.runtime.tracing import Tracer
 from trueup.runtime.wakeup import Wakeup
 from trueup_schemas.assignments import Assignment, Delivery, Phase
@@ -59,6 +60,40 @@ def snapshot(*roots):
             key = os.path.join(root.name, path.relative_to(root))  # noqa: PTH118
             found[key] = stat.filemode(facts.st_mode), facts.st_uid, facts.st_gid, body
     return found
+
+
+class Fussy(Sandbox):
+    """Its units fail if /etc/app.conf says `bad`, and it can be told to fail or hang elsewhere."""
+
+    unwritable = slow = full = None
+
+    async def save(self, name, data):
+        if self.full:
+            raise Failure("No space left on device")
+        await super().save(name, data)
+
+    async def settle(self, units):
+        if self.tree.get("/etc/app.conf") == b"bad":
+            raise Failure("app.service failed")
+
+    async def write(self, goal):
+        if goal.target == self.unwritable:
+            raise Failure("the disk is full")
+        await super().write(goal)
+
+    async def stage(self, goal, auth):
+        if goal.target == self.slow:
+            await anyio.sleep_forever()
+        return await super().stage(goal, auth)
+
+    @property
+    def config(self):
+        return (self.tree.get("/etc/app.conf") or b"").decode()
+
+    @property
+    def actions(self):
+        log = self.tree.root.with_name("actions.log")
+        return log.read_text().splitlines() if log.exists() else []
 
 
 def sandbox(directory, kind=Sandbox):

@@ -23,8 +23,8 @@ class Conversation:
         self._report: Report | None = None
         self._traceparent = ""
         self._pause = anyio.CancelScope()
-        self._wanted = self._begun = self._ended = 0
-        """Counts of exchanges."""
+        self._begun = self._answered = self._wanted = 0
+        """Exchanges by number: the last begun, the last answered, and one that is waited for."""
 
     def say(self, report: Report, traceparent: str = "", *, within: float = 0) -> None:
         """Have this sent, now or `within` some seconds, unless something newer is said first."""
@@ -36,10 +36,10 @@ class Conversation:
                 self._pause.cancel()
 
     async def catch_up(self) -> None:
-        """Return once an exchange that began after this call has ended, well or not."""
+        """Return once an exchange that began after this call has been answered."""
         wanted = self._wanted = self._begun + 1
         self._pause.cancel()
-        await self.news.until(lambda: self._ended >= wanted)
+        await self.news.until(lambda: self._answered >= wanted)
 
     async def run(self) -> None:
         failures = 0
@@ -55,11 +55,11 @@ class Conversation:
                 failures, self.trouble = failures + 1, str(error)
             else:
                 failures, self.trouble, self.told, self.delivery = 0, "", report, delivery
+                self._answered = self._begun
+                self.news.notify()
                 if report is self._report:
                     self._traceparent = ""
-            self._ended = self._begun
-            self.news.notify()
-            if self._ended >= self._wanted and (failures or report is self._report):
+            if failures or (self._answered >= self._wanted and report is self._report):
                 await self._rest(backoff.delay(failures) if failures else None)
 
     async def _rest(self, seconds: float | None) -> None:

@@ -24,6 +24,7 @@ NAME = "journal.json"
 VERSION = 1
 MAX_RESTARTS = 5
 """In one step. A change that keeps killing the agent, or the host, has failed."""
+_THEN = "; then the rollback failed: "
 
 
 class Step(StrEnum):
@@ -87,11 +88,11 @@ class Journal(Struct):
     drain: str = ""
     failure: Failure | None = None
     stranded: Failure | None = None
-    """A rollback that failed. It stands, and so does the drain, until an attempt ends well."""
+    """A rollback that failed. It stands, with any drain it had, until an attempt ends well."""
     stranded_in: str = ""
     """The trace of that rollback."""
     stranded_by: Work | None = None
-    """The work of that attempt."""
+    """The work of that attempt. An older agent did not keep it."""
     rejected: str = ""
     """The terms of the attempt that failed, which is not made again."""
 
@@ -102,6 +103,11 @@ class Journal(Struct):
         if self.pending:
             return Phase.STAGING if self.failure else Phase.STAGED
         return Phase.IDLE
+
+    @property
+    def can_go_back(self) -> bool:
+        """Whether a failed rollback can be tried again: no later attempt has touched the host."""
+        return bool(self.stranded_by and (not self.attempt or self.attempt.step == Step.DRAINING))
 
     def met(self, epoch: str) -> Self:
         """Serials mean nothing outside the store that gave them."""
@@ -145,7 +151,8 @@ class Journal(Struct):
         return replace(begun, drain=self.drain or request)
 
     def revoked(self) -> Self:
-        return replace(self, attempt=None, drain=self.drain if self.stranded else "")
+        stays = self.stranded and (self.stranded_by is None or self.stranded_by.drain)
+        return replace(self, attempt=None, drain=self.drain if stays else "")
 
     def drained(self, boot: str) -> Self:
         return self._at(Step.APPLYING, first_boot=boot)
@@ -167,7 +174,7 @@ class Journal(Struct):
         attempt = self.doing
         if not attempt.step.backward:
             return self._at(Step.UNDOING, cause=cause)
-        message = f"{attempt.cause}; then the rollback failed: {cause}"
+        message = attempt.cause + _THEN + cause
         lost = Failure(reason=FailureReason.ROLLBACK_FAILED, message=message, target=attempt.target)
         ended = replace(self._ended(), stranded=lost, stranded_in=attempt.traceparent)
         return replace(ended, stranded_by=attempt.work, rejected=attempt.terms, drain=self.drain)
@@ -185,8 +192,8 @@ class Journal(Struct):
 
     def cut_off(self, boot: str) -> Self:
         """Go back again after a failed rollback. A node out of service needs no grant."""
-        assert self.stranded and self.stranded.target
-        work = self.stranded_by or Work(drain=bool(self.drain))
+        assert self.stranded and self.stranded.target and self.stranded_by
+        work = self.stranded_by
         attempt = Attempt(
             step=Step.UNDOING,
             target=self.stranded.target,
@@ -197,9 +204,11 @@ class Journal(Struct):
             repair=self.repair,
             traceparent=self.stranded_in,
             first_boot=boot,
-            cause="the control plane was out of reach after a rollback had failed",
+            cause=self.stranded.message.partition(_THEN)[0],
         )
-        return replace(self, attempt=attempt)
+        # A grant that the node is yet to use must not look answered, or its slot would be freed.
+        serial = self.serial - 1 if self.pending else self.serial
+        return replace(self.revoked(), attempt=attempt, serial=serial)
 
     def restarted(self) -> Self:
         attempt = self.attempt

@@ -60,7 +60,7 @@ class Agent:
             for task in (self._talk.run, self._watch, self._pass_on_pins, node.keep_pins):
                 tasks.start_soon(task)
             tasks.start_soon(self.pins.run, node.tell_pins)
-            if node.journal.stranded and not node.journal.attempt:
+            if node.journal.can_go_back:
                 await self._rescue()
             while True:
                 await (self._attempt() if node.journal.attempt else self._follow())

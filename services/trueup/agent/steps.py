@@ -94,7 +94,9 @@ class Steps:
                 await self._heard(journal)
             await self.host.reboot()
             self.facts = await self.host.facts()
-        if journal.doing.target.image != (journal.current.image if journal.current else ""):
+        # Another image has files of its own, and a stranded node may have been running any.
+        before = journal.current.image if journal.current else ""
+        if journal.stranded or journal.doing.target.image != before:
             await self.host.write(goal)
 
     async def _verify(self, journal: Journal, goal: Goal) -> None:

@@ -1,0 +1,137 @@
+"""A node whose rollback has failed, so that it is on neither target."""
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from rigs.agents import Fussy, Plane, goal, policy, running, sandbox
+from rigs.waiting import until
+from trueup.agent import journal
+from trueup.agent.control import Goal
+from trueup.agent.images import slots
+from trueup.runtime.errors import Failure
+from trueup_schemas.assignments import FailureReason, Phase
+
+ONE, TWO, BAD = (goal({"/etc/app.conf": text}) for text in ("one", "two", "bad"))
+DRAINED, UNDRAINED = {}, {"policy": policy({"/etc/app.conf": "Restart app.service"})}
+EITHER = pytest.mark.parametrize(
+    ("terms", "action"),
+    [(DRAINED, "reboot"), (UNDRAINED, "restart app.service")],
+    ids=["drained", "not drained"],
+)
+
+
+@pytest.fixture
+async def host(tmp_path):
+    with sandbox(tmp_path, Fussy) as host:
+        yield host
+
+
+@pytest.fixture
+async def plane():
+    return Plane()
+
+
+async def strand(host, plane, terms, bad=BAD):
+    plane.assign(ONE)
+    await plane.answer()
+    host.unwritable = ONE.target
+    plane.assign(bad, **terms)
+    assert (await plane.answer()).failure.reason == FailureReason.ROLLBACK_FAILED
+    host.unwritable = None
+
+
+async def await_drain(plane, mend):
+    plane.drains = False
+    plane.assign(mend)
+    await plane.hears(lambda report: report.phase == Phase.DRAINING)
+
+
+async def stored(host):
+    return journal.decode(await host.load(journal.NAME))
+
+
+@EITHER
+async def test_it_goes_back_again_if_it_starts_cut_off(host, plane, terms, action):
+    async with running(host, plane):
+        await strand(host, plane, terms)
+    plane.reachable, done = False, len(host.actions)
+    assert host.config == "bad"
+
+    async with running(host, plane, patience=0.05):
+        await until(lambda: host.config == "one")
+        plane.reachable = True
+        report = await plane.hears(lambda each: each.failure.reason == FailureReason.ROLLED_BACK)
+
+    assert (host.actions[done:], report.failure.message) == ([action], "app.service failed")
+
+
+@EITHER
+async def test_it_goes_back_while_a_mend_waits_for_its_drain(host, plane, terms, action):
+    async with running(host, plane):
+        await strand(host, plane, terms)
+        await await_drain(plane, TWO)
+    plane.reachable, done = False, len(host.actions)
+
+    async with running(host, plane, patience=0.05):
+        await until(lambda: host.actions[done:])
+        assert (host.config, host.actions[done:]) == ("one", [action])
+        plane.reachable = plane.drains = True
+        await until(lambda: host.config == "two")
+
+
+async def test_going_back_does_not_answer_the_grant_of_a_mend(host, plane):
+    async with running(host, plane):
+        await strand(host, plane, DRAINED)
+        await await_drain(plane, TWO)
+
+    back = (await stored(host)).cut_off("boot").settled("")
+
+    assert (back.phase, back.serial < plane.serial) == (Phase.IDLE, True)
+
+
+@pytest.mark.parametrize(("terms", "stays"), [(DRAINED, True), (UNDRAINED, False)])
+async def test_a_withdrawn_grant_leaves_only_the_drain_that_it_had(host, plane, terms, stays):
+    async with running(host, plane):
+        await strand(host, plane, terms)
+        await await_drain(plane, ONE)
+
+        plane.amend(granted=False)
+
+        assert bool((await plane.answer()).drain) == stays
+
+
+async def test_it_does_not_guess_whether_an_older_agent_had_drained_it(host, plane):
+    async with running(host, plane):
+        await strand(host, plane, UNDRAINED)
+        await await_drain(plane, ONE)
+    older = msgspec.to_builtins(await stored(host))
+    del older["strandedBy"]
+
+    opened = journal.decode(msgspec.json.encode(older))
+
+    assert (opened.stranded.reason, opened.can_go_back) == (FailureReason.ROLLBACK_FAILED, False)
+
+
+@pytest.mark.parametrize(("mend", "text"), [(ONE, "one"), (TWO, "two")], ids=["revert", "fix"])
+async def test_a_mend_reaches_the_image_that_it_boots(host, plane, monkeypatch, mend, text):
+    async def unpack(self, target, auth, work):
+        root = self.directory / "slots" / work.name
+        root.mkdir(parents=True)
+        (root / slots.MARKER).write_text(target.image)
+
+    async def settle(units):
+        if await host.images.booted():
+            raise Failure("app.service failed")
+
+    monkeypatch.setattr(slots.Slots, "_unpack", unpack)
+    monkeypatch.setattr(host, "settle", settle)
+    bad = Goal(replace(BAD.target, image=f"registry.test/os@sha256:{'a' * 64}"), BAD.spec)
+    async with running(host, plane):
+        await strand(host, plane, DRAINED, bad)
+        assert await host.images.booted() == bad.target.image
+
+        plane.assign(mend)
+        report = await plane.answer()
+
+    assert (report.current, report.failure, host.config) == (mend.target, None, text)
