@@ -21,7 +21,7 @@ _ALLOWED = r"A-Za-z0-9;/?:@&=+$,\-_.!~*'()%"
 _URL_TEXT = re.compile(f"[{_ALLOWED}]*")
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _STRAY = re.compile(f"[^{_ALLOWED}]|{_BAD_ESCAPE.pattern}")
-"""The fault that the two above find between them, but much more slowly."""
+"""Where the fault is. It is much slower than the two above, so it runs only once they fail."""
 _HASH = re.compile(r"(sha256)-([0-9a-fA-F]{64})|(sha512)-([0-9a-fA-F]{128})")
 _EMBED = "embed the bytes, as data:;base64, and the output of `base64 -w0`"
 

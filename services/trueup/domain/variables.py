@@ -112,9 +112,14 @@ def placeholder_problems(config: Config, arguments: Iterable[str]) -> Iterator[P
         ),
     }
     for path, texts in others.items():
-        if any("${node." in each for each in texts):
+        if any(may_ask(each.encode()) for each in texts):
             message = "has a placeholder, but only the contents of files take per-node values"
             yield Problem(path, message, "put the value in a file, such as an EnvironmentFile")
+
+
+def may_ask(data: bytes) -> bool:
+    """Whether there may be a placeholder. One byte is found many times faster than several."""
+    return b"$" in data and b"${node." in data
 
 
 def _sources(file: File) -> tuple[Contents, ...]:

@@ -21,6 +21,7 @@ from trueup_schemas.resource import ObjectMeta
 
 PROBLEMS_NAMED = 10
 RESULT_PATIENCE = timedelta(minutes=1)
+"""For the result that names a new rendered config. If none comes, its writer has died."""
 _VERSION = version("trueup")
 
 

@@ -75,7 +75,8 @@ def _given_up(client: Client) -> str:
     """nats-py has a callback for the first of these, but does not always call it."""
     if client.is_closed:  # As after most errors that the server sends.
         return str(client.last_error or "closed")
-    retrying = client._reconnection_task
+    # It is private, and a nats-py that renames it must not stop every service.
+    retrying = getattr(client, "_reconnection_task", None)
     if retrying and retrying.done() and not client.is_connected:  # As after a PermissionError.
         return str("cancelled" if retrying.cancelled() else retrying.exception())
     return ""

@@ -17,7 +17,7 @@ from trueup.runtime import metrics
 from trueup.runtime.cache import Cache, Change, Reading
 from trueup.runtime.errors import Conflict, Unavailable, Undeclared, leaves
 from trueup.runtime.logs import Log
-from trueup.runtime.sharing import Revisions
+from trueup.runtime.revisions import Revisions
 from trueup.runtime.store import Store
 from trueup.runtime.tracing import Tracer, traceparent
 from trueup_schemas.base import Record

@@ -210,7 +210,7 @@ class LocalHost(Host):
             yield "FIPS mode is off on this host, and can be set only when it is installed"
 
     def _write(self, goal: Goal, booted: str) -> tuple[set[str], bool]:
-        """Gives the paths to label, and whether the kernel arguments have yet to be set."""
+        """Gives the paths to label and, to save a trip to a thread, whether arguments differ."""
         # Not left to the reboot: a try that fails before it would be asked for again and again.
         self.tree.remove(FORCE_FILE)
         layout = self._lay_out(goal, booted)

@@ -27,6 +27,7 @@ from trueup_schemas.base import Struct
 FEW = 16
 """So many are not worth the memory of a process, nor the time that it takes to start."""
 STOP_SECONDS = 5
+"""Before a process is killed, which costs its agents nothing but their last spans."""
 
 log = Log("sandbox")
 

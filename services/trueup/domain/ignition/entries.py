@@ -11,6 +11,7 @@ from trueup.domain.ignition.modes import mode_problems
 from trueup.domain.ignition.users import id_problems, name_problems
 from trueup.domain.paths import AGENT_STATE, FORCE_FILE
 from trueup.domain.refusal import Caution
+from trueup.domain.variables import may_ask
 from trueup_schemas.base import Problem
 from trueup_schemas.ignition import Contents, Directory, Entry, File, Link, Owner, Storage
 
@@ -84,8 +85,7 @@ def contents_problems(sources: Iterator[tuple[str, Contents]]) -> Iterator[Probl
             yield Problem(f"{path}.{fault.path}", fault.message, fault.remedy)
             total += error.expanded
         else:
-            # One byte is found many times faster than several.
-            if b"$" in data and b"${node." in data:
+            if may_ask(data):
                 yield Placeholder(path, "may have a placeholder")
         if total > MAX_CONFIG_BYTES:
             message = f"takes this config's files over {MAX_CONFIG_BYTES >> 20} MiB"

@@ -2,7 +2,7 @@ import asyncio
 import itertools
 
 from trueup.runtime.errors import Unavailable
-from trueup.runtime.sharing import Revisions
+from trueup.runtime.revisions import Revisions
 
 
 async def one_and_then_ten(answer):
