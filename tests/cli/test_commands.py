@@ -23,6 +23,7 @@ from trueup.cli.main import main
 pytestmark = pytest.mark.slow
 
 MC = "machineconfig.machineconfiguration.openshift.io"
+MCO = {"apiVersion": "machineconfiguration.openshift.io/v1"}
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +152,7 @@ def test_deleting_what_is_not_there_fails_but_the_rest_goes(trueup):
     ("line", "status", "said"),
     [
         ("delete mc", 2, "name the machineconfigs to delete"),
+        ("delete mc,nodes", 2, "name the machineconfigs to delete"),
         ("delete", 2, "give either -f"),
         ("apply -f empty.yaml", 1, "empty.yaml: holds no objects"),
         ("apply -f cm.yaml -n other", 1, "metadata.namespace: is not other"),
@@ -163,6 +165,31 @@ def test_a_slip_is_named(trueup, line, status, said):
     save("cm.yaml", core("ConfigMap", "a", "default"))
     save("foreign.yaml", core("Node", "worker-0") | {"apiVersion": "example.com/v1"})
     assert said in trueup(line, status).err
+
+
+def test_plan_and_apply_both_take_part_of_a_built_in_pool_and_refuse_a_stale_export(trueup):
+    Path("export.yaml").write_text(trueup("get mcp master -o yaml").out)
+    save("part.yaml", core("MachineConfigPool", "master", spec={"maxUnavailable": 2}) | MCO)
+
+    for command in ("plan", "apply"):
+        trueup(f"{command} -f part.yaml")
+    for command in ("plan", "apply"):
+        assert "the object has been modified" in trueup(f"{command} -f export.yaml", 1).err
+
+
+@pytest.mark.parametrize(
+    ("kind", "said"), [("mc", "was rendered for"), ("machineconfignodes", "are made by trueup's")]
+)
+def test_a_plan_says_why_an_export_of_what_trueup_makes_is_refused(trueup, kind, said):
+    trueup("status --wait --timeout 60")
+    Path("export.yaml").write_text(trueup(f"get {kind} -o yaml").out)
+    assert said in trueup("plan -f export.yaml", 1).err
+
+
+def test_get_takes_several_kinds(trueup):
+    items = yaml.safe_load(trueup("get mcp,nodes -o yaml").out)["items"]
+    assert {each["kind"] for each in items} == {"MachineConfigPool", "Node"}
+    assert trueup("get mcp,nodes").out.count("NAME") == 2
 
 
 def test_a_reader_cannot_apply(fleet, trueup):

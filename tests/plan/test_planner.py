@@ -12,11 +12,21 @@ from trueup.domain.refusal import Refused
 from trueup.domain.steps import Put, PutBlob
 from trueup.domain.view import Draft
 from trueup.render.rules import render_pool
-from trueup_schemas.assignments import Drift, Presence
+from trueup_schemas.assignments import (
+    Assignment,
+    Drift,
+    Failure,
+    FailureReason,
+    HealthCheck,
+    Presence,
+)
 from trueup_schemas.builds import Build, BuildState
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.plans import Edit
+from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
 from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import LabelSelector, ObjectMeta
 
 OS = machine_config("os", os_image_url=f"registry.test/os@sha256:{'1' * 64}")
 MOTD = machine_config("motd", {"/etc/motd": "hello"})
@@ -98,6 +108,20 @@ def test_each_node_is_planned_from_what_it_runs_and_a_silent_one_narrows_the_wav
     }
     assert (workers.waves, workers.holds) == (2, ("silent is silent",))
     assert plan.warnings == ("drifted: an update also undoes drift, which may cost more",)
+
+
+def test_a_halt_is_not_waited_for_if_the_plan_drops_the_check_that_caused_it():
+    pools = LabelSelector(match_labels={f"pools.operator.{MCO_GROUP}/worker": ""})
+    checks = (HealthCheck(unit="absent.service"),)
+    spec = RolloutPolicySpec(machine_config_pool_selector=pools, health_checks=checks)
+    store = Store(policy := RolloutPolicy(metadata=ObjectMeta(name="checked"), spec=spec))
+    old, new = store.answer(), store.answer(MOTD)
+    failure = Failure(reason=FailureReason.ROLLED_BACK, message="a check failed", target=new)
+    store.add_node("a", old, failure=failure)
+    store.put(Assignment(name="a", serial=1, target=new, checks=checks))
+
+    assert store.plan().pools[0].holds == ("a rolled back: a check failed",)
+    assert store.plan(deleting=[policy]).pools[0].holds == ()
 
 
 def test_a_node_that_would_fall_between_two_pools_is_named():

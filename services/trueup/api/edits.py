@@ -43,7 +43,7 @@ def creation(scope: Scope, manifest: Json) -> Edit:
 def revision(view: View, scope: Scope, served: Json, edited: Json, patch: object = None) -> Edit:
     """`edited` is what the client made of the served object, by `patch` if it sent one."""
     old = existing(view, scope)
-    _check_preconditions(view, scope, old, edited.get("metadata"))
+    check_preconditions(view, scope, old, edited.get("metadata"))
     new, warnings = _parsed(scope, edited)
     cordons = isinstance(patch, dict) and _CORDON(patch) is True
     new, problems = projections.withdrawn(new, served, old, cordons=cordons)
@@ -64,7 +64,7 @@ def deletion(view: View, scope: Scope, options: Json) -> Edit:
     if orphans or options.get("propagationPolicy") == "Orphan":
         raise Rejection(400, "trueup cannot orphan what an object made; leave out --cascade")
     old = existing(view, scope)
-    _check_preconditions(view, scope, old, options.get("preconditions"))
+    check_preconditions(view, scope, old, options.get("preconditions"))
     return Edit(old, None)
 
 
@@ -102,7 +102,7 @@ def _matched(given: Json, **from_path: str) -> Json:
     return given | wanted
 
 
-def _check_preconditions(view: View, scope: Scope, old: Resource, given: object) -> None:
+def check_preconditions(view: View, scope: Scope, old: Resource, given: object) -> None:
     """A version is good until what users write has changed. A moving status does not spoil it."""
     if not isinstance(given, dict):
         return

@@ -6,13 +6,16 @@ from datetime import datetime
 import anyio
 import msgspec
 
+from trueup.api.edits import check_preconditions
 from trueup.api.exchange import Request, Response, Route, as_json
 from trueup.api.rejections import Rejection
+from trueup.api.scopes import Scope
 from trueup.domain.fields import check
 from trueup.domain.plans import planner
 from trueup.domain.refusal import Refused
 from trueup.domain.view import Draft, View
-from trueup_schemas.plans import Plan, PlanRequest
+from trueup_schemas import catalog
+from trueup_schemas.plans import Edit, Plan, PlanRequest
 
 
 async def _answer(request: Request) -> Response:
@@ -20,6 +23,9 @@ async def _answer(request: Request) -> Response:
     if problem := next(check(body, PlanRequest), None):
         raise Rejection(400, f"this is not a request for a plan: {problem}")
     await request.runtime.sync()
+    asked = msgspec.convert(body, PlanRequest)
+    for edit in asked.edits:
+        _check_version(runtime.cache, edit)
     # A copy, as the cache moves on while the plan is made.
     view = Draft(
         records=(e for kind in set(planner.READS) for e in runtime.cache.all(kind).values())
@@ -29,11 +35,18 @@ async def _answer(request: Request) -> Response:
         for digest in planner.blobs_needed(view)
         if (data := await runtime.store.blobs.get(digest))
     }
-    asked = msgspec.convert(body, PlanRequest)
     try:
         return as_json(await anyio.to_thread.run_sync(_plan, view, blobs, asked, runtime.now()))
     except Refused as refusal:
         raise Rejection(422, str(refusal)) from None
+
+
+def _check_version(view: View, edit: Edit) -> None:
+    """A stale export is refused here, as the planner's copy of the store has no revisions."""
+    if edit.patch and (kind := catalog.kinds().get(edit.kind)):
+        scope = Scope(kind, kind.api.version, edit.namespace, edit.name)
+        if old := view.get(kind, scope.key):
+            check_preconditions(view, scope, old, edit.patch.get("metadata"))
 
 
 def _plan(view: View, blobs: Mapping[str, bytes], asked: PlanRequest, now: datetime) -> Plan:

@@ -9,7 +9,7 @@ from trueup.cli.client import batch
 from trueup.domain import builtin
 from trueup.domain.json_merge import laid_over
 from trueup.domain.manifests import Manifest
-from trueup.domain.parsing import MAX_PROBLEMS
+from trueup.domain.parsing import MAX_PROBLEMS, Parsed
 from trueup.domain.refusal import Refused
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.catalog import kinds
@@ -39,8 +39,7 @@ def resources(
     problems: list[Problem] = []
     for manifest in manifests:
         try:
-            start = _start(manifest, namespace or "default")
-            parsed = replace(manifest, data=laid_over(start, manifest.data)).check()
+            parsed = checked(manifest, namespace)
         except Refused as refusal:
             problems += refusal.problems
             continue
@@ -54,6 +53,12 @@ def resources(
     if problems:
         raise Refused(problems[:MAX_PROBLEMS])
     return [resource for resource, _ in found.values()]
+
+
+def checked(manifest: Manifest, namespace: str | None) -> Parsed:
+    """A manifest of a built-in object need give only what it changes. Raises `Refused`."""
+    start = _start(manifest, namespace or "default")
+    return replace(manifest, data=laid_over(start, manifest.data)).check()
 
 
 def _start(manifest: Manifest, namespace: str) -> Json:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from trueup.cli import _options
+from trueup.cli import _manifests, _options
 from trueup.cli.client import batch, three_way
 from trueup.cli.client.addresses import Address
 from trueup.cli.client.connection import ApiError, Client, connect
@@ -53,7 +53,7 @@ def _checked(
     problems: list[Problem] = []
     for manifest in manifests:
         try:
-            for warning in manifest.check().warnings:
+            for warning in _manifests.checked(manifest, namespace).warnings:
                 client.warn(str(warning))
             address = batch.address(manifest, namespace, client.namespace)
         except Refused as refusal:

@@ -51,7 +51,7 @@ def _print_objects(client: Client, wanted: list[Address], query: Query, output: 
     if len(wanted) == 1 and wanted[0].name:
         print_data(found[0], output)
     else:
-        items = found if wanted[0].name else found[0]["items"]
+        items = found if wanted[0].name else [item for each in found for item in each["items"]]
         print_data({"apiVersion": "v1", "kind": "List", "items": items}, output)
 
 

@@ -108,7 +108,8 @@ def _apply(planner: Planner, wanted: Sequence[Resource], prunable: Sequence[Reso
         planner.put(each)
     kept = {(type(each), each.key) for each in wanted} | builtin.PERMANENT
     for each in reversed(prunable):
-        if (type(each), each.key) not in kept:
+        # Nodes are there to say what the fleet is, and no branch has them.
+        if (type(each), each.key) not in kept and not each.api.made_by:
             planner.delete(type(each), each.key)
 
 

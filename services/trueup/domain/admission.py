@@ -82,6 +82,15 @@ def made_config(view: View, name: str) -> Problem | None:
     return Problem("", f"was rendered for {owners} and {use}", remedy)
 
 
+def made_kind(kind: type[Resource]) -> Problem | None:
+    """Why an object of this kind cannot be created, if trueup makes them."""
+    if not kind.api.made_by:
+        return None
+    message = f"{kind.api.plural} are made by trueup's {kind.api.made_by} service"
+    remedy = "enrol the host with `trueup join`" if kind is Node else "leave this one out"
+    return Problem("kind", message, remedy)
+
+
 def _rules(view: View, old: Resource | None, new: Resource | None) -> Iterator[Problem]:
     if old and not new and (type(old), old.key) in builtin.PERMANENT:
         yield Problem("", "is built in", "edit it instead")
@@ -108,10 +117,8 @@ def _rules(view: View, old: Resource | None, new: Resource | None) -> Iterator[P
 
 def _creation(view: View, new: Resource, max_objects: int) -> Iterator[Problem]:
     kind, namespace = type(new), new.metadata.namespace
-    if kind.api.made_by:
-        message = f"{kind.api.plural} are made by trueup's {kind.api.made_by} service"
-        remedy = "enrol the host with `trueup join`" if kind is Node else "leave this one out"
-        yield Problem("kind", message, remedy)
+    if problem := made_kind(kind):
+        yield problem
     if namespace and not view.get(Namespace, namespace):
         remedy = f"run `kubectl create namespace {namespace}`"
         yield Problem("metadata.namespace", f"there is no namespace {namespace}", remedy)

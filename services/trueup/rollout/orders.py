@@ -5,39 +5,18 @@ answered that serial. So a grant cannot outlive its slot, however late a stalled
 service delivers it: by then the assignment has moved on, and the late write loses.
 """
 
-from dataclasses import dataclass, field
 from datetime import datetime
 
 from msgspec.structs import replace
 
-from trueup.domain import layering
-from trueup.domain.lookups import settings_of
-from trueup.domain.survey import Member, Pool
+from trueup.domain.survey import Member
+from trueup.domain.terms import Terms
 from trueup.domain.turns import Turns, aim
 from trueup.domain.view import View
-from trueup_schemas.assignments import Assignment, HealthCheck
-from trueup_schemas.disruption import DisruptionPolicy
+from trueup_schemas.assignments import Assignment
 from trueup_schemas.ledger import Slot
 from trueup_schemas.names import REPAIR
 from trueup_schemas.nodes import Node
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What every assignment in a pool has in common."""
-
-    pool: Pool | None = None
-    policy: DisruptionPolicy = field(default_factory=DisruptionPolicy)
-    checks: tuple[HealthCheck, ...] = ()
-    pull_secrets: tuple[str, ...] = ()
-
-
-def terms(view: View, pool: Pool) -> Terms:
-    policy = settings_of(view).node_disruption_policy or DisruptionPolicy()
-    # The last good target is the way out of a failed check, so the check must not bar it.
-    policies = () if pool.reverted else pool.policies
-    checks = tuple(check for each in policies for check in each.spec.health_checks)
-    return Terms(pool, policy, checks, layering.pull_secrets(view, pool.name))
 
 
 def order(

@@ -11,9 +11,10 @@ from trueup.domain.events import announce
 from trueup.domain.status import pool_status
 from trueup.domain.steps import Address, Delete, Put, Step, Wake
 from trueup.domain.survey import Fleet, Member, Pool, survey
+from trueup.domain.terms import Terms, terms
 from trueup.domain.turns import Turns, turns
 from trueup.domain.view import View
-from trueup.rollout.orders import Terms, order, terms
+from trueup.rollout.orders import order
 from trueup.rollout.progress import advance
 from trueup_schemas.assignments import Assignment
 from trueup_schemas.builds import ImageResult

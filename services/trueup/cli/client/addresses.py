@@ -70,11 +70,11 @@ def kind_named(word: str) -> type[Resource]:
 
 
 def addresses(words: tuple[str, ...], namespace: str) -> list[Address]:
-    """Read `KIND`, `KIND NAME...` or `KIND/NAME...`."""
+    """Read `KIND,...`, `KIND NAME...` or `KIND/NAME...`."""
     if "/" not in words[0]:
         pairs = [(words[0], name) for name in words[1:]]
         if not pairs:
-            return [Address(kind_named(words[0]), namespace=namespace)]
+            return [Address(kind_named(each), namespace=namespace) for each in words[0].split(",")]
     else:
         pairs = [word.partition("/")[::2] for word in words]
     # An empty name, as from an unset shell variable, must never come to mean the whole kind.

@@ -15,6 +15,7 @@ from trueup.domain.plans.pace import holds, waves
 from trueup.domain.reconcilable import first_boot_gap, unreachable
 from trueup.domain.refusal import Refused
 from trueup.domain.survey import Fleet, Member, Pool, survey
+from trueup.domain.terms import terms
 from trueup.domain.view import View
 from trueup.domain.wording import few
 from trueup_schemas.configs import RenderResult
@@ -94,7 +95,7 @@ class Outcome:
             cost=self._cost(changes),
             nodes=groups,
             waves=waves(pool, moving, budgets),
-            holds=tuple(holds(pool, budgets, self.now)) if moving else (),
+            holds=tuple(holds(pool, budgets, terms(self.after, pool), self.now)) if moving else (),
             errors=few([*_errors(pool), *errors]),
         )
 

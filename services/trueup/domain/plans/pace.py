@@ -1,12 +1,14 @@
 """How fast a pool's rollout would go, and what it would wait for."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from trueup.domain import budget
 from trueup.domain.accounts import Account
-from trueup.domain.gates import gates, next_step
+from trueup.domain.gates import gates, halt, next_step
 from trueup.domain.survey import Member, Pool
+from trueup.domain.terms import Terms
 from trueup.domain.wording import counted, few, moment
 
 
@@ -41,9 +43,11 @@ def _stuck(account: Account) -> list[Member]:
     ]
 
 
-def holds(pool: Pool, budgets: Sequence[Account], now: datetime) -> Iterator[str]:
+def holds(pool: Pool, budgets: Sequence[Account], terms: Terms, now: datetime) -> Iterator[str]:
     shut = gates(pool, now)
-    yield from (each.message for each in (shut.paused, shut.window, shut.halt) if each)
+    resting = [each for each in pool.members if not terms.retry(each.assignment)]
+    halted = halt(replace(pool, members=resting))
+    yield from (each.message for each in (shut.paused, shut.window, halted) if each)
     yield from _soaks(pool)
     if pool.reverted:
         yield f"the pool went back to its last good target: {pool.reverted}"

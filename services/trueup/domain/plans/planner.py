@@ -15,7 +15,7 @@ from trueup.domain.view import Draft, View
 from trueup_schemas import catalog
 from trueup_schemas.assignments import Report
 from trueup_schemas.base import Json, Problem, Record
-from trueup_schemas.configs import RenderResult
+from trueup_schemas.configs import MachineConfig, RenderResult
 from trueup_schemas.ignition import RenderedSpec
 from trueup_schemas.ledger import Ledger
 from trueup_schemas.plans import Edit, ObjectChange, Plan, Verb
@@ -51,6 +51,10 @@ class Planner:
             self.delete(kind, key)
             return
         old = self._after.get(kind, key)
+        # What is derived is served but not stored, so its patch is no whole object.
+        made = admission.made_config(self._after, key) if kind is MachineConfig else None
+        if not old and (why := made or admission.made_kind(kind)):
+            raise Refused(_about(subject, [why]))
         start = _in_version(old, edit.patch.get("apiVersion")) if old else {}
         try:
             new = parse(laid_over(start, edit.patch)).resource

@@ -1,0 +1,32 @@
+"""What a node is told beside its target."""
+
+from dataclasses import dataclass, field
+
+from trueup.domain import layering
+from trueup.domain.lookups import settings_of
+from trueup.domain.survey import Pool
+from trueup.domain.view import View
+from trueup_schemas.assignments import Assignment, HealthCheck
+from trueup_schemas.disruption import DisruptionPolicy
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What every assignment in a pool has in common."""
+
+    pool: Pool | None = None
+    policy: DisruptionPolicy = field(default_factory=DisruptionPolicy)
+    checks: tuple[HealthCheck, ...] = ()
+    pull_secrets: tuple[str, ...] = ()
+
+    def retry(self, failed: Assignment | None) -> bool:
+        """Whether these make a node try again a target that it rolled back."""
+        return failed is not None and (failed.policy, failed.checks) != (self.policy, self.checks)
+
+
+def terms(view: View, pool: Pool) -> Terms:
+    policy = settings_of(view).node_disruption_policy or DisruptionPolicy()
+    # The last good target is the way out of a failed check, so the check must not bar it.
+    policies = () if pool.reverted else pool.policies
+    checks = tuple(check for each in policies for check in each.spec.health_checks)
+    return Terms(pool, policy, checks, layering.pull_secrets(view, pool.name))
