@@ -33,6 +33,8 @@ def pool(paused=False, **conditions):
         (pool(Updated=(False, "w"), Updating=(True, "w")), "Updating, 1/3 nodes; w"),
         (pool(paused=True, Updated=(False, "")), "Paused, 1/3 nodes"),
         (pool(Updated=(True, ""), Degraded=(True, "drift")), "Degraded, 1/3 nodes; drift"),
+        (pool(Updated=(False, "a"), Degraded=(True, "a; b")), "Degraded, 1/3 nodes; a; b"),
+        (pool(paused=True, Updated=(True, "")), "Updated, 1/3 nodes; the pool is paused"),
         (pool(Degraded=(False, "fine")), "Waiting, 1/3 nodes"),
     ],
 )

@@ -13,7 +13,7 @@ from trueup.domain.standing import Trouble
 from trueup.domain.survey import Pool
 from trueup.domain.turns import Turns
 from trueup.domain.view import View
-from trueup.domain.wording import clauses
+from trueup.domain.wording import clauses, unrepeated
 from trueup_schemas.configs import Rendering
 from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.pools import Configuration, MachineConfigPool, PoolStatus, Synchronizer
@@ -164,7 +164,7 @@ def _degradation(
         causes.insert(0, ("Reverted", f"the change was reverted because {pool.reverted}"))
     if rivals := [each.contest for each in pool.contested]:
         causes.append(("NodeContested", clauses(rivals)))
-    message = "; ".join(message for _, message in causes)
+    message = "; ".join(unrepeated(message for _, message in causes))
     return [*parts, make.make("Degraded", bool(causes), causes[0][0] if causes else "", message)]
 
 

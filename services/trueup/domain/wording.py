@@ -1,6 +1,6 @@
 """Lists, counts and times in messages. A message stays short however large the fleet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 NAMED = 5
@@ -14,6 +14,12 @@ def few(items: Sequence[str]) -> tuple[str, ...]:
 
 def clauses(items: Sequence[str]) -> str:
     return "; ".join(few(items))
+
+
+def unrepeated(messages: Iterable[str]) -> tuple[str, ...]:
+    """Without those that another one holds whole."""
+    distinct = dict.fromkeys(messages)
+    return tuple(each for each in distinct if sum(each in other for other in distinct) == 1)
 
 
 def listed(names: Sequence[str], most: int = NAMED) -> str:

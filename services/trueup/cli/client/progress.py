@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trueup.cli._printing import one_line
+from trueup.domain.wording import unrepeated
 from trueup_schemas.base import Json, Struct
 
 State = Literal["Updated", "Updating", "Paused", "Degraded", "Waiting"]
@@ -46,6 +47,8 @@ def progress(pool: Json) -> PoolProgress:
         if each.get("message")
         and (each["status"] != "True" if each["type"] == "Updated" else each["status"] != "False")
     ]
+    if spec.get("paused") and state != "Paused":
+        messages.append("the pool is paused")
     # The spec names a new target before the nodes have been counted against it.
     counted = not any(each.get("reason") in ("Pending", "Rendering") for each in conditions)
     return PoolProgress(
@@ -56,7 +59,7 @@ def progress(pool: Json) -> PoolProgress:
         updated_machine_count=status.get("updatedMachineCount", 0),
         unavailable_machine_count=status.get("unavailableMachineCount", 0),
         degraded_machine_count=status.get("degradedMachineCount", 0),
-        messages=tuple(dict.fromkeys(messages)),
+        messages=unrepeated(messages),
     )
 
 
