@@ -135,3 +135,11 @@ def test_it_stops_cleanly_and_a_deleted_node_joins_afresh_at_the_next_start(flee
     fleet.wait()
     assert fleet.read("worker-1", "/etc/c") == "c"
     assert "Traceback" not in fleet.logs()
+
+
+def test_it_warns_of_a_role_with_no_pool_and_of_nodes_that_it_no_longer_runs(tmp_path):
+    with Fleet(tmp_path, "worker=2") as fleet:
+        assert "--nodes" not in fleet.logs()
+    with Fleet(tmp_path, "worker=1,wroker=1") as fleet:
+        assert "no pool selects wroker-0;" in fleet.logs()
+        assert "--nodes leaves out worker-1," in fleet.logs()

@@ -1,16 +1,20 @@
 """Sandbox nodes that this process runs. Each enrols, and has its own credential and connection."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 import anyio
 from anyio.abc import TaskStatus
 
+from trueup.cli._printing import warn
 from trueup.cli.wiring import Plane
 from trueup.cli.wiring._herds import Herd, run_node
 from trueup.domain import builtin
+from trueup.domain.membership import memberships
 from trueup.domain.steps import Delete, Put
+from trueup.domain.view import View
+from trueup.domain.wording import listed
 from trueup.runtime.runtime import Runtime
 from trueup.runtime.service import Service
 from trueup.runtime.store import Store
@@ -20,6 +24,7 @@ from trueup.trust.passes import Invitation
 from trueup_schemas import names
 from trueup_schemas.assignments import Presence, Report
 from trueup_schemas.enrolment import JoinToken, JoinTokenSpec
+from trueup_schemas.machines import Machine
 from trueup_schemas.nodes import Node
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import ObjectMeta
@@ -41,7 +46,7 @@ async def run_local_nodes(
 ) -> None:
     """The nodes of `trueup dev`. It has started once they have all reported."""
     everyone = [name for members in roles.values() for name in members]
-    usher = Service("dev", (Report, Presence, MachineConfigPool), (JoinToken, Node), ())
+    usher = Service("dev", (Report, Presence, MachineConfigPool, Machine), (JoinToken, Node), ())
     async with anyio.create_task_group() as agents:
         async with anyio.create_task_group() as ushering:
             runtime: Runtime = await ushering.start(usher.run, store)
@@ -57,8 +62,23 @@ async def run_local_nodes(
                 while not (cache.get(Report, name) and _online(cache.get(Presence, name))):
                     await cache.changed.wait()
             await cache.changed.until(lambda: cache.get(MachineConfigPool, builtin.WORKER))
+            for each in _surprises(plane, cache, everyone):
+                warn(each)
             ushering.cancel_scope.cancel()
         task_status.started()
+
+
+def _surprises(plane: Plane, view: View, running: Sequence[str]) -> Iterator[str]:
+    pools = memberships(view)
+    if poolless := [name for name in running if name in pools and not pools[name].matched]:
+        yield f"no pool selects {listed(poolless)}; check the roles in --nodes, or add a pool"
+    machines = {each.metadata.name for each in view.all(Machine).values()}
+    others = sorted(pools.keys() - {*running, *machines})
+    if left := [name for name in others if plane.sandbox(name).exists()]:
+        yield (
+            f"--nodes leaves out {listed(left)}, and a silent node holds up rollouts; "
+            "put them back, or use `kubectl delete node`"
+        )
 
 
 def _online(presence: Presence | None) -> bool:
