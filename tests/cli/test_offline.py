@@ -182,6 +182,11 @@ def test_a_deletion_is_planned_by_naming_it_or_by_leaving_it_out(plan):
     assert (diffs(named), named["cost"]["reboot"]) == ({"/etc/b": ["-2"]}, True)
 
 
+def test_pruning_spares_the_nodes(plan):
+    [group] = plan(WORKERS, [machine_config("a", {"/etc/a": ""})], "--prune")["nodes"]
+    assert len(group["names"]) == len(WORKERS)
+
+
 def test_leaving_out_the_settings_is_planned_as_going_back_to_their_defaults(plan):
     change = [machine_config("a", {"/etc/chrony.d/a": "1"})]
     assert not plan([SETTINGS], change)["cost"]["reboot"]
@@ -263,3 +268,9 @@ def test_a_backup_into_a_forbidden_folder_is_refused_before_it_is_fetched(trueup
     monkeypatch.setattr("os.access", lambda _, mode: mode != os.W_OK)  # Root may write anywhere.
     status, _, err = trueup("backup", "fleet.tar.gz")
     assert status == 2 and "that you may write to" in err
+
+
+def test_a_backup_does_not_replace_some_other_file(trueup, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    status, _, err = trueup("backup", str(notes))
+    assert (status, notes.read_text()) == (2, "mine") and "is not a backup" in err

@@ -22,6 +22,11 @@ def command(file: Path, kubeconfig: Path | None, context: str | None) -> None:
             "must be a regular file, in a folder that exists and that you may write to",
             param_hint="FILE",
         )
+    if backups.is_something_else(file):
+        raise click.BadParameter(
+            f"{file} is there already and is not a backup; remove it, or give another name",
+            param_hint="FILE",
+        )
     # An earlier backup of the same name is replaced only by one that has been read back whole.
     with connect(kubeconfig, context) as client, files.replacing(file) as draft:
         with client.stream("GET", backups.ROUTE) as response:

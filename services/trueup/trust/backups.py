@@ -102,6 +102,14 @@ async def _members(
     yield "end", b""
 
 
+def is_something_else(path: Path) -> bool:
+    """A damaged backup is not, nor is an empty file such as mktemp makes."""
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) not in (b"", b"\x1f\x8b")
+
+
 def unpack(path: Path) -> Backup:
     """Read and check all of it. No name in it is ever used as a path unchecked."""
     try:
