@@ -90,6 +90,33 @@ async def test_going_back_does_not_answer_the_grant_of_a_mend(host, plane):
     assert (back.phase, back.serial < plane.serial) == (Phase.IDLE, True)
 
 
+async def test_a_drain_that_it_took_back_is_asked_for_under_another_name(host, plane):
+    async with running(host, plane):
+        await strand(host, plane, UNDRAINED)
+        await await_drain(plane, TWO)
+    waiting = await stored(host)
+
+    back = waiting.cut_off("boot").settled("")
+    again = back.granted(plane.assignment, waiting.doing.work, "boot", "")
+
+    assert len({waiting.drain, back.drain, again.drain}) == 3
+
+
+async def test_a_mend_does_not_hide_a_file_that_the_boot_changed(host, plane, monkeypatch):
+    reboot = host.reboot
+
+    async def overwriting():
+        await reboot()
+        host.tree.put("/etc/app.conf", b"other")
+
+    async with running(host, plane):
+        await strand(host, plane, DRAINED)
+        monkeypatch.setattr(host, "reboot", overwriting)
+        plane.assign(TWO)
+
+        assert "is not as it was written" in (await plane.answer()).failure.message
+
+
 @pytest.mark.parametrize(("terms", "stays"), [(DRAINED, True), (UNDRAINED, False)])
 async def test_a_withdrawn_grant_leaves_only_the_drain_that_it_had(host, plane, terms, stays):
     async with running(host, plane):

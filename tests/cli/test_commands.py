@@ -153,6 +153,7 @@ def test_deleting_what_is_not_there_fails_but_the_rest_goes(trueup):
     [
         ("delete mc", 2, "name the machineconfigs to delete"),
         ("delete mc,nodes", 2, "name the machineconfigs to delete"),
+        ("get mcp,nodes worker", 2, "name objects as KIND NAME"),
         ("delete", 2, "give either -f"),
         ("apply -f empty.yaml", 1, "empty.yaml: holds no objects"),
         ("apply -f cm.yaml -n other", 1, "metadata.namespace: is not other"),
@@ -189,7 +190,7 @@ def test_a_plan_says_why_an_export_of_what_trueup_makes_is_refused(trueup, kind,
 def test_get_takes_several_kinds(trueup):
     items = yaml.safe_load(trueup("get mcp,nodes -o yaml").out)["items"]
     assert {each["kind"] for each in items} == {"MachineConfigPool", "Node"}
-    assert trueup("get mcp,nodes").out.count("NAME") == 2
+    assert trueup("get mcp,nodes,no").out.count("worker-0") == 1
 
 
 def test_a_reader_cannot_apply(fleet, trueup):

@@ -34,6 +34,7 @@ def pool(paused=False, **conditions):
         (pool(paused=True, Updated=(False, "")), "Paused, 1/3 nodes"),
         (pool(Updated=(True, ""), Degraded=(True, "drift")), "Degraded, 1/3 nodes; drift"),
         (pool(Updated=(False, "a"), Degraded=(True, "a; b")), "Degraded, 1/3 nodes; a; b"),
+        (pool(Updated=(False, "a"), Degraded=(True, "b-a")), "Degraded, 1/3 nodes; a; b-a"),
         (pool(paused=True, Updated=(True, "")), "Updated, 1/3 nodes; the pool is paused"),
         (pool(Degraded=(False, "fine")), "Waiting, 1/3 nodes"),
     ],

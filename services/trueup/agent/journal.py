@@ -93,6 +93,10 @@ class Journal(Struct):
     """The trace of that rollback."""
     stranded_by: Work | None = None
     """The work of that attempt. An older agent did not keep it."""
+    stranded_between_images: bool = False
+    """So that the host may be running another image than the current target's."""
+    rescues: int = 0
+    """Each takes an answer back, so a drain that follows cannot be named for its serial alone."""
     rejected: str = ""
     """The terms of the attempt that failed, which is not made again."""
 
@@ -108,6 +112,12 @@ class Journal(Struct):
     def can_go_back(self) -> bool:
         """Whether a failed rollback can be tried again: no later attempt has touched the host."""
         return bool(self.stranded_by and (not self.attempt or self.attempt.step == Step.DRAINING))
+
+    @property
+    def changes_image(self) -> bool:
+        """Whether the attempt's reboot may bring up other files than those that it wrote."""
+        before = self.current.image if self.current else ""
+        return self.stranded_between_images or self.doing.target.image != before
 
     def met(self, epoch: str) -> Self:
         """Serials mean nothing outside the store that gave them."""
@@ -146,7 +156,8 @@ class Journal(Struct):
             traceparent=traceparent,
             first_boot=boot,
         )
-        request = f"{assignment.target.config}-{assignment.serial}" if work.drain else ""
+        again = f".{self.rescues}" if self.rescues else ""
+        request = f"{assignment.target.config}-{assignment.serial}{again}" if work.drain else ""
         begun = replace(self.staged(assignment, work), attempt=attempt)
         return replace(begun, drain=self.drain or request)
 
@@ -177,7 +188,8 @@ class Journal(Struct):
         message = attempt.cause + _THEN + cause
         lost = Failure(reason=FailureReason.ROLLBACK_FAILED, message=message, target=attempt.target)
         ended = replace(self._ended(), stranded=lost, stranded_in=attempt.traceparent)
-        return replace(ended, stranded_by=attempt.work, rejected=attempt.terms, drain=self.drain)
+        ended = replace(ended, stranded_by=attempt.work, stranded_between_images=self.changes_image)
+        return replace(ended, rejected=attempt.terms, drain=self.drain)
 
     def undone(self, boot: str) -> Self:
         # After a failed rollback, there is no telling what the host last booted on.
@@ -208,7 +220,7 @@ class Journal(Struct):
         )
         # A grant that the node is yet to use must not look answered, or its slot would be freed.
         serial = self.serial - 1 if self.pending else self.serial
-        return replace(self.revoked(), attempt=attempt, serial=serial)
+        return replace(self.revoked(), attempt=attempt, serial=serial, rescues=self.rescues + 1)
 
     def restarted(self) -> Self:
         attempt = self.attempt
@@ -229,7 +241,7 @@ class Journal(Struct):
     def _ended(self) -> Self:
         idle = replace(self, attempt=None, pending=None, reboots=False, drain="")
         sound = replace(idle, failure=None, stranded=None, stranded_in="", stranded_by=None)
-        return replace(sound, repair=self.doing.repair, rejected="")
+        return replace(sound, stranded_between_images=False, repair=self.doing.repair, rejected="")
 
 
 def terms(assignment: Assignment) -> str:

@@ -94,10 +94,8 @@ class Steps:
                 await self._heard(journal)
             await self.host.reboot()
             self.facts = await self.host.facts()
-        # Another image has files of its own, and a stranded node may have been running any.
-        before = journal.current.image if journal.current else ""
-        if journal.stranded or journal.doing.target.image != before:
-            await self.host.write(goal)
+        if journal.changes_image:
+            await (self._undo if journal.doing.step.backward else self.host.write)(goal)
 
     async def _verify(self, journal: Journal, goal: Goal) -> None:
         attempt = journal.doing

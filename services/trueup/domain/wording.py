@@ -17,9 +17,10 @@ def clauses(items: Sequence[str]) -> str:
 
 
 def unrepeated(messages: Iterable[str]) -> tuple[str, ...]:
-    """Without those that another one holds whole."""
+    """Without those that are a clause of another, or the end of one."""
     distinct = dict.fromkeys(messages)
-    return tuple(each for each in distinct if sum(each in other for other in distinct) == 1)
+    padded = [f" {each};" for each in distinct]
+    return tuple(each for each in distinct if sum(f" {each};" in one for one in padded) == 1)
 
 
 def listed(names: Sequence[str], most: int = NAMED) -> str:

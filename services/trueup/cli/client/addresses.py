@@ -74,11 +74,12 @@ def addresses(words: tuple[str, ...], namespace: str) -> list[Address]:
     if "/" not in words[0]:
         pairs = [(words[0], name) for name in words[1:]]
         if not pairs:
-            return [Address(kind_named(each), namespace=namespace) for each in words[0].split(",")]
+            kinds = dict.fromkeys(map(kind_named, words[0].split(",")))
+            return [Address(kind, namespace=namespace) for kind in kinds]
     else:
         pairs = [word.partition("/")[::2] for word in words]
     # An empty name, as from an unset shell variable, must never come to mean the whole kind.
-    if not all(name and "/" not in name for _, name in pairs):
+    if not all(name and "/" not in name and "," not in kind for kind, name in pairs):
         raise click.UsageError("name objects as KIND NAME... or as KIND/NAME...")
     return [Address(kind_named(kind), name, namespace) for kind, name in pairs]
 

@@ -17,7 +17,7 @@ from trueup.domain.refusal import Refused
 from trueup.domain.survey import Fleet, Member, Pool, survey
 from trueup.domain.terms import terms
 from trueup.domain.view import View
-from trueup.domain.wording import few
+from trueup.domain.wording import few, unrepeated
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.ignition import EMPTY, RenderedSpec
 from trueup_schemas.plans import Cost, NodeGroup, PoolPlan
@@ -95,7 +95,9 @@ class Outcome:
             cost=self._cost(changes),
             nodes=groups,
             waves=waves(pool, moving, budgets),
-            holds=tuple(holds(pool, budgets, terms(self.after, pool), self.now)) if moving else (),
+            holds=unrepeated(holds(pool, budgets, terms(self.after, pool), self.now))
+            if moving
+            else (),
             errors=few([*_errors(pool), *errors]),
         )
 

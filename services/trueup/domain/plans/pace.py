@@ -45,7 +45,7 @@ def _stuck(account: Account) -> list[Member]:
 
 def holds(pool: Pool, budgets: Sequence[Account], terms: Terms, now: datetime) -> Iterator[str]:
     shut = gates(pool, now)
-    resting = [each for each in pool.members if not terms.retry(each.assignment)]
+    resting = [each for each in pool.members if each.stranded or not terms.retry(each.assignment)]
     halted = halt(replace(pool, members=resting))
     yield from (each.message for each in (shut.paused, shut.window, halted) if each)
     yield from _soaks(pool)
