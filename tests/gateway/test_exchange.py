@@ -126,6 +126,7 @@ async def test_a_node_that_was_speaking_as_nats_died_dials_again(gate):
     link = await gate.node("n1")
     await link.exchange(report("n1"))
     line = link._line
+    listeners = [each._wait_for_msgs_task for each in line._client._subs.values()]
 
     async def babble():
         while not line.closed.is_set():
@@ -138,6 +139,7 @@ async def test_a_node_that_was_speaking_as_nats_died_dials_again(gate):
         gate.server._process.wait()
     await gate.server.start()
     await until(lambda: link._line not in (None, line))
+    assert {each.done() for each in listeners} == {True}
 
 
 @pytest.mark.slow

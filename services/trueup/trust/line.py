@@ -117,6 +117,14 @@ async def dial(holder: Pass, caller: str) -> AsyncIterator[Line]:
             # A client that never connected fails in many ways as it closes.
             with anyio.move_on_after(1, shield=True), contextlib.suppress(Exception):
                 await client.close()
+            _stop_listeners(client)
+
+
+def _stop_listeners(client: Client) -> None:
+    """The break that `Line._look` is for also leaves these tasks, which nothing public can end."""
+    with contextlib.suppress(AttributeError):
+        for each in client._subs.values():
+            each._stop_processing()
 
 
 async def _connect(client: Client, line: Line, server: str, holder: Pass, caller: str) -> None:
