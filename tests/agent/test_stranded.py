@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from rigs.agents import Fussy, Plane, goal, policy, running, sandbox
 from rigs.waiting import until
-from trueup.agent import journal
+from trueup.agent import journal, steps
 from trueup.agent.control import Goal
 from trueup.agent.images import slots
+from trueup.runtime import backoff
 from trueup.runtime.errors import Failure
 from trueup_schemas.assignments import FailureReason, Phase
 
@@ -140,8 +141,10 @@ async def test_it_does_not_guess_whether_an_older_agent_had_drained_it(host, pla
     assert (opened.stranded.reason, opened.can_go_back) == (FailureReason.ROLLBACK_FAILED, False)
 
 
-@pytest.mark.parametrize(("mend", "text"), [(ONE, "one"), (TWO, "two")], ids=["revert", "fix"])
-async def test_a_mend_reaches_the_image_that_it_boots(host, plane, monkeypatch, mend, text):
+@pytest.fixture
+def bad_image(host, monkeypatch):
+    """A goal whose image boots, but whose units then fail."""
+
     async def unpack(self, target, auth, work):
         root = self.directory / "slots" / work.name
         root.mkdir(parents=True)
@@ -153,12 +156,40 @@ async def test_a_mend_reaches_the_image_that_it_boots(host, plane, monkeypatch, 
 
     monkeypatch.setattr(slots.Slots, "_unpack", unpack)
     monkeypatch.setattr(host, "settle", settle)
-    bad = Goal(replace(BAD.target, image=f"registry.test/os@sha256:{'a' * 64}"), BAD.spec)
+    return Goal(replace(BAD.target, image=f"registry.test/os@sha256:{'a' * 64}"), BAD.spec)
+
+
+@pytest.mark.parametrize(("mend", "text"), [(ONE, "one"), (TWO, "two")], ids=["revert", "fix"])
+async def test_a_mend_reaches_the_image_that_it_boots(host, plane, bad_image, mend, text):
     async with running(host, plane):
-        await strand(host, plane, DRAINED, bad)
-        assert await host.images.booted() == bad.target.image
+        await strand(host, plane, DRAINED, bad_image)
+        assert await host.images.booted() == bad_image.target.image
 
         plane.assign(mend)
         report = await plane.answer()
 
     assert (report.current, report.failure, host.config) == (mend.target, None, text)
+
+
+async def test_cut_off_it_keeps_trying_to_write_the_image_that_it_went_back_to(
+    host, plane, bad_image, monkeypatch
+):
+    write, refusals = host.write, [Failure("the disk is busy")]
+
+    async def faltering(goal):
+        if refusals and not await host.images.booted():
+            raise refusals.pop()
+        await write(goal)
+        plane.reachable = not refusals
+
+    async with running(host, plane):
+        await strand(host, plane, DRAINED, bad_image)
+    monkeypatch.setattr(backoff, "LONGEST_SECONDS", 0.01)
+    monkeypatch.setattr(steps, "FAREWELL_SECONDS", 0.01)
+    monkeypatch.setattr(host, "write", faltering)
+    plane.reachable = False
+
+    async with running(host, plane, patience=0.05):
+        await plane.hears(lambda report: report.failure.reason == FailureReason.ROLLED_BACK)
+
+    assert (host.config, refusals) == ("one", [])
