@@ -4,6 +4,7 @@ import asyncio
 import signal
 
 import msgspec
+import nats.errors
 import pytest
 
 from rigs import errands
@@ -30,7 +31,11 @@ def leader(fleet):
 
     async def ask():
         async with connect(fleet.directory.bus("store"), "test") as client:
-            reply = await client.request("$JS.API.STREAM.INFO.TRUEUP_STATE", timeout=30)
+            try:
+                reply = await client.request("$JS.API.STREAM.INFO.TRUEUP_STATE", timeout=5)
+            except nats.errors.TimeoutError:
+                # NATS sends a request at most once, and a server may be rejoining the cluster.
+                raise AssertionError("nobody answered for the stream") from None
         cluster = msgspec.json.decode(reply.data)["cluster"]
         assert [each["current"] for each in cluster["replicas"]] == [True, True]
         return cluster["leader"]
