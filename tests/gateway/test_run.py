@@ -45,7 +45,8 @@ async def revoke_everyone(state, account):
 
 @pytest.mark.parametrize("account", ["store", "nodes"])
 def test_a_service_that_nats_shuts_out_ends_so_that_it_is_started_again(tmp_path, account):
-    with SplitFleet(tmp_path, "", services=("gateway",)) as fleet:
+    # The gateway is ready before it connects as the nodes do. A node that has joined proves both.
+    with SplitFleet(tmp_path, "worker=1") as fleet:
         gateway, state = fleet.parts["gateway"], fleet.directory
         asyncio.run(revoke_everyone(state, getattr(state.accounts, account)))
 
