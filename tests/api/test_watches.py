@@ -75,13 +75,44 @@ def test_a_watch_that_is_cut_between_two_changes_of_one_write_loses_neither(api,
     assert names >= {"left", "right", "worker"}
 
 
-def test_a_watch_from_a_list_repeats_nothing_of_it(api, api_plane):
-    api_plane.put(pool("up"), pool("down"))
-    api_plane.put(pinned_set("listed", f"registry.test/a@sha256:{'2' * 64}"))
+def nobody(api, since):
+    pass
 
-    with watching(api.http, POOLS, resourceVersion=version(api, POOLS)) as events:
-        api_plane.put(pool("next"))
-        assert seen(next(events)) == ("ADDED", "next")
+
+def lists(api, since):
+    version(api, POOLS)
+
+
+def watches(api, since):
+    with watching(api.http, POOLS, resourceVersion=since) as events:
+        next(events)
+
+
+@pytest.mark.parametrize("meanwhile", [nobody, lists, watches])
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_watch_from_a_list_repeats_nothing_of_it(api, api_plane, meanwhile, restarted):
+    name = f"{meanwhile.__name__}-{restarted}".lower()
+    version(api, POOLS)
+    api_plane.put(pool(f"up-{name}"), pool(f"down-{name}"))
+    api = api_plane.api() if restarted else api
+    since = version(api, POOLS)
+    api_plane.put(pool(name))
+
+    meanwhile(api, since)
+
+    with watching(api.http, POOLS, resourceVersion=since) as events:
+        assert seen(next(events)) == ("ADDED", name)
+
+
+def test_a_watch_goes_on_from_the_bookmark_that_ended_its_initial_events(api_plane):
+    restarted = api_plane.api()
+    with watching(restarted.http, CONFIGS, sendInitialEvents="true") as events:
+        bookmark = next(each for each in events if each["type"] == "BOOKMARK")
+    api_plane.put(machine_config("later"))
+
+    since = bookmark["object"]["metadata"]["resourceVersion"]
+    with watching(restarted.http, CONFIGS, resourceVersion=since) as events:
+        assert next(events)["type"] == "ADDED"
 
 
 def test_initial_events_end_with_a_bookmark(api, api_plane):

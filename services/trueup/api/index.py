@@ -72,8 +72,10 @@ class Shelf:
         self._recent: deque[Transition] = deque()
         self._recent_bytes = 0
         self._forgotten = cache.seen
-        self._listed = self._watched = -1
-        """The newest revisions that a list has stated, and that a watch has been given."""
+        self._watched = -1
+        """The newest revision whose changes a watch has been given."""
+        self._whole: set[int] = set()
+        """Revisions that a client can only have had with all their changes, as from a list."""
         self._refresh()
 
     def objects(self) -> Mapping[str, Served]:
@@ -81,8 +83,12 @@ class Shelf:
         return self._objects
 
     def list_version(self) -> int:
-        self._listed = self._cache.seen
-        return self._listed
+        """The revision to state to a client that is being sent every object."""
+        self._refresh()
+        newest = self._recent[-1].revision if self._recent else self._forgotten
+        if self._watched < newest == self._cache.seen:
+            self._whole.add(newest)
+        return self._cache.seen
 
     def resume(self, revision: int) -> int:
         """Where a watch goes on for a client that has got as far as this revision.
@@ -91,7 +97,7 @@ class Shelf:
         client can only have had the revision from a list, it is sent all of them again.
         """
         self._refresh()
-        if self._watched < revision == self._listed:
+        if revision in self._whole:
             return revision
         tied = sum(each.revision == revision for each in self._recent)
         return revision - (tied > 1 or revision == self._forgotten)
@@ -103,6 +109,7 @@ class Shelf:
         newer = [*itertools.takewhile(lambda e: e.revision > revision, reversed(self._recent))]
         if newer:
             self._watched = newer[0].revision
+            self._whole.difference_update(each.revision for each in newer)
         return newer[::-1]
 
     def notice(self, changes: Sequence[Change]) -> None:
@@ -135,7 +142,9 @@ class Shelf:
         while len(self._recent) > limits.watch_events or self._recent_bytes > limits.watch_bytes:
             oldest = self._recent.popleft()
             self._recent_bytes -= oldest.size
-            self._forgotten = oldest.revision
+            if oldest.revision > self._forgotten:
+                self._whole.discard(self._forgotten)
+                self._forgotten = oldest.revision
 
     def _project(self, key: str, revision: int) -> list[Transition]:
         reading = Reading(self._cache)

@@ -64,7 +64,8 @@ class _Watch:
         if self._position and not self._initial:
             self._position = self._shelf.resume(self._position)
             return
-        present, self._position = self._selection.among(self._shelf.objects()), self._cache.seen
+        present = self._selection.among(self._shelf.objects())
+        self._position = self._shelf.list_version() if self._initial else self._cache.seen
         async for chunk in self._lines((b"ADDED", each) for each in present):
             yield chunk
         if self._initial:
