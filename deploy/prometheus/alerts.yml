@@ -15,8 +15,8 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.service }} has not caught up with the store."
-          description: Check NATS and its disk, with `journalctl -u trueup-nats`.
+          summary: "{{ $labels.service }} has not connected, or not caught up with the store."
+          description: Its log has the cause. Check NATS too, with `journalctl -u trueup-nats`.
       - alert: TrueupServiceFailing
         expr: sum by (service, task) (increase(trueup_failures_total[10m])) > 0
         for: 20m

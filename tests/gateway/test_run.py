@@ -9,31 +9,66 @@ import pytest
 from rigs.fleet import SplitFleet
 from rigs.waiting import eventually
 from trueup.runtime.bus import connect
-from trueup.trust import accounts
+from trueup.trust import accounts, files
+from trueup.trust.keys import Key, Role
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_service_is_ready_only_while_it_has_the_store_and_stops_cleanly(tmp_path):
-    with SplitFleet(tmp_path, "", services=()) as fleet, httpx2.Client(trust_env=False) as http:
-        address = f"127.0.0.1:{fleet.port()}"
+READY, NOT_READY = [200, 200], [200, 503]
 
-        def status(path):
+
+@pytest.fixture
+def fleet(tmp_path):
+    with SplitFleet(tmp_path, "", services=()) as fleet:
+        yield fleet
+
+
+def start_gateway(fleet):
+    """The process, and a probe that gives its /healthz and /readyz."""
+    address = f"127.0.0.1:{fleet.port()}"
+    settings = {"TRUEUP_STATE": str(fleet.state), "TRUEUP_HEALTH": address}
+
+    def health():
+        with httpx2.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as http:
             try:
-                return http.get(f"http://{address}/{path}").status_code
+                return [http.get(path).status_code for path in ("/healthz", "/readyz")]
             except httpx2.TransportError:
                 return None
 
-        fleet.kill("nats")
-        settings = {"TRUEUP_STATE": str(fleet.state), "TRUEUP_HEALTH": address}
-        gateway = fleet.add("gateway", *fleet.program, "run", "gateway", env=settings)
-        eventually(lambda: (status("healthz"), status("readyz")) == (200, 503))
-        fleet.start("nats")
-        eventually(lambda: status("readyz") == 200)
-        fleet.kill("nats")
-        eventually(lambda: (status("healthz"), status("readyz")) == (200, 503))
-        assert gateway.stop() == 0
-        assert "Traceback" not in fleet.logs()
+    return fleet.add("gateway", *fleet.program, "run", "gateway", env=settings), health
+
+
+def test_a_service_is_ready_only_while_it_has_the_store_and_stops_cleanly(fleet):
+    fleet.kill("nats")
+    gateway, health = start_gateway(fleet)
+    eventually(lambda: health() == NOT_READY)
+    fleet.start("nats")
+    eventually(lambda: health() == READY)
+    fleet.kill("nats")
+    eventually(lambda: health() == NOT_READY)
+    assert gateway.stop() == 0
+    assert "Traceback" not in fleet.logs()
+
+
+def test_a_gateway_is_ready_only_while_nodes_can_reach_it(fleet):
+    credentials = fleet.directory.bus("nodes").credentials
+    good, bad = credentials.read_bytes(), accounts.credentials(Key.new(Role.ACCOUNT), "stranger")
+    files.write(credentials, bad)
+    gateway, health = start_gateway(fleet)
+    gateway.wait_for("Authorization Violation")
+    assert health() == NOT_READY
+    assert "ready" not in gateway.log.read_text()
+
+    files.write(credentials, good)
+    gateway.wait_for("ready")
+    assert health() == READY
+
+    fleet.kill("nats")
+    files.write(credentials, bad)
+    fleet.start("nats")
+    gateway.wait_for("reconnected to NATS")
+    assert health() == NOT_READY
 
 
 async def revoke_everyone(state, account):
@@ -44,14 +79,14 @@ async def revoke_everyone(state, account):
 
 
 @pytest.mark.parametrize("account", ["store", "nodes"])
-def test_a_service_that_nats_shuts_out_ends_so_that_it_is_started_again(tmp_path, account):
-    # The gateway is ready before it connects as the nodes do. A node that has joined proves both.
-    with SplitFleet(tmp_path, "worker=1") as fleet:
-        gateway, state = fleet.parts["gateway"], fleet.directory
-        asyncio.run(revoke_everyone(state, getattr(state.accounts, account)))
+def test_a_service_that_nats_shuts_out_ends_so_that_it_is_started_again(fleet, account):
+    (gateway, _), state = start_gateway(fleet), fleet.directory
+    gateway.wait_for("ready")
 
-        assert gateway.process.wait(30) == 1
-        assert "the connection to NATS has ended for good" in gateway.log.read_text()
+    asyncio.run(revoke_everyone(state, getattr(state.accounts, account)))
+
+    assert gateway.process.wait(30) == 1
+    assert "the connection to NATS has ended for good" in gateway.log.read_text()
 
 
 @pytest.mark.parametrize(

@@ -133,11 +133,11 @@ async def _serve(
             dev=True,
         )
         async with (
-            _process.serving(wiring.names(), plane, values) as store,
+            _process.serving(wiring.names(), plane, values) as (store, connected),
             anyio.create_task_group() as tasks,
         ):
             await tasks.start(_sandboxes.run_local_nodes, plane, store, roles)
-            checks.append(lambda: client.is_connected)
+            checks.append(connected)
             nodes = counted(sum(map(len, roles.values())), "sandbox node")
             click.echo(f"trueup is ready at {state.site.api}, with {nodes}")
             click.echo(f"  export KUBECONFIG={shlex.quote(str(state.kubeconfig))}")

@@ -88,7 +88,7 @@ async def _serve(
             insecure_registries=insecure_registries,
             resources=stack,
         )
-        async with _process.serving([name], plane, values):
-            checks.append(lambda: client.is_connected)
+        async with _process.serving([name], plane, values) as (_, connected):
+            checks.append(connected)
             Log(name).info("ready")
             await anyio.sleep_forever()

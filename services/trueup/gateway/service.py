@@ -37,9 +37,10 @@ def service(
     state: State, servers: tuple[str, ...] = (), beat_seconds: float = BEAT_SECONDS
 ) -> Service:
     strangers = Wakeup()
+    nodes = bus.Connection(state.bus("nodes", servers), "gateway")
 
     async def answer_nodes(runtime: Runtime) -> None:
-        async with bus.connect(state.bus("nodes", servers), "gateway") as client:
+        async with nodes.open() as client:
             desk = Desk(runtime, beat_seconds)
             await Switchboard(runtime, desk, client, state.accounts, strangers).run()
 
@@ -53,4 +54,5 @@ def service(
             Controller("token", keep_token, keyed_by=(JoinToken, JoinTokenStatus)),
             Worker("cut off", revoker.wanted, cut_off),
         ),
+        connections=(nodes,),
     )

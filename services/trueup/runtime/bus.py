@@ -11,6 +11,7 @@ from nats.aio.client import Client
 
 from trueup.runtime.errors import Failure
 from trueup.runtime.logs import Log
+from trueup.runtime.wakeup import Wakeup
 
 RECONNECT_SECONDS = 0.25
 PING_SECONDS = 5
@@ -62,6 +63,31 @@ async def connect(address: BusAddress, name: str) -> AsyncIterator[Client]:
         # A client that is between connections fails in many ways as it closes.
         with anyio.move_on_after(2, shield=True), contextlib.suppress(Exception):
             await client.close()
+
+
+class Connection:
+    """One that a service needs beside the store's. A task of the service holds it open."""
+
+    def __init__(self, address: BusAddress, name: str) -> None:
+        self._address, self._name = address, name
+        self._client: Client | None = None
+        self._opened = Wakeup()
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[Client]:
+        async with connect(self._address, self._name) as client:
+            self._client = client
+            self._opened.notify()
+            try:
+                yield client
+            finally:
+                self._client = None
+
+    async def opened(self) -> None:
+        await self._opened.until(lambda: self._client)
+
+    def is_up(self) -> bool:
+        return self._client is not None and self._client.is_connected
 
 
 async def guard(client: Client) -> None:

@@ -23,7 +23,7 @@ def serving(host: str, port: int, ready: Callable[[], bool]) -> Iterator[int]:
             case "/metrics":
                 return HTTPStatus.OK, prometheus_client.generate_latest()
             case "/readyz" if not ready():
-                return HTTPStatus.SERVICE_UNAVAILABLE, b"not connected to the store\n"
+                return HTTPStatus.SERVICE_UNAVAILABLE, b"not connected\n"
             case "/healthz" | "/readyz":
                 return HTTPStatus.OK, b"ok\n"
         return HTTPStatus.NOT_FOUND, b"try /healthz, /readyz or /metrics\n"

@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from trueup.runtime import backoff, metrics
+from trueup.runtime.bus import Connection
 from trueup.runtime.cache import Cache
 from trueup.runtime.errors import Expired, Unavailable
 from trueup.runtime.logs import Log
@@ -31,6 +32,8 @@ class Service:
     reads: tuple[type[Record], ...]
     writes: tuple[type[Record], ...]
     tasks: tuple[Task, ...]
+    connections: tuple[Connection, ...] = ()
+    """It is not ready without these."""
 
     async def run(
         self,
@@ -55,6 +58,8 @@ class Service:
                     await cache.changed.wait()
                     for task in self.tasks:
                         tasks.start_soon(task, runtime)
+                    for connection in self.connections:
+                        await connection.opened()
                     ready.set(1)
                     task_status.started(runtime)
                     task_status = anyio.TASK_STATUS_IGNORED

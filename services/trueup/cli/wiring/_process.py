@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import socket
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 
 import anyio
 
@@ -39,11 +39,12 @@ def run(main: _daemon.Main, *, log_level: str = "info") -> None:
 @contextlib.asynccontextmanager
 async def serving(
     names: Iterable[str], plane: Plane, values: Mapping[str, object]
-) -> AsyncIterator[Store]:
-    """Run services. It is entered once they have all caught up with the store."""
+) -> AsyncIterator[tuple[Store, Callable[[], bool]]]:
+    """Run services. Once all are ready, give the store, and a check that all are connected."""
     services = [service for name in names for service in wiring.services(name, plane, values)]
     kind = SharedStore if len(services) > 1 else JetStreamStore
     store = kind(plane.client, replicas=plane.state.site.replicas)
+    others = [connection for service in services for connection in service.connections]
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(bus.guard, plane.client)
         if isinstance(store, SharedStore):
@@ -51,5 +52,5 @@ async def serving(
         async with anyio.create_task_group() as starting:
             for service in services:
                 starting.start_soon(tasks.start, service.run, store)
-        yield store
+        yield store, lambda: plane.client.is_connected and all(each.is_up() for each in others)
         tasks.cancel_scope.cancel()
