@@ -62,9 +62,9 @@ def context() -> Callable[[_Command], _Command]:
     return click.option("--context", help="A kubeconfig context other than the current one.")
 
 
-def namespace() -> Callable[[_Command], _Command]:
+def namespace(default: str = "the context's namespace") -> Callable[[_Command], _Command]:
     """`-n`, passed as `namespace: str | None`."""
-    return click.option("-n", "--namespace", help="The default is the context's namespace.")
+    return click.option("-n", "--namespace", help=f"The default is {default}.")
 
 
 def state(meaning: str) -> Callable[[_Command], _Command]:

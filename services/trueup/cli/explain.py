@@ -9,25 +9,22 @@ import msgspec
 from trueup.cli import _options
 from trueup.cli._printing import one_line, print_data
 from trueup.cli.client import completing
-from trueup.cli.client.addresses import one_object
+from trueup.cli.client.addresses import ONE_OBJECT_DEFAULT, one_object
 from trueup.cli.client.connection import connect
 from trueup_schemas.explanations import Cause, Explanation
-from trueup_schemas.names import MACHINE_NAMESPACE
 
 
 @click.command()
 @click.argument(
     "words", nargs=-1, required=True, metavar="KIND/NAME", shell_complete=completing.objects
 )
-@click.option(
-    "-n", "--namespace", default=MACHINE_NAMESPACE, help="That of a MachineSet or Machine."
-)
+@_options.namespace(ONE_OBJECT_DEFAULT)
 @_options.output()
 @_options.kubeconfig()
 @_options.context()
 def command(
     words: tuple[str, ...],
-    namespace: str,
+    namespace: str | None,
     output: str | None,
     kubeconfig: Path | None,
     context: str | None,
@@ -36,8 +33,8 @@ def command(
 
     It may be a pool, node, MachineOSConfig, MachineOSBuild, MachineSet or Machine.
     """
-    query = one_object(words, namespace)
     with connect(kubeconfig, context) as client:
+        query = one_object(words, namespace, client.namespace)
         answer = client.request("GET", "/trueup/v1/explain", query=query)
     if output:
         print_data(answer, output)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from trueup.cli import _history, _options
 from trueup.cli._printing import print_data, print_table
-from trueup.cli.client.addresses import kind_named, one_object
+from trueup.cli.client.addresses import ONE_OBJECT_DEFAULT, kind_named, one_object
 from trueup.cli.client.connection import connect
 from trueup_schemas.timelines import Revision, Timeline, Write
 
@@ -23,7 +23,7 @@ PATH_WIDTH = 30
 @click.argument("words", nargs=-1, metavar="[KIND/NAME]")
 @click.option("--only", metavar="KIND,...", help="Of those writes, show the ones to these kinds.")
 @_history.extent
-@_options.namespace()
+@_options.namespace(ONE_OBJECT_DEFAULT)
 @_options.output()
 @_options.kubeconfig()
 @_options.context()
@@ -45,7 +45,7 @@ def command(
     kinds = {kind_named(each).__name__ for each in only.split(",")} if only else None
     with connect(kubeconfig, context) as client:
         if words:
-            query |= one_object(words, namespace or client.namespace)
+            query |= one_object(words, namespace, client.namespace)
         answer = client.request("GET", "/trueup/v1/timeline", query=query)
     timeline = msgspec.convert(answer, Timeline)
     if words and not timeline.writes:

@@ -1,6 +1,6 @@
 """Which kind a user's word means, and where the API serves it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from urllib.parse import quote
 
@@ -8,7 +8,11 @@ import click
 
 from trueup_schemas import catalog
 from trueup_schemas.base import Json
+from trueup_schemas.machines import Machine, MachineSet
+from trueup_schemas.names import MACHINE_NAMESPACE
 from trueup_schemas.resource import Resource, resource_key
+
+ONE_OBJECT_DEFAULT = f"the context's namespace; if it has none, {MACHINE_NAMESPACE} for machines"
 
 
 @dataclass(frozen=True)
@@ -84,9 +88,11 @@ def addresses(words: tuple[str, ...], namespace: str) -> list[Address]:
     return [Address(kind_named(kind), name, namespace) for kind, name in pairs]
 
 
-def one_object(words: tuple[str, ...], namespace: str) -> dict[str, str]:
-    """The query by which trueup's own routes name an object."""
-    address, *more = addresses(words, namespace)
+def one_object(words: tuple[str, ...], given: str | None, of_context: str) -> dict[str, str]:
+    """The query by which trueup's own routes name an object, in either of two namespaces."""
+    address, *more = addresses(words, given or of_context)
     if more or not address.name:
         raise click.UsageError("name one object, such as mcp/worker")
+    if not given and of_context == "default" and address.kind in (Machine, MachineSet):
+        address = replace(address, namespace=MACHINE_NAMESPACE)
     return {"kind": address.kind.__name__, "key": address.key}
