@@ -2,6 +2,7 @@ import gzip
 import io
 import shutil
 import tarfile
+from urllib.parse import urlsplit
 
 import pytest
 from click.testing import CliRunner
@@ -31,7 +32,9 @@ def lost(tmp_path_factory):
         fleet.wait("mcp/master")
         fleet.boots = fleet.boot_ids()
         fleet.last = fleet.get("mcp/master")["metadata"]
-    return fleet
+    # A restored fleet that found this port taken would move, and so rewrite the credentials.
+    with reserved_port(urlsplit(fleet.directory.site.nats[0]).port):
+        yield fleet
 
 
 def test_a_backup_is_for_admins_only(lost):
@@ -80,13 +83,20 @@ def rewritten(data, changes):
     return gzip.compress(output.getvalue())
 
 
+def flipped(data):
+    """One wrong bit under the old checksum. Some bits of the compressed form change nothing."""
+    contents = bytearray(gzip.decompress(data))
+    contents[len(contents) // 2] ^= 1
+    return gzip.compress(contents)[:-8] + data[-8:]
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
         (lambda data: rewritten(data, {"backup.json": b'{"format": 2}'}), "has format 2"),
         (lambda data: b"", "damaged"),
         (lambda data: data[:-4], "cut short"),
-        (lambda data: data[:900] + bytes([data[900] ^ 1]) + data[901:], "damaged"),
+        (flipped, "damaged"),
         (lambda data: rewritten(data, {"end": None}), "cut short"),
         (lambda data: rewritten(data, {"state/trust/../../escaped": b""}), "damaged"),
         (lambda data: rewritten(data, {"blobs/" + "0" * 64: b"other"}), "damaged"),
