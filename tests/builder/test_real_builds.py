@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -22,6 +23,9 @@ from trueup_schemas.core import Event
 from trueup_schemas.pools import MachineConfigPool
 
 pytestmark = pytest.mark.slow
+
+AGES = 90_000_000 + os.getpid()
+"""Seconds that no other run of these tests on the machine sleeps for."""
 
 
 class Site:
@@ -204,17 +208,26 @@ async def test_faults_outside_the_recipe_give_their_cause_and_clear_unaided(
     assert len(world.all(Build)) == 1
 
 
-async def test_a_superseded_or_overlong_build_leaves_no_process(site, world, registry):
-    await site.start(build_seconds=4)
-    await world.put(os_config(running("sleep 31557"), registry.host))
+async def test_a_superseded_build_leaves_no_process(site, world, registry):
+    await site.start()
+    await world.put(os_config(running(f"sleep {AGES}"), registry.host))
     first = (await site.outcome("Building", "Building")).build
-    await until(lambda: processes_running("sleep\x0031557"))
+    await until(lambda: processes_running(f"sleep\0{AGES}"))
 
-    await world.put(os_config(running("sleep 31558"), registry.host))
+    await world.put(os_config(running("true"), registry.host))
+
+    await site.outcome("Succeeded")
+    assert world.get(Build, first).state is BuildState.INTERRUPTED
+    await until(lambda: not processes_running(f"sleep\0{AGES}"))
+
+
+async def test_an_overlong_build_leaves_no_process(site, world, registry):
+    await site.start(build_seconds=4)
+
+    await world.put(os_config(running(f"sleep {AGES}"), registry.host))
 
     assert "--build-timeout" in (await site.outcome("Failed", "TimedOut")).message
-    assert world.get(Build, first).state is BuildState.INTERRUPTED
-    await until(lambda: not processes_running("sleep\x003155"))
+    await until(lambda: not processes_running(f"sleep\0{AGES}"))
 
 
 async def test_a_builder_without_buildah_says_so(site, world, registry, tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ class Tool:
 
     def __init__(self, identity, world, images):
         self.identity, self.registry, self.world, self.images = identity, self, world, images
-        self.go = anyio.Event()
+        self.pulling, self.go = anyio.Event(), anyio.Event()
         self.began = self.running = 0
 
     @contextlib.asynccontextmanager
@@ -35,6 +35,7 @@ class Tool:
             self.running -= 1
 
     async def pull(self, image, auth):
+        self.pulling.set()
         await self.go.wait()
         return FACTS
 
@@ -129,10 +130,13 @@ async def test_a_vanished_image_is_built_again_and_spare_ones_are_deleted(
     monkeypatch.setattr(pruning, "SPARES", 0)
     tool.go.set()
     await world.start(service(tool))
-    first = (await offered(world)).target.image
+    result = await offered(world)
+    first, built = result.target.image, world.get(Build, result.build)
 
     tool.images.clear()
-    await until(lambda: first in tool.images)
+    # The image is pushed before it is recorded, and this registry cannot delete one by its tag.
+    await world.wait(Build, built.name, lambda b: b.beats > built.beats and b.image == first)
+    assert first in tool.images
     await world.put(os_config(running("other")))
 
     second = await offered(world, other_than=first)
@@ -145,8 +149,8 @@ async def test_a_flood_of_output_keeps_the_log_and_the_record_bounded(world, too
     monkeypatch.setattr(claims, "MAX_LOG_BYTES", 2000)
     monkeypatch.setattr(claims, "MAX_CHUNKS", 3)
     await world.start(service(tool))
-    await until(lambda: tool.running)
-    (name,) = world.all(Build)
+    await until(tool.pulling.is_set)  # From here on, the builder adds no lines of its own.
+    (name,) = await until(lambda: world.all(Build))
 
     for number in range(6):
         log = world.get(Build, name).log
