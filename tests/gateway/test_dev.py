@@ -1,5 +1,6 @@
 """`trueup dev`, and the commands that let nodes and people in, as a user runs them."""
 
+import contextlib
 import os
 import signal
 import urllib.request
@@ -38,7 +39,10 @@ def alive(pid):
 
 
 def listening_hosts(pid):
-    held = {str(each.readlink()) for each in Path(f"/proc/{pid}/fd").iterdir() if each.exists()}
+    held = set()
+    for each in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # It may be closed at any moment.
+            held.add(str(each.readlink()))
     tables = Path(f"/proc/{pid}/net").glob("tcp*")
     rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
     return {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in held}
