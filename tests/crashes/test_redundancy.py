@@ -33,12 +33,14 @@ def leader(fleet):
         async with connect(fleet.directory.bus("store"), "test") as client:
             try:
                 reply = await client.request("$JS.API.STREAM.INFO.TRUEUP_STATE", timeout=5)
-            except nats.errors.TimeoutError:
+            except (nats.errors.TimeoutError, nats.errors.NoRespondersError):
                 # NATS sends a request at most once, and a server may be rejoining the cluster.
                 raise AssertionError("nobody answered for the stream") from None
-        cluster = msgspec.json.decode(reply.data)["cluster"]
-        assert [each["current"] for each in cluster["replicas"]] == [True, True]
-        return cluster["leader"]
+        # During an election, the answer is an error or names no leader.
+        answer = msgspec.json.decode(reply.data)
+        cluster = answer.get("cluster", {})
+        assert [each["current"] for each in cluster.get("replicas", ())] == [True, True], answer
+        return cluster.get("leader")
 
     return asyncio.run(until(ask))
 
