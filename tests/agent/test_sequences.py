@@ -27,7 +27,7 @@ def unit_text(target):
 @st.composite
 def goals(draw):
     storage = {"files": [], "directories": [], "links": []}
-    for path in draw(st.sets(st.sampled_from(PATHS), max_size=3)):
+    for path in draw(st.lists(st.sampled_from(PATHS), max_size=3, unique=True)):
         text, extra = draw(texts), draw(modes)
         section, entry = draw(
             st.sampled_from(
@@ -116,7 +116,7 @@ async def compare(folder, sequence):
 
 
 @pytest.mark.slow
-@settings(max_examples=100, deadline=None)
+@settings(max_examples=100, derandomize=True, database=None, deadline=None)
 @example(
     [
         goal(units=[{"name": "new.service", "contents": unit_text("b"), "enabled": enabled}])
