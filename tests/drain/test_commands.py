@@ -1,7 +1,9 @@
 """Draining with the operator's commands, and with nothing."""
 
+import asyncio
 from pathlib import Path
 
+import anyio
 import pytest
 
 from builders import NOW, node, report
@@ -74,6 +76,78 @@ def running(pid):
         return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
     except OSError:
         return False
+
+
+class Balancer:
+    """Stands for the commands of one copy. One can be frozen, as by SIGSTOP, before its effect."""
+
+    def __init__(self, effects, frozen=""):
+        self.effects, self.frozen = effects, frozen
+        self.reached, self.thawed = asyncio.Event(), asyncio.Event()
+
+    async def drain(self, node):
+        return await self._run("out")
+
+    async def restore(self, node, boot_id):
+        return await self._run("in")
+
+    async def _run(self, effect):
+        if effect == self.frozen:
+            self.reached.set()
+            with anyio.move_on_after(60, shield=True):
+                await self.thawed.wait()
+        self.effects.append(effect)
+        return ""
+
+
+async def test_a_drain_that_ends_after_another_copy_has_put_the_node_back_is_undone(world):
+    slow = Balancer(effects := [], frozen="out")
+    await world.start(service.with_commands(slow))
+    await world.put(node("a"), report("a", drain="first"))
+    await slow.reached.wait()
+    await world.start(service.with_commands(Balancer(effects)))
+    await world.wait(DrainResult, "a", lambda result: result.state == "Drained")
+    await world.put(report("a"))
+    await until(lambda: world.get(DrainResult, "a") is None)
+
+    slow.thawed.set()
+
+    await until(lambda: effects[:4] == ["out", "in", "out", "in"])
+    await until(lambda: world.get(DrainResult, "a") is None)
+    assert effects[-1] == "in"
+
+
+async def test_an_undrain_that_ends_after_another_copy_has_drained_anew_is_undone(world):
+    slow = Balancer(effects := [], frozen="in")
+    await world.start(service.with_commands(slow))
+    await drained(world)
+    await world.put(report("a"))
+    await slow.reached.wait()
+    await world.start(service.with_commands(Balancer(effects)))
+    await until(lambda: world.get(DrainResult, "a") is None)
+    await world.put(report("a", drain="second"))
+    await world.wait(DrainResult, "a", lambda result: result.state == "Drained")
+
+    slow.thawed.set()
+
+    await until(lambda: effects[:5] == ["out", "in", "out", "in", "out"])
+    await world.wait(DrainResult, "a", lambda result: result.state == "Drained")
+    assert effects[-1] == "out"
+
+
+async def test_a_copy_whose_tasks_start_again_still_makes_up_for_its_drain(world, tmp_path):
+    began, back = tmp_path / "began", tmp_path / "back"
+    slow = service.with_commands(Commands(f"touch {began}; sleep 100", f"touch {back}"))
+    first = await world.start(slow)
+    await world.put(node("a"), report("a", drain="first"))
+    await until(began.exists)
+    await world.stop(first)
+    await world.put(report("a"))
+    await world.delete(DrainResult, "a")  # As another copy does, once it has put the node back.
+
+    await world.start(slow)
+
+    await until(back.exists)
 
 
 async def test_a_command_that_hangs_is_given_up():

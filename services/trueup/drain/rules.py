@@ -71,6 +71,21 @@ def finish(view: View, job: DrainResult, now: datetime) -> Iterator[Step]:
         yield from _warn(view, job.key, "NotInCluster", message, now)
 
 
+def settled(view: View, name: str) -> bool:
+    """Whether the node is in service or drained, and not on its way to either."""
+    result = view.get(DrainResult, name)
+    return result is None or result.state == "Drained"
+
+
+def make_up(view: View, name: str, drained: bool, now: datetime) -> Iterator[Step]:
+    """Have the work done again if the last command to end on a node went against it."""
+    result = view.get(DrainResult, name)
+    if drained and result is None and view.get(Node, name):
+        yield Put(DrainResult(name=name, request="", state="Restoring", since=now))
+    elif not drained and result and result.state == "Drained":
+        yield Put(replace(result, state="Draining", since=now))
+
+
 def current(view: View, job: DrainResult) -> DrainResult | None:
     """The stored result, if it still calls for this job."""
     result = view.get(DrainResult, job.key)

@@ -4,6 +4,7 @@ from functools import partial
 
 from trueup.drain import draining, mirror, rules
 from trueup.drain.drainer import Cluster, Drainer
+from trueup.drain.stragglers import Stragglers
 from trueup.runtime.controller import Controller
 from trueup.runtime.service import Service, Task
 from trueup.runtime.worker import Worker
@@ -24,7 +25,9 @@ def with_cluster(cluster: Cluster) -> Service:
 
 
 def with_commands(commands: Drainer) -> Service:
-    return _service(DrainSetup(name=DrainSetup.NAME, method="commands"), *_tasks(commands))
+    stragglers = Stragglers(commands)
+    setup = DrainSetup(name=DrainSetup.NAME, method="commands")
+    return _service(setup, *_tasks(stragglers), stragglers.run)
 
 
 def with_nothing() -> Service:
