@@ -225,6 +225,17 @@ def test_waiting_for_a_paused_pool_times_out_and_says_why(fleet, trueup):
         fleet.kubectl(*pause, '{"spec": {"paused": false}}')
 
 
+HALFWAY = """
+apiVersion: trueup.dev/v1
+kind: RolloutPolicy
+metadata: {name: halfway}
+spec:
+  machineConfigPoolSelector:
+    matchLabels: {pools.operator.machineconfiguration.openshift.io/worker: ""}
+  steps: [{nodes: 1, soak: 1h}]
+"""
+
+
 def test_on_a_terminal_the_bars_move_until_ctrl_c(fleet, trueup):
     ours, theirs = pty.openpty()
     env = fleet.env | {"TERM": "xterm", "COLUMNS": "120", "PYTHONUTF8": "1"}
@@ -240,12 +251,18 @@ def test_on_a_terminal_the_bars_move_until_ctrl_c(fleet, trueup):
     with subprocess.Popen([*TRUEUP, "status", "-w", "worker"], stdout=theirs, env=env) as watch:
         try:
             eventually(lambda: shows("worker +━{20} +2/2 +Updated"))
-            save("a.yaml", machine_config("50-bars", {"/etc/bars": ""}))
-            trueup("apply -f a.yaml")
+            # A watch may skip a state that passes, so the rollout is held until this one is seen.
+            fleet.apply(HALFWAY, machine_config("50-bars", {"/etc/bars": ""}))
+            eventually(lambda: shows("━ +1/2 +Updating"))
+            trueup("delete rolloutpolicy halfway")
             eventually(lambda: shows("━ +1/2 +Updating.* 2/2 +Updated"))
-        finally:
             watch.send_signal(signal.SIGINT)
-        assert watch.wait() == 130
+            # It draws once more as it ends, which blocks on a terminal that nobody reads.
+            eventually(lambda: shows("") and watch.poll() is not None)
+        finally:
+            watch.kill()
+            trueup("delete rolloutpolicy halfway --ignore-not-found")
+    assert watch.returncode == 130
     shows("")
     assert screen.rindex(b"\x1b[?25h") > screen.rindex(b"\x1b[?25l"), "the cursor stays hidden"
     os.close(ours)
