@@ -60,10 +60,16 @@ def test_the_race_is_the_only_one_that_matters_and_has_one_event(fleet, race):
     assert race["stale"]["link"] in text
 
 
-def test_jaeger_has_a_mark_under_each_write_that_links_to_the_other(jaeger, race):
+@pytest.fixture(scope="module")
+def exported(jaeger, race):
+    """Jaeger has both marks and both writes. Spans reach it after the Event, in no fixed order."""
     tags = json.dumps({"trueup.race": race["id"]})
     eventually(lambda: len(jaeger.traces("trueup-races", tags=tags)) == 2)
+    writes = race["stale"], race["rival"]
+    eventually(lambda: all(each["spanID"] in jaeger.spans(each["traceID"]) for each in writes))
 
+
+def test_jaeger_has_a_mark_under_each_write_that_links_to_the_other(jaeger, race, exported):
     marks = []
     for write in (race["stale"], race["rival"]):
         spans = jaeger.spans(write["traceID"])
@@ -77,7 +83,7 @@ def test_jaeger_has_a_mark_under_each_write_that_links_to_the_other(jaeger, race
     assert (first["FOLLOWS_FROM"], second["FOLLOWS_FROM"]) == (second["spanID"], first["spanID"])
 
 
-def test_a_link_opens_the_mark_in_a_browser(race, page):
+def test_a_link_opens_the_mark_in_a_browser(race, exported, page):
     page.goto(race["stale"]["link"])
 
     page.get_by_role("heading", name="race with bootimage").wait_for()
