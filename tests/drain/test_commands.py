@@ -8,7 +8,7 @@ import pytest
 
 from builders import NOW, node, report
 from rigs.waiting import until
-from trueup.drain import service
+from trueup.drain import rules, service
 from trueup.drain.commands import Commands
 from trueup.runtime.errors import Failure
 from trueup_schemas.drains import ClusterNode, DrainResult, DrainSetup
@@ -79,11 +79,17 @@ def running(pid):
 
 
 class Balancer:
-    """Stands for the commands of one copy. One can be frozen, as by SIGSTOP, before its effect."""
+    """Stands for the commands of one copy.
+
+    One can be frozen before its effect, as by SIGSTOP, or stuck there until it is killed, or
+    linger after it.
+    """
 
     def __init__(self, effects, frozen=""):
         self.effects, self.frozen = effects, frozen
         self.reached, self.thawed = asyncio.Event(), asyncio.Event()
+        self.stuck = self.lingers = ""
+        self.sticking = asyncio.Event()
 
     async def drain(self, node):
         return await self._run("out")
@@ -96,7 +102,12 @@ class Balancer:
             self.reached.set()
             with anyio.move_on_after(60, shield=True):
                 await self.thawed.wait()
+        if effect == self.stuck:
+            self.sticking.set()
+            await anyio.sleep_forever()
         self.effects.append(effect)
+        if effect == self.lingers:
+            await self.thawed.wait()
         return ""
 
 
@@ -133,6 +144,32 @@ async def test_an_undrain_that_ends_after_another_copy_has_drained_anew_is_undon
     await until(lambda: effects[:5] == ["out", "in", "out", "in", "out"])
     await world.wait(DrainResult, "a", lambda result: result.state == "Drained")
     assert effects[-1] == "out"
+
+
+@pytest.mark.parametrize(("late", "wanted"), [("out", "in"), ("in", "out")])
+async def test_a_late_command_is_undone_once_though_its_copy_never_ends_the_opposite_one(
+    world, late, wanted
+):
+    slow, fast = Balancer(effects := [], frozen=late), Balancer(effects)
+    await world.start(service.with_commands(slow))
+    await world.put(node("a"), report("a", drain="first"))
+    if late == "in":
+        await world.wait(DrainResult, "a", lambda result: result.state == "Drained")
+        await world.put(report("a"))
+    await slow.reached.wait()
+    slow.stuck = fast.lingers = wanted
+    await world.start(service.with_commands(fast))
+    await until(lambda: rules.settled(world, "a"))
+    effects.clear()
+    await world.put(report("a", drain="second") if wanted == "out" else report("a"))
+    await until(lambda: effects == [wanted])
+    slow.thawed.set()
+    await slow.sticking.wait()
+
+    fast.thawed.set()
+
+    await until(lambda: len(effects) > 2 and rules.settled(world, "a"))
+    assert effects == [wanted, late, wanted]
 
 
 async def test_a_copy_whose_tasks_start_again_still_makes_up_for_its_drain(world, tmp_path):

@@ -6,6 +6,7 @@ point leaves a record of what is owed.
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -16,6 +17,9 @@ from trueup_schemas.assignments import Report
 from trueup_schemas.drains import ClusterNode, DrainResult, DrainSetup
 from trueup_schemas.machines import Retirement
 from trueup_schemas.nodes import Node
+
+Effect = Literal["in", "out"]
+"""What a command does: it puts a node in service, or takes it out."""
 
 
 def direct(view: View, name: str, now: datetime) -> Iterator[Step]:
@@ -77,12 +81,12 @@ def settled(view: View, name: str) -> bool:
     return result is None or result.state == "Drained"
 
 
-def make_up(view: View, name: str, drained: bool, now: datetime) -> Iterator[Step]:
-    """Have the work done again if the last command to end on a node went against it."""
+def make_up(view: View, name: str, effects: set[Effect], now: datetime) -> Iterator[Step]:
+    """Have the work done again if a command may have left the node the other way."""
     result = view.get(DrainResult, name)
-    if drained and result is None and view.get(Node, name):
+    if "out" in effects and result is None and view.get(Node, name):
         yield Put(DrainResult(name=name, request="", state="Restoring", since=now))
-    elif not drained and result and result.state == "Drained":
+    elif "in" in effects and result and result.state == "Drained":
         yield Put(replace(result, state="Draining", since=now))
 
 

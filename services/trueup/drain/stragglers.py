@@ -6,14 +6,13 @@ trace, and only the copy that ran it knows when it ended.
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
 import anyio
 
 from trueup.drain import rules
 from trueup.drain.drainer import Drainer
-from trueup.runtime import backoff
-from trueup.runtime.errors import Failure
+from trueup.runtime import backoff, metrics
 from trueup.runtime.runtime import Runtime
 from trueup.runtime.wakeup import Wakeup
 
@@ -23,56 +22,60 @@ class Stragglers:
 
     def __init__(self, drainer: Drainer) -> None:
         self._drainer = drainer
-        self._unchecked: dict[str, bool] = {}
-        """By node, whether the command that has ended was a drain."""
+        self._unchecked: dict[str, set[rules.Effect]] = {}
+        """By node, each way that this copy may have left it."""
         self._checking: dict[str, anyio.CancelScope] = {}
         self._ended = Wakeup()
+        self._making_up = anyio.Lock()
+        """The command that makes up must not inherit the doubt that it is there to end."""
 
     async def drain(self, node: str) -> str:
-        with self._noted(node, drains=True):
+        async with self._noted(node, "out"):
             return await self._drainer.drain(node)
 
     async def restore(self, node: str, boot_id: str) -> str:
-        with self._noted(node, drains=False):
+        async with self._noted(node, "in"):
             return await self._drainer.restore(node, boot_id)
 
     async def run(self, runtime: Runtime) -> None:
         self._checking.clear()  # The service may be starting again.
         async with anyio.create_task_group() as tasks:
             while True:
-                for node, drained in self._unchecked.items():
+                for node in self._unchecked:
                     if node not in self._checking:
                         scope = self._checking[node] = anyio.CancelScope()
-                        tasks.start_soon(self._persist, runtime, node, drained, scope)
+                        tasks.start_soon(self._persist, runtime, node, scope)
                 await self._ended.wait()
 
-    @contextlib.contextmanager
-    def _noted(self, node: str, *, drains: bool) -> Iterator[None]:
-        self._unchecked.pop(node, None)
-        if earlier := self._checking.pop(node, None):
-            earlier.cancel()
+    @contextlib.asynccontextmanager
+    async def _noted(self, node: str, effect: rules.Effect) -> AsyncIterator[None]:
+        async with self._making_up:
+            # One that fails or is killed may have had its effect, or have left the last one's.
+            effects = self._unchecked.pop(node, set()) | {effect}
+            if earlier := self._checking.pop(node, None):
+                earlier.cancel()
         try:
             yield
-        finally:  # One that failed or was killed may have had its effect too.
-            self._unchecked[node] = drains
+            effects = {effect}
+        finally:
+            self._unchecked[node] = effects
             self._ended.notify()
 
-    async def _persist(
-        self, runtime: Runtime, node: str, drained: bool, scope: anyio.CancelScope
-    ) -> None:
+    async def _persist(self, runtime: Runtime, node: str, scope: anyio.CancelScope) -> None:
         with scope:
             for failures in itertools.count(1):
                 try:
-                    await _check(runtime, node, drained)
-                    break
-                except Failure as error:
+                    await self._check(runtime, node)
+                    return
+                except Exception as error:
+                    metrics.FAILURES.labels(runtime.name, "make up").inc()
                     runtime.log.failure("cannot check a command's effect; will retry", error)
                 await anyio.sleep(backoff.delay(failures))
-        if self._checking.get(node) is scope:
+
+    async def _check(self, runtime: Runtime, node: str) -> None:
+        await runtime.sync()
+        await runtime.cache.changed.until(lambda: rules.settled(runtime.cache, node))
+        async with self._making_up:
+            effects = self._unchecked[node]
+            await runtime.update(lambda view: rules.make_up(view, node, effects, runtime.now()))
             del self._checking[node], self._unchecked[node]
-
-
-async def _check(runtime: Runtime, node: str, drained: bool) -> None:
-    await runtime.sync()
-    await runtime.cache.changed.until(lambda: rules.settled(runtime.cache, node))
-    await runtime.update(lambda view: rules.make_up(view, node, drained, runtime.now()))
