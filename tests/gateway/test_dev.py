@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import urllib.request
 from pathlib import Path
@@ -56,6 +57,8 @@ def test_once_ready_its_nodes_have_joined_and_it_listens_on_loopback_only(fleet)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"{fleet.health}/readyz") as answer:
         assert answer.status == 200
+    with direct.open(f"{fleet.health}/metrics") as answer:
+        assert set(re.findall(r"trueup_ready{.*} (.*)", answer.read().decode())) == {"1.0"}
 
 
 def test_after_kill_9_it_leaves_no_nats_and_carries_on(fleet):

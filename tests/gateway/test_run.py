@@ -1,6 +1,7 @@
 """`trueup run`, as Compose or systemd would use it: set by variables, watched over HTTP."""
 
 import asyncio
+import re
 import time
 
 import httpx2
@@ -15,7 +16,7 @@ from trueup.trust.keys import Key, Role
 pytestmark = pytest.mark.slow
 
 
-READY, NOT_READY = [200, 200], [200, 503]
+READY, NOT_READY = [200, 200, "1.0"], [200, 503, "0.0"]
 
 
 @pytest.fixture
@@ -25,14 +26,16 @@ def fleet(tmp_path):
 
 
 def start_gateway(fleet):
-    """The process, and a probe that gives its /healthz and /readyz."""
+    """The process, and a probe that gives its /healthz, /readyz and metric of readiness."""
     address = f"127.0.0.1:{fleet.port()}"
     settings = {"TRUEUP_STATE": str(fleet.state), "TRUEUP_HEALTH": address}
 
     def health():
         with httpx2.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as http:
             try:
-                return [http.get(path).status_code for path in ("/healthz", "/readyz")]
+                codes = [http.get(path).status_code for path in ("/healthz", "/readyz")]
+                metrics = http.get("/metrics").text
+                return codes + re.findall(r'trueup_ready{service="gateway"} (.*)', metrics)
             except httpx2.TransportError:
                 return None
 

@@ -11,7 +11,7 @@ import click
 
 from trueup.cli import _daemon, wiring
 from trueup.cli.wiring import Plane, _process
-from trueup.runtime import bus
+from trueup.runtime import bus, metrics
 from trueup.runtime.logs import Log
 from trueup.trust.state import State
 
@@ -77,6 +77,7 @@ async def _serve(
 ) -> None:
     directory = State.open(state)
     address = directory.bus("store", nats)
+    metrics.READY.labels(name)  # An alert needs a series to fire on while NATS is out of reach.
     async with AsyncExitStack() as stack:
         checks = stack.enter_context(_daemon.health_checks(health_address))
         client = await stack.enter_async_context(bus.connect(address, name))

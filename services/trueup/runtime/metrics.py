@@ -12,4 +12,4 @@ RECONCILES = Histogram(
 FAILURES = Counter(
     "trueup_failures", "Reconciles and jobs that failed and will be retried.", ["service", "task"]
 )
-READY = Gauge("trueup_ready", "1 once a service has connected and caught up.", ["service"])
+READY = Gauge("trueup_ready", "1 while a service is connected and caught up.", ["service"])

@@ -35,15 +35,22 @@ class Service:
     connections: tuple[Connection, ...] = ()
     """It is not ready without these."""
 
+    def has_connections(self) -> bool:
+        return all(each.is_up() for each in self.connections)
+
     async def run(
         self,
         store: Store,
         now: Clock = utc_now,
         *,
         tracer: Tracer | None = None,
+        connected: Callable[[], bool] = lambda: True,
         task_status: TaskStatus[Runtime] = anyio.TASK_STATUS_IGNORED,
     ) -> None:
-        """Run until cancelled. If the store is replaced, the tasks start again from nothing."""
+        """Run until cancelled. If the store is replaced, the tasks start again from nothing.
+
+        `connected` tells whether the store is in reach, for the metric of readiness.
+        """
         log, tracer = Log(self.name), tracer or Tracer(self.name)
         ready = metrics.READY.labels(self.name)
         for failures in itertools.count(1):
@@ -60,11 +67,11 @@ class Service:
                         tasks.start_soon(task, runtime)
                     for connection in self.connections:
                         await connection.opened()
-                    ready.set(1)
+                    ready.set_function(lambda: connected() and self.has_connections())
                     task_status.started(runtime)
                     task_status = anyio.TASK_STATUS_IGNORED
             except* (Expired, Unavailable) as errors:
                 log.warning("starting again", cause=str(errors.exceptions[0]))
             finally:
-                ready.set(0)
+                ready.set_function(lambda: False)
             await anyio.sleep(backoff.delay(failures))

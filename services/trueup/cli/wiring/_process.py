@@ -4,6 +4,7 @@ import contextlib
 import gc
 import socket
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from functools import partial
 
 import anyio
 
@@ -44,13 +45,16 @@ async def serving(
     services = [service for name in names for service in wiring.services(name, plane, values)]
     kind = SharedStore if len(services) > 1 else JetStreamStore
     store = kind(plane.client, replicas=plane.state.site.replicas)
-    others = [connection for service in services for connection in service.connections]
+
+    def connected() -> bool:
+        return plane.client.is_connected
+
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(bus.guard, plane.client)
         if isinstance(store, SharedStore):
             tasks.start_soon(store.relay)
         async with anyio.create_task_group() as starting:
             for service in services:
-                starting.start_soon(tasks.start, service.run, store)
-        yield store, lambda: plane.client.is_connected and all(each.is_up() for each in others)
+                starting.start_soon(tasks.start, partial(service.run, connected=connected), store)
+        yield store, lambda: connected() and all(each.has_connections() for each in services)
         tasks.cancel_scope.cancel()

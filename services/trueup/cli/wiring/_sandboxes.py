@@ -15,6 +15,7 @@ from trueup.domain.membership import memberships
 from trueup.domain.steps import Delete, Put
 from trueup.domain.view import View
 from trueup.domain.wording import listed
+from trueup.runtime import metrics
 from trueup.runtime.runtime import Runtime
 from trueup.runtime.service import Service
 from trueup.runtime.store import Store
@@ -65,6 +66,7 @@ async def run_local_nodes(
             for each in _surprises(plane, cache, everyone):
                 warn(each)
             ushering.cancel_scope.cancel()
+        metrics.READY.remove(usher.name)  # It is done, which must not read as not ready.
         task_status.started()
 
 
