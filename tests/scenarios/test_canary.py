@@ -7,7 +7,7 @@ import pytest
 from builders import machine_config
 from rigs.fleet import Fleet
 from rigs.programs import CHECKOUT
-from rigs.waiting import eventually
+from rigs.waiting import LIMIT, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -20,9 +20,11 @@ spec:
   machineConfigPoolSelector:
     matchLabels: {pools.operator.machineconfiguration.openshift.io/worker: ""}
   steps: [{nodes: 1, soak: 1s}]
-  healthChecks: [{unit: app.service, timeoutSeconds: 1}]
+  healthChecks: [{unit: app.service, timeoutSeconds: %d}]
   onFailure: Revert
 """
+FAILING_SECONDS = 5
+"""A check that fails takes all of its time, and names its unit only if one try ends within it."""
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +41,7 @@ def explained(fleet, what):
 
 
 def test_a_bad_change_touches_one_node_of_twenty_and_is_reverted_unaided(fleet):
-    fleet.apply(POLICY)
+    fleet.apply(POLICY % FAILING_SECONDS)
     before, masked = fleet.boot_ids(), {"name": "app.service", "mask": True}
     fleet.apply(machine_config("50-bad", {"/etc/bad": ""}, units=[masked]))
 
@@ -53,7 +55,8 @@ def test_a_bad_change_touches_one_node_of_twenty_and_is_reverted_unaided(fleet):
     [cause] = explained(fleet, "mcp/worker")["causes"]
     assert f"{canary} rolled back" in cause["message"] and "app.service" in cause["message"]
 
-    fleet.apply(machine_config("50-bad", {"/etc/bad": "mended"}))
+    # Ten nodes are checked at once, and one that is merely slow would revert this change too.
+    fleet.apply(POLICY % LIMIT, machine_config("50-bad", {"/etc/bad": "mended"}))
     fleet.wait()
     assert [fleet.read(name, "/etc/bad") for name in fleet.nodes] == ["mended"] * 20
     fleet.kubectl("delete", "rolloutpolicy/canary")
