@@ -33,13 +33,13 @@ def contents(fleet, path):
 
 
 def test_one_trace_runs_from_the_request_to_each_agent(fleet, receiver):
-    fleet.apply(machine_config("50-traced", {"/etc/traced": "hello"}))
+    # Both fleets export to one receiver, and the first's trace must not pass for the second's.
+    name = f"50-traced-{type(fleet).__name__.lower()}"
+    fleet.apply(machine_config(name, {"/etc/traced": "hello"}))
     fleet.wait()
 
     def agents_reached():
-        [write] = [s for s in receiver.spans if s.name == "write MachineConfig 50-traced"][-1:] or [
-            0
-        ]
+        write = next((s for s in receiver.spans if s.name == f"write MachineConfig {name}"), None)
         assert write
         paths = {
             span.resource["service.instance.id"]: [
@@ -51,11 +51,11 @@ def test_one_trace_runs_from_the_request_to_each_agent(fleet, receiver):
         assert sorted(paths) == fleet.workers
         for path in paths.values():
             assert list(dict.fromkeys(path)) == [
-                f"trueup-{name}" for name in ("api", "render", "rollout", "gateway", "agent")
+                f"trueup-{each}" for each in ("api", "render", "rollout", "gateway", "agent")
             ]
         return True
 
-    eventually(agents_reached, timeout=20)
+    eventually(agents_reached)
 
 
 @pytest.mark.timeout(400)
