@@ -162,7 +162,8 @@ def test_a_nodes_series_come_with_its_drift_and_go_with_the_node(fleet):
 
     fleet.apply(machine_config("50-a", {"/etc/a": "a"}))
     fleet.wait()
-    assert values("mco_updated_machine_count") == {"worker": 1, "master": 0}
+    # The gauges come from rollout's cache, which may be behind the API's.
+    eventually(lambda: values("mco_updated_machine_count") == {"worker": 1, "master": 0})
     assert values("mcd_state") == {}
     (fleet.root("worker-0") / "etc/a").write_text("changed")
     eventually(lambda: values("mco_degraded_machine_count")["worker"] == 1)

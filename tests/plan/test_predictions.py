@@ -279,7 +279,8 @@ def test_kubectl_sees_a_generated_config_and_waits_for_it_with_no_sleep(operator
         fleet.wait()
         assert f"maxPods: {pods}" in fleet.read("worker-1", path)
     fleet.wait("kubeletconfig/pods", "Success")
-    shown = fleet.get("mc", "99-worker-generated-kubelet")
+    # Neither the rollout nor the condition waits for this copy.
+    shown = eventually(lambda: fleet.get("mc", "99-worker-generated-kubelet"))
     assert shown["spec"]["config"]["storage"]["files"][0]["path"] == path
     refused = fleet.kubectl("delete", "mc", "99-worker-generated-kubelet", check=False)
     assert "KubeletConfig pods" in refused.stderr

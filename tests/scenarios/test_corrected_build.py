@@ -83,7 +83,10 @@ def test_a_node_that_cannot_pull_is_not_drained_and_finishes_unaided(fleet, lock
     fleet.apply(making("locked", locked_registry.host, push="push"))
 
     fleet.says("NodeDegraded", "authentication required")
-    assert "authentication required" in json.dumps(fleet.get("machineconfignode/worker-0"))
+    # The pool is degraded by whichever node fails first.
+    eventually(
+        lambda: "authentication required" in json.dumps(fleet.get("machineconfignode/worker-0"))
+    )
     with locked_registry.down():
         fleet.apply(login(locked_registry.docker_config(), "pull-secret", CONFIG_NAMESPACE))
         fleet.says("NodeDegraded", "connection refused")

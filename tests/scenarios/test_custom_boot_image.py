@@ -71,9 +71,13 @@ def test_a_custom_image_is_kept_in_either_order(fleet, first):
     assert [(e["machineSet"], e["state"], e["reason"]) for e in entries] == [
         (f"{NAMESPACE}/{name}", "Skipped", "CustomImage") for name in CUSTOM
     ]
-    assert (
-        "ami-0123456789abcdef0, so it is taken to be custom"
-        in fleet.kubectl("get", *IN, "events").stdout
+    # The summary does not wait for a set's Event, and earlier sets of this name have left theirs.
+    uid = fleet.get(*IN, "machineset/aws")["metadata"]["uid"]
+    events = ("get", *IN, "events", f"--field-selector=involvedObject.uid={uid}")
+    eventually(
+        lambda: (
+            "ami-0123456789abcdef0, so it is taken to be custom" in fleet.kubectl(*events).stdout
+        )
     )
     assert fleet.condition(SETTINGS, "BootImageUpdateDegraded")["status"] == "False"
     assert "adopt-boot-image=ami-0123" in fleet.trueup("explain", *IN, "machineset/aws").stdout
@@ -139,7 +143,7 @@ def test_a_scaled_set_gives_a_ready_node_with_the_pools_files_and_takes_it_away(
         "hello",
         "once",
     )
-    assert not fleet.get("jointokens")["items"]
+    eventually(lambda: not fleet.get("jointokens")["items"])
 
     fleet.restart("dev")
     # What Ignition wrote is trueup's to undo, as on a node that was there all along.
