@@ -177,6 +177,8 @@ def test_markup_stays_text_wherever_it_comes_from(site, page, expect):
         "view=timeline": (f"{MARKUP.rpartition('/')[2]} created",),
         f"view=timeline&kind=Node&key={MARKUP.partition('&')[0]}": (f"Node/{MARKUP[:30]}",),
     }.items():
+        # A new token on the same page reloads it later, and the last view could pass for this one.
+        page.goto("about:blank")
         page.goto(site.address("admin", place))
         for text in texts:
             expect(page.get_by_role("main")).to_contain_text(text)

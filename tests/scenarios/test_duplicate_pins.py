@@ -51,6 +51,8 @@ def test_each_node_pulls_each_image_once_even_if_the_set_is_edited_meanwhile(fle
     with (fleet.folder / "seen").open("w") as seen:
         watcher = subprocess.Popen(watch, env=fleet.env, stdout=seen)
     try:
+        # Until it has listed the nodes, it would miss a failure that passes.
+        eventually(lambda: "worker-2" in (fleet.folder / "seen").read_text())
         fleet.apply(older(pinned_set("tools", first, second)))
         settle(fleet)
         assert entries(fleet) == at(1, 1)
