@@ -7,7 +7,7 @@ import pytest
 
 from builders import machine_config, node, pool, report
 from rigs.programs import CHECKOUT
-from rigs.waiting import eventually
+from rigs.waiting import LIMIT, eventually
 from trueup.domain import events
 from trueup_schemas import catalog
 from trueup_schemas.configs import MachineConfig
@@ -163,10 +163,14 @@ def test_an_edit_lands_although_the_status_moved_meanwhile(kubectl, api_plane, t
     editor.chmod(0o755)
 
     with kubectl.start("edit", "node", "n2", env={"KUBE_EDITOR": str(editor)}) as edit:
-        eventually(opened.exists)
-        api_plane.put(report("n2", drift=[]), report("n2", serial=3))
-        moved.touch()
-        edit.communicate()
+        try:
+            eventually(opened.exists)
+            api_plane.put(report("n2", drift=[]), report("n2", serial=3))
+            moved.touch()
+            edit.communicate(timeout=LIMIT)
+        finally:
+            moved.touch()  # Or the editor would outlive a failure.
+            edit.kill()
 
     assert edit.returncode == 0
     assert api_plane.get(Node, "n2").metadata.labels["rack"] == "new"

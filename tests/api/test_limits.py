@@ -3,7 +3,7 @@
 import contextlib
 import http.client
 import json
-import os
+import random
 
 import pytest
 
@@ -36,6 +36,10 @@ def head(method, path, *lines):
     return "\r\n".join([*every, "", ""]).encode()
 
 
+def noise(seed, size):
+    return random.Random(seed).randbytes(size)
+
+
 def status(connection):
     with contextlib.closing(http.client.HTTPResponse(connection)) as answer:
         answer.begin()
@@ -44,14 +48,14 @@ def status(connection):
 
 def test_kubectl_applies_and_changes_a_config_of_over_1_2_mb(api, api_plane):
     kubectl = api.kubectl()
-    for _ in range(2):
-        config = machine_config("large", {"/opt/large": os.urandom(1_250_000)})
+    for seed in range(2):
+        config = machine_config("large", {"/opt/large": noise(seed, 1_250_000)})
         kubectl.apply(config)
         assert api_plane.get(MachineConfig, "large").spec == config.spec
 
 
 def test_a_rendered_config_of_20_mb_is_served(api, api_plane):
-    configs = [machine_config(f"p{n}", {f"/opt/{n}": os.urandom(1_000_000)}) for n in range(15)]
+    configs = [machine_config(f"p{n}", {f"/opt/{n}": noise(n, 1_000_000)}) for n in range(15)]
     data = render("worker", configs).data
     blob = api_plane.portal.call(api_plane.world.store.blobs.put, data)
     api_plane.put(RenderedConfig(name="huge", metadata=ObjectMeta(name="huge"), blob=blob))
