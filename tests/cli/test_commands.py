@@ -16,6 +16,7 @@ import yaml
 
 from builders import machine_config
 from rigs.fleet import TRUEUP, Fleet
+from rigs.machinesets import aws, machine_set
 from rigs.programs import require
 from rigs.waiting import eventually
 from trueup.cli.main import main
@@ -298,6 +299,19 @@ def test_a_shell_completes_names_from_the_server(fleet, shell, tmp_path):
     assert done.stdout.split() == ["worker-0", "worker-1"]
 
 
+@pytest.fixture
+def tab(trueup, monkeypatch):
+    def press(typed):
+        monkeypatch.setenv("_TRUEUP_COMPLETE", "bash_complete")
+        monkeypatch.setenv("COMP_WORDS", f"trueup {typed}")
+        monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
+        said = trueup("")
+        assert said.err == ""
+        return [each.removeprefix("plain,") for each in said.out.split()]
+
+    return press
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
@@ -309,9 +323,13 @@ def test_a_shell_completes_names_from_the_server(fleet, shell, tmp_path):
         ("get --context absent mcp w", []),
     ],
 )
-def test_tab_offers_what_fits_and_never_an_error(trueup, monkeypatch, typed, offered):
-    monkeypatch.setenv("_TRUEUP_COMPLETE", "bash_complete")
-    monkeypatch.setenv("COMP_WORDS", f"trueup {typed}")
-    monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
-    said = trueup("")
-    assert (said.out.split(), said.err) == ([f"plain,{each}" for each in offered], "")
+def test_tab_offers_what_fits_and_never_an_error(tab, typed, offered):
+    assert tab(typed) == offered
+
+
+def test_tab_looks_in_the_namespace_that_the_command_will(trueup, tab):
+    save("set.yaml", machine_set("web", aws("ami-0123456789abcdef0")))
+    trueup("apply -f set.yaml")
+
+    assert tab("explain machineset/w") == tab("timeline machineset/w") == ["machineset/web"]
+    assert tab("get machineset/w") == tab("explain -n default machineset/w") == []

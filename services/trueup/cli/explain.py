@@ -16,7 +16,7 @@ from trueup_schemas.explanations import Cause, Explanation
 
 @click.command()
 @click.argument(
-    "words", nargs=-1, required=True, metavar="KIND/NAME", shell_complete=completing.objects
+    "words", nargs=-1, required=True, metavar="KIND/NAME", shell_complete=completing.one_object
 )
 @_options.namespace(ONE_OBJECT_DEFAULT)
 @_options.output()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from trueup.cli import _history, _options
 from trueup.cli._printing import print_data, print_table
+from trueup.cli.client import completing
 from trueup.cli.client.addresses import ONE_OBJECT_DEFAULT, kind_named, one_object
 from trueup.cli.client.connection import connect
 from trueup_schemas.timelines import Revision, Timeline, Write
@@ -20,7 +21,7 @@ PATH_WIDTH = 30
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[KIND/NAME]")
+@click.argument("words", nargs=-1, metavar="[KIND/NAME]", shell_complete=completing.one_object)
 @click.option("--only", metavar="KIND,...", help="Of those writes, show the ones to these kinds.")
 @_history.extent
 @_options.namespace(ONE_OBJECT_DEFAULT)

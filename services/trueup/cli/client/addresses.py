@@ -12,7 +12,7 @@ from trueup_schemas.machines import Machine, MachineSet
 from trueup_schemas.names import MACHINE_NAMESPACE
 from trueup_schemas.resource import Resource, resource_key
 
-ONE_OBJECT_DEFAULT = f"the context's namespace; if it has none, {MACHINE_NAMESPACE} for machines"
+ONE_OBJECT_DEFAULT = f"the context's namespace; for machines, {MACHINE_NAMESPACE} replaces default"
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,13 @@ def addresses(words: tuple[str, ...], namespace: str) -> list[Address]:
 
 def one_object(words: tuple[str, ...], given: str | None, of_context: str) -> dict[str, str]:
     """The query by which trueup's own routes name an object, in either of two namespaces."""
-    address, *more = addresses(words, given or of_context)
+    address, *more = addresses(words, "")
     if more or not address.name:
         raise click.UsageError("name one object, such as mcp/worker")
-    if not given and of_context == "default" and address.kind in (Machine, MachineSet):
-        address = replace(address, namespace=MACHINE_NAMESPACE)
+    address = replace(address, namespace=given or likely_namespace(address.kind, of_context))
     return {"kind": address.kind.__name__, "key": address.key}
+
+
+def likely_namespace(kind: type[Resource], of_context: str) -> str:
+    is_machine = kind in (Machine, MachineSet)
+    return MACHINE_NAMESPACE if is_machine and of_context == "default" else of_context
