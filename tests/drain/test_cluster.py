@@ -6,9 +6,10 @@ import uuid
 import pytest
 
 from builders import node, report
-from rigs.kubernetes import NODES, PODS, free_ports
+from rigs.kubernetes import NODES, PODS
 from rigs.programs import CHECKOUT
 from rigs.waiting import eventually, until
+from trueup.cli.wiring._local_nats import reserved_port
 from trueup.drain import service
 from trueup.drain.kubernetes import KubernetesCluster
 from trueup.runtime.errors import Failure
@@ -274,11 +275,19 @@ async def test_a_node_outside_the_cluster_goes_ahead_with_a_warning(world, kuber
     assert kubernetes.http.get(f"{NODES}/outsider").status_code == 404
 
 
+@pytest.fixture
+def closed_port():
+    with reserved_port() as port:
+        yield port
+
+
 @pytest.mark.parametrize("fault", ["server", "token"])
-async def test_a_cluster_that_cannot_be_used_holds_the_drain(world, kubeconfig, tmp_path, fault):
+async def test_a_cluster_that_cannot_be_used_holds_the_drain(
+    world, kubeconfig, tmp_path, closed_port, fault
+):
     config = json.loads(kubeconfig.read_text())
     if fault == "server":
-        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{free_ports(1)[0]}"
+        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{closed_port}"
     else:
         config["users"][0]["user"]["token"] = "wrong"
     (tmp_path / "config").write_text(json.dumps(config))

@@ -12,10 +12,10 @@ import httpx2
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from rigs.kubernetes import free_ports
 from rigs.otlp import Receiver
 from rigs.programs import require
 from rigs.waiting import eventually
+from trueup.cli.wiring._local_nats import reserved_port
 
 _LISTENERS = (
     "query.http-server.host-port",
@@ -33,12 +33,12 @@ _LISTENERS = (
 class Jaeger:
     def __init__(self, folder):
         self._log = folder / "jaeger.log"
-        self._addresses = [f"127.0.0.1:{port}" for port in free_ports(len(_LISTENERS))]
-        self.url = f"http://{self._addresses[0]}"
 
     def __enter__(self):
-        flags = [f"--{name}={at}" for name, at in zip(_LISTENERS, self._addresses, strict=True)]
         with contextlib.ExitStack() as stack, self._log.open("w") as log:
+            addresses = [f"127.0.0.1:{stack.enter_context(reserved_port())}" for _ in _LISTENERS]
+            flags = [f"--{name}={at}" for name, at in zip(_LISTENERS, addresses, strict=True)]
+            self.url = f"http://{addresses[0]}"
             # Jaeger would otherwise trace itself, to the default port of an agent.
             self._process = stack.enter_context(
                 subprocess.Popen(
@@ -50,8 +50,8 @@ class Jaeger:
             )
             stack.callback(self._process.kill)
             self._http = stack.enter_context(httpx2.Client(base_url=self.url, trust_env=False))
-            eventually(self._ready)
-            relay = stack.enter_context(_Relay(self._http, f"http://{self._addresses[1]}"))
+            eventually(lambda: self._ready(addresses[2]))
+            relay = stack.enter_context(_Relay(self._http, f"http://{addresses[1]}"))
             self.environment = relay.environment | {"TRUEUP_JAEGER_URL": self.url}
             self._stack = stack.pop_all()
         return self
@@ -76,11 +76,11 @@ class Jaeger:
             for span in trace["spans"]
         }
 
-    def _ready(self):
+    def _ready(self, admin):
         if self._process.poll() is not None:
             raise RuntimeError(self._log.read_text()[-2000:])
         with contextlib.suppress(httpx2.TransportError):
-            return self._http.get(f"http://{self._addresses[2]}/").is_success
+            return self._http.get(f"http://{admin}/").is_success
 
 
 class _Relay(Receiver):

@@ -7,7 +7,6 @@ budgets also write the status that those would.
 import contextlib
 import json
 import secrets
-import socket
 import ssl
 import subprocess
 
@@ -18,17 +17,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from rigs.programs import require
 from rigs.waiting import eventually
+from trueup.cli.wiring._local_nats import reserved_port
 
 PODS = "/api/v1/namespaces/default/pods"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 NODES = "/api/v1/nodes"
-
-
-def free_ports(count):
-    """For programs that cannot be told to pick their own."""
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
 
 
 class Kubernetes:
@@ -122,7 +115,7 @@ class Kubernetes:
         self.request("PATCH", f"{BUDGETS}/{app}/status", {"status": status})
 
     def _start(self):
-        folder, ports = self.folder, free_ports(3)
+        folder, ports = self.folder, [self._stack.enter_context(reserved_port()) for _ in range(3)]
         clients, peers = (f"http://127.0.0.1:{port}" for port in ports[:2])
         self.url = f"https://127.0.0.1:{ports[2]}"
         (folder / "tokens.csv").write_text(

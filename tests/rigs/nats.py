@@ -1,12 +1,13 @@
 """A real nats-server, with no accounts, and a store on it."""
 
-import json
+import contextlib
 import subprocess
 
 import pytest
 
 from rigs.programs import require
 from rigs.waiting import eventually
+from trueup.cli.wiring._local_nats import reserved_port
 from trueup.runtime.bus import BusAddress, connect
 from trueup.runtime.jetstream.records import JetStreamStore
 
@@ -15,7 +16,8 @@ class NatsServer:
     def __init__(self, folder, program="nats-server"):
         self.folder = folder
         self.program = require(program)
-        self.port = -1
+        self._held = contextlib.ExitStack()  # So that nobody takes the port between two starts.
+        self.port = self._held.enter_context(reserved_port())
 
     @property
     def address(self):
@@ -29,8 +31,7 @@ class NatsServer:
         )
         self.process = subprocess.Popen([self.program, "-c", config])
         pattern = f"*_{self.process.pid}.ports"
-        ports = eventually(lambda: "".join(p.read_text() for p in self.folder.glob(pattern)))
-        self.port = int(json.loads(ports)["nats"][0].rpartition(":")[2])
+        eventually(lambda: "".join(p.read_text() for p in self.folder.glob(pattern)))
 
     def kill(self):
         self.process.kill()
