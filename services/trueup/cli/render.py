@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from trueup.cli import _manifests, _options
+from trueup.cli import _garbage, _manifests, _options
 from trueup.cli._printing import print_data, warn
 from trueup.domain import builtin, inputs
 from trueup.domain.fields import suggest
@@ -23,6 +23,7 @@ from trueup_schemas.resource import ObjectMeta
 @_options.output(default="yaml")
 def command(files: tuple[Path, ...], recursive: bool, name: str, output: str) -> None:
     """Print a pool's rendered MachineConfig. It needs no server."""
+    _garbage.collect_rarely()
     resources = _manifests.resources(_manifests.served(files, recursive))
     view = Draft(records=[*builtin.RESOURCES, *resources])
     pools = view.all(MachineConfigPool)

@@ -1,6 +1,5 @@
 """`trueup simulate`: the production services and agents on virtual time, under random faults."""
 
-import gc
 import secrets
 import time
 from collections import Counter
@@ -10,7 +9,7 @@ from functools import partial
 
 import click
 
-from trueup.cli import _options
+from trueup.cli import _garbage, _options
 from trueup.cli._printing import print_data, print_table
 from trueup.simulator.run import Outcome, simulate
 
@@ -18,7 +17,6 @@ FAILURES_SHOWN = 3
 """With their timelines. The others get a line each."""
 FAILURES_TO_STOP_AT = 20
 RUNS_A_BATCH = 10
-OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 @click.command()
@@ -71,21 +69,15 @@ def command(runs: int, seed: int | None, jobs: int, timeline: bool, output: str 
 
 def _outcomes(seeds: range, jobs: int, timeline: bool) -> Iterator[Outcome]:
     run = partial(simulate, whole_timeline=timeline)
-    _collect_rarely()
+    _garbage.collect_rarely()
     if jobs == 1:
         yield from map(run, seeds)
         return
-    pool = ProcessPoolExecutor(min(jobs, len(seeds)), initializer=_collect_rarely)
+    pool = ProcessPoolExecutor(min(jobs, len(seeds)), initializer=_garbage.collect_rarely)
     try:
         yield from pool.map(run, seeds, chunksize=RUNS_A_BATCH)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _collect_rarely() -> None:
-    """Most of what a run makes lives until its end, so looking sooner is wasted."""
-    gc.freeze()
-    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _tell(outcome: Outcome, *, at_length: bool) -> None:

@@ -1,14 +1,13 @@
 """What `trueup run` and `trueup dev` share: sockets, and a process that runs services."""
 
 import contextlib
-import gc
 import socket
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
 
 import anyio
 
-from trueup.cli import _daemon, wiring
+from trueup.cli import _daemon, _garbage, wiring
 from trueup.cli.wiring import Plane
 from trueup.runtime import bus
 from trueup.runtime.errors import Failure
@@ -17,8 +16,6 @@ from trueup.runtime.jetstream.shared import SharedStore
 from trueup.runtime.store import Store
 
 API_PORT = 7443
-YOUNG_OBJECTS = 50_000
-"""Between collections. At Python's 700, each pass over a large fleet sets off a full one."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -31,9 +28,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def run(main: _daemon.Main, *, log_level: str = "info") -> None:
-    # What was imported stays for good, so the collector need not walk it again.
-    gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS)
+    _garbage.collect_rarely()
     _daemon.run_until_signalled(main, log_level=log_level, uvloop=True)
 
 
