@@ -56,7 +56,6 @@ def test_a_seed_fixes_the_run_in_any_process():
 
 def test_a_failure_prints_a_short_timeline_and_the_command_that_replays_it(monkeypatch):
     monkeypatch.setattr(verdicts, "_listing", lambda *_: Listing(architecture="x86_64", release=""))
-    monkeypatch.setattr(cli._garbage, "collect_rarely", lambda: None)
     with_machines = (n for n in range(999) if Feature.MACHINES in World(n).features)
     seed = next(n for n in with_machines if simulate(n).breach)
     first = CliRunner().invoke(cli.command, ["--seed", str(seed), "--runs", "1"])
