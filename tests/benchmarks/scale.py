@@ -67,7 +67,7 @@ class Estate:
         outcome = f"all back in {number(seconds)} s" if seconds else "did not converge"
         return Row(
             f"All {self.size:,} reconnect at once",
-            f"{outcome}; {disrupted} disrupted; {await self._revision() - before} writes (once)",
+            f"{outcome}; {disrupted} disrupted; {await self._revision() - before:,} writes (once)",
             "",
             "",
             "converges, and disrupts none",
