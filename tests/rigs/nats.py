@@ -16,8 +16,17 @@ class NatsServer:
     def __init__(self, folder, program="nats-server"):
         self.folder = folder
         self.program = require(program)
-        self._held = contextlib.ExitStack()  # So that nobody takes the port between two starts.
-        self.port = self._held.enter_context(reserved_port())
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            self.port = stack.enter_context(reserved_port())  # Or it could go between two starts.
+            self.start()
+            stack.callback(self.kill)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
 
     @property
     def address(self):
@@ -45,10 +54,8 @@ def nats_program():
 
 @pytest.fixture
 def nats_server(tmp_path_factory, nats_program):
-    server = NatsServer(tmp_path_factory.mktemp("nats"), nats_program)
-    server.start()
-    yield server
-    server.kill()
+    with NatsServer(tmp_path_factory.mktemp("nats"), nats_program) as server:
+        yield server
 
 
 @pytest.fixture

@@ -32,15 +32,11 @@ async def store(request, tmp_path_factory):
         await memory.prepare()
         yield memory
         return
-    server = NatsServer(tmp_path_factory.mktemp("nats"), request.param)
-    server.start()
-    try:
+    with NatsServer(tmp_path_factory.mktemp("nats"), request.param) as server:
         async with connect(server.address, "test") as client:
             jetstream = JetStreamStore(client)
             await jetstream.prepare()
             yield jetstream
-    finally:
-        server.kill()
 
 
 async def write(store, key, data, replaces=0):
