@@ -71,12 +71,16 @@ def _for_pool(kind, name, pool, spec):
 
 
 def kubelet_config(name, settings, *, pool="worker", **spec):
-    """A manifest, as are `runtime_config` and `mirror_set`."""
+    """A manifest, as are `runtime_config`, `rollout_policy` and `mirror_set`."""
     return _for_pool("KubeletConfig", name, pool, {"kubeletConfig": settings} | spec)
 
 
 def runtime_config(name, *, pool="worker", **settings):
     return _for_pool("ContainerRuntimeConfig", name, pool, {"containerRuntimeConfig": settings})
+
+
+def rollout_policy(name, *, pool="worker", **spec):
+    return _for_pool("RolloutPolicy", name, pool, spec) | {"apiVersion": "trueup.dev/v1"}
 
 
 def mirror_set(name, source, mirrors, *, by="Digest", **fields):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from builders import machine_config
+from builders import machine_config, rollout_policy
 from rigs.fleet import TRUEUP, Fleet
 from rigs.machinesets import aws, machine_set
 from rigs.programs import require
@@ -226,17 +226,6 @@ def test_waiting_for_a_paused_pool_times_out_and_says_why(fleet, trueup):
         fleet.kubectl(*pause, '{"spec": {"paused": false}}')
 
 
-HALFWAY = """
-apiVersion: trueup.dev/v1
-kind: RolloutPolicy
-metadata: {name: halfway}
-spec:
-  machineConfigPoolSelector:
-    matchLabels: {pools.operator.machineconfiguration.openshift.io/worker: ""}
-  steps: [{nodes: 1, soak: 1h}]
-"""
-
-
 def test_on_a_terminal_the_bars_move_until_ctrl_c(fleet, trueup):
     ours, theirs = pty.openpty()
     env = fleet.env | {"TERM": "xterm", "COLUMNS": "120", "PYTHONUTF8": "1"}
@@ -253,7 +242,8 @@ def test_on_a_terminal_the_bars_move_until_ctrl_c(fleet, trueup):
         try:
             eventually(lambda: shows("worker +━{20} +2/2 +Updated"))
             # A watch may skip a state that passes, so the rollout is held until this one is seen.
-            fleet.apply(HALFWAY, machine_config("50-bars", {"/etc/bars": ""}))
+            halfway = rollout_policy("halfway", steps=[{"nodes": 1, "soak": "1h"}])
+            fleet.apply(halfway, machine_config("50-bars", {"/etc/bars": ""}))
             eventually(lambda: shows("━ +1/2 +Updating"))
             trueup("delete rolloutpolicy halfway")
             eventually(lambda: shows("━ +1/2 +Updating.* 2/2 +Updated"))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from builders import machine_config
+from builders import machine_config, rollout_policy
 from rigs.fleet import Fleet
 from rigs.programs import CHECKOUT
 from rigs.waiting import LIMIT, eventually
@@ -12,17 +12,6 @@ from rigs.waiting import LIMIT, eventually
 pytestmark = pytest.mark.slow
 
 APP = {"name": "app.service", "contents": "[Service]\nExecStart=/bin/true\n"}
-POLICY = """
-apiVersion: trueup.dev/v1
-kind: RolloutPolicy
-metadata: {name: canary}
-spec:
-  machineConfigPoolSelector:
-    matchLabels: {pools.operator.machineconfiguration.openshift.io/worker: ""}
-  steps: [{nodes: 1, soak: 1s}]
-  healthChecks: [{unit: app.service, timeoutSeconds: %d}]
-  onFailure: Revert
-"""
 FAILING_SECONDS = 5
 """A check that fails takes all of its time, and names its unit only if one try ends within it."""
 
@@ -36,12 +25,18 @@ def fleet(tmp_path_factory):
         yield fleet
 
 
+def policy(seconds):
+    checks = [{"unit": "app.service", "timeoutSeconds": seconds}]
+    steps = [{"nodes": 1, "soak": "1s"}]
+    return rollout_policy("canary", steps=steps, healthChecks=checks, onFailure="Revert")
+
+
 def explained(fleet, what):
     return json.loads(fleet.trueup("explain", what, "-o", "json").stdout)
 
 
 def test_a_bad_change_touches_one_node_of_twenty_and_is_reverted_unaided(fleet):
-    fleet.apply(POLICY % FAILING_SECONDS)
+    fleet.apply(policy(FAILING_SECONDS))
     before, masked = fleet.boot_ids(), {"name": "app.service", "mask": True}
     fleet.apply(machine_config("50-bad", {"/etc/bad": ""}, units=[masked]))
 
@@ -56,7 +51,7 @@ def test_a_bad_change_touches_one_node_of_twenty_and_is_reverted_unaided(fleet):
     assert f"{canary} rolled back" in cause["message"] and "app.service" in cause["message"]
 
     # Ten nodes are checked at once, and one that is merely slow would revert this change too.
-    fleet.apply(POLICY % LIMIT, machine_config("50-bad", {"/etc/bad": "mended"}))
+    fleet.apply(policy(LIMIT), machine_config("50-bad", {"/etc/bad": "mended"}))
     fleet.wait()
     assert [fleet.read(name, "/etc/bad") for name in fleet.nodes] == ["mended"] * 20
     fleet.kubectl("delete", "rolloutpolicy/canary")
