@@ -9,10 +9,12 @@ from trueup.core.versions.capabilities import stated
 from trueup_schemas import names
 from trueup_schemas.assignments import HostFacts, Phase, Report
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec
+from trueup_schemas.disruption import Action, DisruptionPolicy, FilePolicy, UnitPolicy
 from trueup_schemas.nodes import Node, NodeSpec
 from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
 from trueup_schemas.pools import MachineConfigPool, PoolSpec
 from trueup_schemas.resource import LabelSelector, ObjectMeta, Requirement
+from trueup_schemas.settings import MachineConfiguration, SettingsSpec
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 EVERY_POOL = LabelSelector(match_expressions=(Requirement(key="absent", operator="DoesNotExist"),))
@@ -113,3 +115,15 @@ def mirror_set(name, source, mirrors, *, by="Digest", **fields):
         "metadata": {"name": name},
         "spec": {f"image{by}Mirrors": [{"source": source, "mirrors": mirrors} | fields]},
     }
+
+
+def disruption_policy(*paths, units=(), action="None"):
+    """The fleet's settings, under which a change to these paths and units needs only `action`."""
+    actions = (Action(type=action),)
+    policy = DisruptionPolicy(
+        files=tuple(FilePolicy(path=path, actions=actions) for path in paths),
+        units=tuple(UnitPolicy(name=name, actions=actions) for name in units),
+    )
+    return MachineConfiguration(
+        metadata=ObjectMeta(name="cluster"), spec=SettingsSpec(node_disruption_policy=policy)
+    )

@@ -87,13 +87,21 @@ class Build(Named):
     ended: datetime | None = None
     image: Annotated[str, doc("The image by digest, once it is pushed and checked.")] = ""
     log: Annotated[tuple[str, ...], doc("The blobs that hold the log, in order.")] = ()
+    serves: Annotated[str, doc("The blob of a later config that the image was last kept for.")] = ""
+    keeps_base_etc: Annotated[
+        bool, doc("Whether the image has the base's /etc too, so that a node can undo a copy.")
+    ] = False
+
+    @property
+    def last_served(self) -> str:
+        return self.serves or self.recipe.blob
 
     @property
     def tag(self) -> str:
         return f"{self.recipe.repository}:{self.name}"
 
     def blobs(self) -> Iterable[str]:
-        return (self.recipe.blob, *self.log)
+        return (self.recipe.blob, self.last_served, *self.log)
 
 
 class ImageResult(Status):

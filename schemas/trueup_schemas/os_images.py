@@ -1,5 +1,6 @@
 """Image mode: MachineOSConfigs say what to build, and MachineOSBuilds show each build."""
 
+import posixpath
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal
@@ -10,7 +11,7 @@ from trueup_schemas import os_images_v1alpha1 as v1alpha1
 from trueup_schemas.base import Problem, Struct, doc
 from trueup_schemas.columns import AGE, condition
 from trueup_schemas.merge_markers import absent_means, keyed_by
-from trueup_schemas.names import MCO_GROUP
+from trueup_schemas.names import BUILD_READS, MCO_GROUP
 from trueup_schemas.references import reference_problems, tag_problems
 from trueup_schemas.resource import Api, Condition, NameReference, Resource, Status
 
@@ -78,6 +79,11 @@ class MachineOSConfig(Resource):
 
     spec: MachineOSConfigSpec
 
+    @property
+    def build_reads(self) -> tuple[str, ...]:
+        paths = self.metadata.annotations.get(BUILD_READS, "").split(",")
+        return tuple(posixpath.normpath(path.strip()) for path in paths if path.strip())
+
     def problems(self) -> Iterable[Problem]:
         spec, annotations = self.spec, self.metadata.annotations
         if spec.machine_config_pool.name not in (
@@ -97,6 +103,11 @@ class MachineOSConfig(Resource):
         for key in (v1alpha1.BASE_IMAGE, v1alpha1.EXTENSIONS_IMAGE):
             if key in annotations:
                 yield from reference_problems(f"metadata.annotations[{key}]", annotations[key])
+        for path in self.build_reads:
+            if not f"{path}/".startswith("/etc/"):
+                remedy = "name files or directories under /etc, separated by commas"
+                field = f"metadata.annotations[{BUILD_READS}]"
+                yield Problem(field, f"a build has no copy of {path!r}", remedy)
         architectures = [file.containerfile_arch or "NoArch" for file in spec.container_file]
         for index, name in enumerate(architectures):
             if name in architectures[:index]:

@@ -11,7 +11,10 @@ class Target(Struct):
     config: Annotated[str, doc("The name of the rendered MachineConfig.")]
     blob: Annotated[str, doc("The digest of the rendered MachineConfig's spec.")]
     image: Annotated[str, doc("The OS image; empty for the one that the host came with.")] = ""
-    layered: Annotated[bool, doc("Whether the image was built from this config.")] = False
+    layered: Annotated[bool, doc("Whether the image was built for the pool.")] = False
     values: Annotated[dict[str, str], doc("This node's values for the config's variables.")] = {}
     agent: Annotated[str, doc("The agent's version; empty for whichever the node has.")] = ""
     needs: Annotated[tuple[str, ...], doc("The capabilities that the config needs.")] = ()
+    built_from: Annotated[
+        str, doc("The blob of the config that the image was built from, if that is an earlier one.")
+    ] = ""

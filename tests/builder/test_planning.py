@@ -1,21 +1,16 @@
 """The builder's rules over an in-memory store. Each test sets the outcome of the builds itself."""
 
-from datetime import timedelta
-
 import pytest
 from msgspec.structs import replace
 
 from builders import machine_config, pool, report
+from rigs.build_fleet import BASE, BuildFleet, rebuild
 from rigs.images import login, os_config, running
-from rigs.in_memory_fleet import InMemoryFleet
-from trueup.builder.rules import layering, planning, pruning
-from trueup.core.domain import digests
-from trueup.render.rules import inputs
+from trueup.builder.rules import layering, pruning
 from trueup.render.rules.inputs import NoTargetReason
-from trueup.render.rules.reconcile import render_pool
 from trueup_schemas import names
 from trueup_schemas.assignments import Assignment
-from trueup_schemas.builds import Build, BuildState, ImageResult, Listing, Resolution
+from trueup_schemas.builds import Build, BuildState, ImageResult, Listing
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Secret
 from trueup_schemas.ledger import Ledger, Progress
@@ -28,44 +23,7 @@ from trueup_schemas.os_images import (
 from trueup_schemas.os_images_v1alpha1 import BASE_IMAGE
 from trueup_schemas.pools import MachineConfigPool
 
-BASE = f"registry.test/base@sha256:{'b' * 64}"
 TAG = "registry.test/base:stable"
-
-
-class BuildFleet(InMemoryFleet):
-    def settle(self):
-        self.now += timedelta(seconds=1)
-        for _ in range(10):
-            keys = {*self.all(MachineConfigPool), *self.all(ImageResult), *self.all(Resolution)}
-            rules = [(rule, key) for key in keys for rule in (render_pool, planning.plan)]
-            rules.append((planning.plan_orphans, ""))
-            if not sum(self.play(rule(self, key, self.now)) for rule, key in rules):
-                return
-        raise AssertionError("the rules never stop writing")
-
-    @property
-    def goal(self):
-        return inputs.goal(self, self.get(MachineConfigPool, "worker"))
-
-    @property
-    def build(self):
-        return self.get(Build, self.goal.image.build)
-
-    def succeeds(self):
-        image = f"registry.test/fleet/os@sha256:{digests.of_bytes(self.build.name.encode())}"
-        self.apply(replace(self.build, state=BuildState.SUCCEEDED, image=image))
-        return self.goal.target
-
-    def builds(self, command):
-        self.apply(os_config(running(command)))
-        return self.succeeds()
-
-    def resolves(self, image):
-        self.apply(replace(self.get(Resolution, "worker"), image=image))
-
-    def phase(self, name):
-        (only,) = [c for c in self.get(MachineOSBuildStatus, name).conditions if c.status == "True"]
-        return only.type
 
 
 @pytest.fixture
@@ -73,12 +31,6 @@ def fleet():
     fleet = BuildFleet()
     fleet.apply(pool(), login(), machine_config("00-base", os_image_url=BASE))
     return fleet
-
-
-def rebuild(fleet):
-    config = fleet.get(MachineOSConfig, "worker")
-    metadata = replace(config.metadata, annotations={names.REBUILD: ""})
-    fleet.apply(replace(config, metadata=metadata), settle=False)
 
 
 def test_a_pool_without_a_machineosconfig_needs_no_builder(fleet):
@@ -131,7 +83,7 @@ def test_no_prefix_of_a_rebuild_shows_the_old_image_or_builds_twice(fleet):
         known = set(fleet.all(Build))
         rebuild(fleet)
 
-        fleet.play(list(planning.plan(fleet, "worker", fleet.now))[:cut])
+        fleet.play(list(fleet.plan(fleet, "worker", fleet.now))[:cut])
 
         assert fleet.goal.target is None
         fleet.settle()

@@ -7,8 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from builders import NOW, machine_config, node, pool, report
+from trueup.core.domain import digests
 from trueup.core.domain.conditions import find
-from trueup.core.domain.steps import Delete, Put, Wake
+from trueup.core.domain.steps import Delete, Put, PutBlob, Wake
 from trueup.core.domain.view import Draft
 from trueup.core.objects import deletion
 from trueup.core.objects.stamping import stamp
@@ -25,6 +26,7 @@ class InMemoryFleet(Draft):
         super().__init__()
         self.now = NOW
         self.alarms = []
+        self.blobs = {}
 
     def apply(self, *records, settle=True):
         for record in records:
@@ -51,6 +53,8 @@ class InMemoryFleet(Draft):
                 case Delete(kind, key, _, propagation):
                     old = self.get(kind, key)
                     changed |= self._store(old, deletion.after_delete(old, propagation, self.now))
+                case PutBlob(data):
+                    self.blobs[digests.of_bytes(data)] = data
                 case Wake(at):
                     self.alarms.append(at)
         return changed

@@ -10,9 +10,10 @@ from rigs.waiting import progressed
 from trueup.agent.images.pinning import Pinner
 from trueup.agent.upgrading import Upgrader
 from trueup.bootimage.rules import verdicts
-from trueup.builder.rules import containerfiles, pruning, statuses
+from trueup.builder.rules import containerfiles, pruning, reuse, statuses
 from trueup.core.containers.facts import Facts
 from trueup.core.domain import digests
+from trueup.core.ignition.changes import Changes
 from trueup.core.runtime import transactions
 from trueup.core.runtime.errors import Conflict
 from trueup.core.runtime.runtime import Runtime
@@ -118,6 +119,16 @@ def test_corrected_build_an_image_that_is_not_an_os_is_offered(monkeypatch):
 def test_corrected_build_an_image_is_pruned_while_nodes_need_it(monkeypatch):
     monkeypatch.setattr(pruning, "_targets", lambda view: ())
     assert caught("way-back", Feature.IMAGES).endswith("runs was pruned")
+
+
+def test_an_image_is_kept_through_a_change_that_needs_a_reboot(monkeypatch):
+    monkeypatch.setattr(reuse, "difference", lambda *_: reuse.Difference(Changes()))
+    assert caught("one-target", Feature.IMAGES).endswith(("built from another", "did not call for"))
+
+
+def test_every_change_builds_an_image(monkeypatch):
+    monkeypatch.setattr(reuse, "difference", lambda *_: reuse.NEEDS_A_BUILD)
+    assert caught("quiet", Feature.IMAGES).endswith("a change that needs no reboot")
 
 
 def test_custom_boot_image_any_image_is_taken_for_stock(monkeypatch):

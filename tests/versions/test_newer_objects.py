@@ -82,4 +82,4 @@ def test_no_image_is_built_from_what_the_builder_understands_in_part(table, newe
         result = table.get(RenderResult, "worker")
         target = replace(result.rendering.target, needs=("packages",))
         table.put(replace(result, rendering=replace(result.rendering, target=target)))
-    assert bool(list(planning.plan(table, "worker", NOW))) == (newer == "nothing")
+    assert bool(list(planning.plan(table, "worker", NOW, {}))) == (newer == "nothing")

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from trueup.builder import building, image_gc, resolving
-from trueup.builder.rules import layering, planning, pruning
+from trueup.builder import building, comparing, image_gc, resolving
+from trueup.builder.rules import layering, planning, pruning, reuse
 from trueup.builder.tool import BuildTool
 from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.service import Service
@@ -16,7 +16,6 @@ from trueup_schemas.os_images import (
     MachineOSConfig,
     MachineOSConfigStatus,
 )
-from trueup_schemas.pools import MachineConfigPool
 
 BUILD_SECONDS = 3600
 
@@ -24,7 +23,7 @@ BUILD_SECONDS = 3600
 def service(tool: BuildTool, build_seconds: float = BUILD_SECONDS) -> Service:
     return Service(
         "builder",
-        reads=(*layering.READS, *pruning.READS),
+        reads=(*layering.READS, *pruning.READS, *reuse.READS),
         writes=(
             Build,
             Event,
@@ -36,7 +35,7 @@ def service(tool: BuildTool, build_seconds: float = BUILD_SECONDS) -> Service:
             Resolution,
         ),
         tasks=(
-            Controller("plan", planning.plan, (MachineConfigPool, ImageResult, Resolution)),
+            comparing.plan_builds,
             Controller("plan", planning.plan_orphans, keys=("orphans",)),
             Worker("resolve", resolving.wanted, partial(resolving.run, tool), Resolution),
             Worker("build", building.wanted, partial(building.run, tool, build_seconds), Build),

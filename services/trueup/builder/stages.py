@@ -1,18 +1,17 @@
 """The two stages of an image: `configs`, made from the rendered config, and the user's."""
 
 import io
-import stat
 import tarfile
-from collections.abc import Iterator
+
+import msgspec
 
 from trueup.builder import os_files, packages
 from trueup.builder.rules import containerfiles
 from trueup.builder.tool import CONTEXT_FILE, Stage
 from trueup.core.containers.facts import CONFIG_LABEL
-from trueup.core.domain.paths import UNITS
-from trueup.core.ignition import contents, variables
+from trueup.core.ignition.image_entries import BASE_FOLDER, COPIES_FILE, etc_copies
 from trueup_schemas.builds import Build
-from trueup_schemas.ignition import DEFAULT_FILE_MODE, RenderedSpec
+from trueup_schemas.ignition import RenderedSpec
 
 SPEC_PATH = "/usr/share/trueup/rendered.json"
 """The path at which an image holds the rendered spec, byte for byte."""
@@ -29,7 +28,16 @@ def extensions_image(build: Build, spec: RenderedSpec) -> str:
 
 
 def configs(build: Build, spec: RenderedSpec, blob: bytes, extensions: str) -> Stage:
-    lines = [f"FROM {build.recipe.base}", f"ADD {CONTEXT_FILE} /"]
+    base, copies = build.recipe.base, etc_copies(spec)
+    lines, files = [f"FROM {base}"], [(path, copy.mode, copy.data) for path, copy in copies.items()]
+    if copies:
+        # A node that keeps this image needs both, to undo a copy that a later config has dropped.
+        # WORKDIR makes /etc if the base has none, as COPY would otherwise fail.
+        lines = [f"FROM {base} AS base", "WORKDIR /etc", *lines]
+        lines.append(f"COPY --from=base /etc {BASE_FOLDER}/etc")
+        units = {path: copy.unit for path, copy in copies.items()}
+        files.append((COPIES_FILE, 0o600, msgspec.json.encode(units)))
+    lines.append(f"ADD {CONTEXT_FILE} /")
     if commands := " && ".join(packages.commands(spec)):
         lines.append(_with_extensions(commands, extensions) if extensions else f"RUN {commands}")
     if installer := [(path, 0o600, data) for path, data in os_files.files(spec).items()]:
@@ -37,7 +45,7 @@ def configs(build: Build, spec: RenderedSpec, blob: bytes, extensions: str) -> S
         lines.append(f"RUN sh {os_files.SCRIPT}")
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for path, mode, data in [(SPEC_PATH, 0o600, blob), *_etc_files(spec), *installer]:
+        for path, mode, data in [(SPEC_PATH, 0o600, blob), *files, *installer]:
             entry = tarfile.TarInfo(path.lstrip("/"))
             entry.mode, entry.size = mode, len(data)
             tar.addfile(entry, io.BytesIO(data))
@@ -56,24 +64,6 @@ def final(build: Build, text: str) -> Stage:
         "dev.trueup.build": build.name,
     }
     return Stage(FINAL, containerfiles.completed(text), tuple(i for i in labels.items() if i[1]))
-
-
-def _etc_files(spec: RenderedSpec) -> Iterator[tuple[str, int, bytes]]:
-    """The config's files in /etc, such as package repositories, for the build's steps to use.
-
-    A host that changes image drops each file in /etc that equals the old image's. These copies get
-    the sticky bit, which means nothing on a file, so that the agent's files never equal them.
-    """
-    config = variables.without_templates(spec).config
-    for file in config.storage.files:
-        if file.path.startswith("/etc/") and file.contents.source is not None:
-            mode = DEFAULT_FILE_MODE if file.mode is None else file.mode & 0o777
-            yield file.path, mode | stat.S_ISVTX, contents.file_bytes(file)
-    for unit in config.systemd.units:
-        texts = {f"{unit.name}.d/{dropin.name}": dropin.contents for dropin in unit.dropins}
-        for name, text in ({unit.name: None if unit.mask else unit.contents} | texts).items():
-            if text:
-                yield f"{UNITS}/{name}", DEFAULT_FILE_MODE | stat.S_ISVTX, text.encode()
 
 
 def _with_extensions(commands: str, image: str) -> str:

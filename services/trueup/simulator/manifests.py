@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from trueup.core.domain import digests
-from trueup.simulator.checks.expected import BASE, PER_RACK, RACK
+from trueup.simulator.checks.expected import BASE, LIVE_FILE, PER_RACK, RACK
 from trueup.simulator.world import START
 from trueup_schemas import names
 from trueup_schemas.agent_builds import AgentBuild, AgentBuildSpec
@@ -32,8 +32,6 @@ from trueup_schemas.resource import LabelSelector, NameReference, ObjectMeta, Re
 from trueup_schemas.settings import MachineConfiguration, SettingsSpec
 
 TOKEN = "join"
-LIVE_FILE = "/etc/live"
-"""A change to it costs only the restart of a unit."""
 CUSTOM_IMAGE = "ami-custom"
 
 _EVERY_POOL = {"fleet": "simulated"}
@@ -87,9 +85,10 @@ def config(name: str, role: str, path: str, text: str) -> MachineConfig:
     )
 
 
-def os_config(pool_name: str, containerfile: str) -> MachineOSConfig:
+def os_config(pool_name: str, containerfile: str, *, reads: bool = False) -> MachineOSConfig:
+    annotations = {BASE_IMAGE: f"{BASE}:latest"} | ({names.BUILD_READS: LIVE_FILE} if reads else {})
     return MachineOSConfig(
-        metadata=ObjectMeta(name=pool_name, annotations={BASE_IMAGE: f"{BASE}:latest"}),
+        metadata=ObjectMeta(name=pool_name, annotations=annotations),
         spec=MachineOSConfigSpec(
             machine_config_pool=NameReference(name=pool_name),
             rendered_image_push_spec="registry.example/os:latest",

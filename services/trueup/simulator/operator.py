@@ -117,7 +117,7 @@ class Operator:
         self.apply(new, f"sets {spec} on {old.metadata.name}")
 
     def edit(self, text: str = "") -> None:
-        places = [("10-boot", "worker", "/etc/boot"), ("20-live", "worker", manifests.LIVE_FILE)]
+        places = [("10-boot", "worker", "/etc/boot"), ("20-live", "worker", expected.LIVE_FILE)]
         places += [("30-infra", "infra", "/etc/boot")] * (Feature.INFRA in self._world.features)
         name, role, path = self._rng.choice(places)
         text = text or f"{SECRET} {self._rng.choice('abc')}"
@@ -227,7 +227,8 @@ class Operator:
 
     def set_image(self, texts: tuple[str, ...] = expected.GOOD_CONTAINERFILES) -> None:
         pool, text = self._any(MachineConfigPool).key, self._rng.choice(texts)
-        self._change(manifests.os_config(pool, text), f"builds {pool} with {text.splitlines()[-1]}")
+        config = manifests.os_config(pool, text, reads=self._rng.random() < 0.3)
+        self._change(config, f"builds {pool} with {text.splitlines()[-1]}")
 
     def rebuild(self) -> None:
         if config := self._any(MachineOSConfig):

@@ -46,7 +46,7 @@ def test_a_config_is_warned_of_until_a_pool_selects_it():
 def test_a_label_is_warned_of_if_the_new_pool_differs_in_what_only_first_boot_sets():
     worker, fips = node("a"), machine_config("fips", role="infra", fips=True)
     view = Draft(records=[*builtin.RESOURCES, pool("infra"), pool("edge"), fips, worker])
-    forecast.settle(view, offline=False)
+    forecast.settle(view, {}, offline=False)
 
     [warning] = admit(view, worker, node("a", "worker", "infra"))
 

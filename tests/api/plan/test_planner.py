@@ -1,5 +1,7 @@
 """Plans for fleets that are in the middle of something."""
 
+from functools import partial
+
 import pytest
 from msgspec.structs import replace
 
@@ -49,11 +51,11 @@ class Store(Draft):
         for record in records:
             self.put(record)
         self.run(render_pool)
-        self.run(planning.plan)
+        self.run(partial(planning.plan, differences={}))
         for build in [build for build in self.all(Build).values() if build.state.active]:
             image = f"registry.test/fleet/os@sha256:{build.name[-32:] * 2}"
             self.put(replace(build, state=outcome, image=image, message="RUN false failed"))
-        self.run(planning.plan)
+        self.run(partial(planning.plan, differences={}))
         return inputs.goal(self, self.get(MachineConfigPool, "worker")).target
 
     def add_node(self, name, target, *, online=True, **fields):

@@ -7,6 +7,7 @@ from trueup.agent.control import Unsupported
 from trueup.agent.files import units
 from trueup.agent.files.accounts import TABLES, Accounts, NameService
 from trueup.agent.files.entries import ABSENT, Absent, Directory, File, HardLink, Symlink
+from trueup.agent.files.image_copies import WithoutCopies
 from trueup.agent.files.layout import Cause, Layout, Pristine
 from trueup.core.ignition.changes import linked
 from trueup.core.ignition.contents import Undecodable, file_chunks
@@ -28,10 +29,13 @@ class Setting:
     boot_files: Mapping[str, bytes] = field(default_factory=dict)
     state_directory: str = ""
     """Where the agent's own files are, if a config could reach them."""
+    kept_image: bool = False
+    """Whether the running image was built from an earlier config."""
 
 
 def lay_out(config: ignition.Config, pristine: Pristine, setting: Setting) -> Layout:
-    layout = Layout(pristine, setting.state_directory)
+    without_copies = WithoutCopies(pristine) if setting.kept_image else None
+    layout = Layout(without_copies or pristine, setting.state_directory)
     accounts = Accounts(layout, setting.name_service)
     _place_storage(accounts, config.storage)
     for path, data in setting.boot_files.items():
@@ -52,6 +56,8 @@ def lay_out(config: ignition.Config, pristine: Pristine, setting: Setting) -> La
         with layout.part(f"user {user.name}"):
             accounts.place(user)
     layout.finish()
+    if without_copies:
+        without_copies.take_back(layout)
     return layout
 
 

@@ -242,9 +242,9 @@ class LocalHost(Host):
     def _lay_out(self, goal: Goal, booted: str) -> Layout:
         files = self._kernel.loader.files(kernel_arguments(goal.spec.kernel_arguments))
         config = self._first_boot() if goal.target == UNMANAGED.target else goal.spec.config
-        return lay_out(
-            config, self._disk(booted).originals, replace(self._setting, boot_files=files)
-        )
+        kept_image = bool(goal.target.built_from) and goal.target.image == booted
+        setting = replace(self._setting, boot_files=files, kept_image=kept_image)
+        return lay_out(config, self._disk(booted).originals, setting)
 
     def _registry_settings(self, goal: Goal, booted: str) -> Settings:
         layout = self._lay_out(goal, booted)

@@ -6,7 +6,6 @@ resolved once for the pool, as nodes that each resolved it could boot different 
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -14,7 +13,7 @@ from trueup.core.domain import digests
 from trueup.core.domain.lookups import last_rendering
 from trueup.core.domain.view import View
 from trueup_schemas import os_images_v1alpha1 as v1alpha1
-from trueup_schemas.base import Problem
+from trueup_schemas.base import Problem, Struct
 from trueup_schemas.builds import Build, Logins, Recipe, Resolution
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.core import Secret
@@ -35,8 +34,7 @@ _PUSH = "spec.renderedImagePushSecret"
 _NODE_PULL = "spec.buildOutputs.currentImagePullSecret"
 
 
-@dataclass(frozen=True)
-class BuildRequest:
+class BuildRequest(Struct):
     """Everything that a pool's ImageResult depends on."""
 
     target: Target | None
@@ -48,6 +46,8 @@ class BuildRequest:
     problems: tuple[Problem, ...]
     """A problem for each Secret that is named but cannot be used."""
     rebuild: bool
+    reads: tuple[str, ...] = ()
+    """A change under one of these paths needs a build, whatever the disruption policy says."""
 
     @property
     def digest(self) -> str:
@@ -70,7 +70,10 @@ def request(view: View, pool_name: str) -> BuildRequest | None:
     if config is None:
         if not base or Reference.of(base).digest:
             return None
-        return BuildRequest(target, base, None, Logins(pull=_fleet_secret(view)), (), False)
+        logins = Logins(pull=_fleet_secret(view))
+        return BuildRequest(
+            target=target, base=base, recipe=None, logins=logins, problems=(), rebuild=False
+        )
     base = config.metadata.annotations.get(v1alpha1.BASE_IMAGE, base)
     named = _named_secrets(config)
     return BuildRequest(
@@ -83,6 +86,7 @@ def request(view: View, pool_name: str) -> BuildRequest | None:
         ),
         problems=tuple(filter(None, (_secret_problem(view, *secret) for secret in named))),
         rebuild=REBUILD in config.metadata.annotations,
+        reads=config.build_reads,
     )
 
 

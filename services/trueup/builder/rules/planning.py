@@ -4,7 +4,8 @@ The wanted build is found by its recipe, never through a stored pointer. So goin
 inputs reuses the earlier image, and an old success cannot hide a new failure. A failed build is not
 retried by itself. A build runs, or runs again, for one of these reasons:
 
-- The recipe changed: the rendered config, base image, repository or Containerfile (`layering`).
+- The base image, the repository or the Containerfile changed (`layering`).
+- The rendered config changed in a way that no image that the pool has can serve (`reuse`).
 - A user annotated the MachineOSConfig to ask for a rebuild (`_rebuild`).
 - A user deleted the MachineOSBuild, which retires its build (`_update_listing`).
 - Other inputs interrupted the build, and then were taken back (`_wanted`).
@@ -16,7 +17,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from trueup.builder.rules import layering, statuses
+from trueup.builder.rules import layering, reuse, statuses
 from trueup.builder.rules.layering import BuildRequest
 from trueup.core.domain import digests
 from trueup.core.domain.steps import Delete, Put, Step
@@ -37,7 +38,9 @@ _MAX_PREFIX = 90
 """A build's name is also a tag, which has at most 128 characters."""
 
 
-def plan(view: View, pool_name: str, now: datetime) -> Iterator[Step]:
+def plan(
+    view: View, pool_name: str, now: datetime, differences: reuse.Differences
+) -> Iterator[Step]:
     """The ImageResult is written last, so that the objects that it names already exist."""
     request, config = layering.request(view, pool_name), layering.os_config(view, pool_name)
     needs = request.target.needs if request and request.target else ()
@@ -48,13 +51,15 @@ def plan(view: View, pool_name: str, now: datetime) -> Iterator[Step]:
     stored = (build for build in view.all(Build).values() if build.recipe.pool == pool_name)
     builds = [_update_listing(view, build) for build in stored]
     if request and request.rebuild and config:
-        yield from _rebuild(config, [build for build in builds if build.recipe == recipe])
+        able = reuse.all_able(view, builds, recipe, request, differences) if recipe else []
+        yield from _rebuild(config, [b for b in builds if b.recipe == recipe or b in able])
         return
     yield Put(resolution) if resolution else Delete(Resolution, pool_name)
 
     wanted = None
     if request and recipe and not request.problems:
-        wanted = _wanted(builds, recipe, request, now)
+        kept = reuse.find(view, builds, recipe, request, differences)
+        wanted = _wanted(kept or layering.last_attempt(builds, recipe), recipe, request, now)
     others = [_interrupted(old, now) for old in builds if not wanted or old.name != wanted.name]
     builds = [*others, wanted] if wanted else others
     if shown := statuses.machine_os_build(view, wanted, config) if wanted and config else None:
@@ -74,7 +79,7 @@ def plan_orphans(view: View, _: str, now: datetime) -> Iterator[Step]:
     named |= {statuses.pool_of(shown) for shown in view.all(MachineOSBuild).values()}
     named |= {config.spec.machine_config_pool.name for config in view.all(MachineOSConfig).values()}
     for pool_name in sorted(named - view.all(MachineConfigPool).keys()):
-        yield from plan(view, pool_name, now)
+        yield from plan(view, pool_name, now, {})
     for key in sorted(view.all(MachineOSConfigStatus).keys() - view.all(MachineOSConfig).keys()):
         yield Delete(MachineOSConfigStatus, key)
     for key in sorted(view.all(MachineOSBuildStatus).keys() - view.all(MachineOSBuild).keys()):
@@ -115,10 +120,10 @@ def _rebuild(config: MachineOSConfig, builds: list[Build]) -> Iterator[Step]:
     yield Put(replace(config, metadata=replace(config.metadata, annotations=annotations)))
 
 
-def _wanted(builds: list[Build], recipe: Recipe, request: BuildRequest, now: datetime) -> Build:
-    last = layering.last_attempt(builds, recipe)
+def _wanted(last: Build | None, recipe: Recipe, request: BuildRequest, now: datetime) -> Build:
     if last and last.listing is not Listing.RETIRED:
-        build = replace(last, logins=request.logins, listing=Listing.LISTED)
+        serves = "" if last.recipe == recipe else recipe.blob
+        build = replace(last, logins=request.logins, listing=Listing.LISTED, serves=serves)
         return waiting(build) if build.state is BuildState.INTERRUPTED else build
     attempt = last.attempt + 1 if last else 0
     return Build(
@@ -129,6 +134,7 @@ def _wanted(builds: list[Build], recipe: Recipe, request: BuildRequest, now: dat
         created=now,
         state=BuildState.WAITING,
         listing=Listing.LISTED,
+        keeps_base_etc=True,
     )
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from trueup.builder.rules import layering
+from trueup.builder.rules import layering, reuse
 from trueup.builder.rules.layering import BuildRequest
 from trueup.core.domain import digests
 from trueup.core.domain.conditions import Conditions, is_true
@@ -69,7 +69,7 @@ def result(
         image = resolution.image if resolution else request.base
         return outcome(state="Succeeded", target=replace(request.target, image=image))
     if build.state is BuildState.SUCCEEDED:
-        target = replace(request.target, image=build.image, layered=True)
+        target = reuse.target_with(build, request.target, build.image)
         return outcome(state="Succeeded", build=build.name, target=target)
     if _PHASES[build.state] == "Failed":
         message = f"MachineOSBuild {build.name} failed: {build.message}"

@@ -7,7 +7,7 @@ incomplete, and a rule is never told what happened, so it cannot depend on the o
 import asyncio
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -46,6 +46,8 @@ class Controller:
     """Keys for which the rule always runs, whatever is stored."""
     background: bool = False
     """Nothing waits for this rule's writes, so it pauses for longer between runs."""
+    prepare: Callable[[str], Awaitable[None]] | None = None
+    """Loads what the rule needs for a key besides records. The rule runs as soon as it returns."""
 
     async def __call__(self, runtime: Runtime) -> None:
         await _Loop(self, runtime).run()
@@ -154,6 +156,8 @@ class _Loop:
 
     async def _reconcile(self, key: str, causes: list[Change]) -> None:
         runtime, controller = self._runtime, self._controller
+        if controller.prepare:
+            await controller.prepare(key)
         began, now, reading = time.time_ns(), runtime.now(), Reading(runtime.cache)
         clock = self._clock()
         try:

@@ -36,6 +36,7 @@ class Capability:
 SOAK_CHECKS = "soak-checks"
 SELF_UPGRADE = "self-upgrade"
 BOOT_FALLBACK = "boot-fallback"
+KEPT_IMAGE = "kept-image"
 
 CAPABILITIES = (
     Capability(SOAK_CHECKS, Assignment, "soaking", optional=True),
@@ -43,6 +44,7 @@ CAPABILITIES = (
     Capability(SELF_UPGRADE, Assignment, "agent_build", optional=True),
     Capability(SELF_UPGRADE, Assignment, "reverted_agent", optional=True),
     Capability(BOOT_FALLBACK, Assignment, "boot_fallback", optional=True),
+    Capability(KEPT_IMAGE, Target, "built_from"),
 )
 
 NEVER_SENT = ("overdue", "grant_ignored")

@@ -6,10 +6,14 @@ It can be this short because the operator writes only a few shapes of manifest.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from urllib.parse import unquote
+
+import msgspec
 
 from trueup.core.domain.view import View
 from trueup.core.ignition.contents import file_bytes
+from trueup.core.ignition.variables import substitute
 from trueup_schemas.assignments import Assignment, FailureReason, Presence, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.drains import ClusterNode
@@ -30,6 +34,8 @@ RACK = "rack"
 PER_RACK = f"{SECRET} ${{node.labels.{RACK}}}"
 BOOT_FILE = "/etc/boot"
 """A change to it needs a reboot, and only it can stop one."""
+LIVE_FILE = "/etc/live"
+"""A change to it costs only the restart of a unit."""
 CLASHING_FILE = "/etc/boot/inner"
 """It lies beneath a file that other configs write."""
 GROUP = {f"60-{name}": f"/etc/group-{name}" for name in "abc"}
@@ -111,6 +117,13 @@ def file_of(config: MachineConfig) -> tuple[str, str]:
 
 def files_of(spec: RenderedSpec) -> Files:
     return {file.path: file_bytes(file).decode() for file in spec.config.storage.files}
+
+
+@lru_cache(maxsize=256)
+def files_in(blob: bytes, values: tuple[tuple[str, str], ...] | None = None) -> Files:
+    """The files of a rendered config, with a node's values if they are given."""
+    spec = msgspec.json.decode(blob, type=RenderedSpec)
+    return files_of(spec if values is None else substitute(spec, dict(values)))
 
 
 def pool_of(view: View, node: Node) -> MachineConfigPool:

@@ -5,20 +5,17 @@ judged as they really are.
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
-
-import msgspec
 
 from trueup.agent.control import Goal
 from trueup.core.domain.conditions import is_true
-from trueup.core.ignition.variables import substitute
 from trueup.core.runtime.store import Entry
-from trueup.core.runtime.tracing import traceparent
+from trueup.core.runtime.tracing import trace_id, traceparent
 from trueup.rollout.rules import status
 from trueup.simulator import manifests
 from trueup.simulator.checks import expected
 from trueup.simulator.checks.canaries import Canaries
 from trueup.simulator.checks.expected import BadContent, DesiredState, Files
+from trueup.simulator.checks.images import Images
 from trueup.simulator.parts.cluster import FakeCluster
 from trueup.simulator.parts.hosts import FakeHost
 from trueup.simulator.parts.registry import FakeRegistry
@@ -26,9 +23,7 @@ from trueup.simulator.records import Past
 from trueup.simulator.world import Feature, World
 from trueup_schemas.assignments import Assignment, Delivery, Report
 from trueup_schemas.base import Record
-from trueup_schemas.builds import Build, BuildState
 from trueup_schemas.configs import MachineConfig
-from trueup_schemas.ignition import RenderedSpec
 from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import MachineSet
 from trueup_schemas.nodes import Node
@@ -50,7 +45,8 @@ class Safety:
         """By node, what rollout had seen when it last gave it a slot."""
         self._traces: set[tuple[str, str]] = set()
         self._desired: dict[str, DesiredState] = {}
-        world.write_observers += [self._written, Canaries(world, hosts)]
+        self._images = Images(world, self.registry)
+        world.write_observers += [self._written, self._images, Canaries(world, hosts)]
 
     def difference(self, pool: str) -> str:
         """How a pool's hosts really differ from what its manifests call for, if they do."""
@@ -79,11 +75,11 @@ class Safety:
             self._check_budget(name, out_now)
 
     def on_write(self, host: FakeHost, goal: Goal) -> None:
-        self._check_pairing(host.name, goal.target)
+        self._images.check_pairing(host.name, goal.target)
         unsupported = BadContent.UNSUPPORTED in expected.files_of(goal.spec).values()
         if unsupported or goal.target.image not in host.images:
             self._broke("early-refusal", f"{host.name} was disrupted for what it had not staged")
-        if (host.name, _trace(traceparent())) not in self._traces:
+        if (host.name, trace_id(traceparent())) not in self._traces:
             self._broke("traceable", f"{host.name} was changed outside its assignments' traces")
 
     def on_reboot(self, host: FakeHost) -> None:
@@ -118,7 +114,12 @@ class Safety:
         given = delivery.assignment
         if given and host.builds.running == expected.RELEASED_AGENT:
             self._world.tally["deliveries to old agents"] += 1
-            if given.soaking or given.agent_build or (given.target and given.target.agent):
+            target = given.target
+            if (
+                given.soaking
+                or given.agent_build
+                or (target and (target.agent or target.built_from))
+            ):
                 self._broke("early-refusal", f"{host.name} was sent what its agent would ignore")
 
     def on_change(self, host: FakeHost) -> None:
@@ -139,13 +140,10 @@ class Safety:
                 for name in after.slots.keys() - had.keys():
                     self._slot_views[name] = self._records.at(by.as_of)
             case Assignment():
-                self._traces.add((after.name, _trace(by.traceparent)))
+                self._traces.add((after.name, trace_id(by.traceparent)))
                 self._check_assignment(before, after, self._records.at(by.as_of))
             case Report():
                 self._count(before, after)
-            case Build(state=BuildState.FAILED):
-                if after.recipe.containerfiles[0].content in expected.GOOD_CONTAINERFILES:
-                    self._broke("quiet", f"a valid build failed: {after.message}")
             case MachineSet() if by.writer != OPERATOR and isinstance(before, MachineSet):
                 self._check_patch(before, after)
         self._check_status()
@@ -182,7 +180,7 @@ class Safety:
         name, target = after.name, after.target
         if target is None:
             return
-        self._check_pairing(name, target)
+        self._images.check_pairing(name, target)
         was = before if isinstance(before, Assignment) else None
         if not after.granted or (was and was.granted and was.target == target):
             return
@@ -199,15 +197,9 @@ class Safety:
         called_for = desired.files_on(node), desired.containerfile, expected.agent_version(seen)
         reverts = "Revert" in (p.spec.on_failure for p in seen.all(RolloutPolicy).values())
         repairs = report and report.current == target
-        if got != called_for and not (reverts or repairs):
+        stale = self._images.has_stale_input(seen, pool.key, target)
+        if (stale or got != called_for) and not (reverts or repairs):
             self._broke("one-target", f"{name} was granted what its inputs did not call for")
-
-    def _check_pairing(self, name: str, target: Target) -> None:
-        if self._containerfile(target.image) in expected.BROKEN_CONTAINERFILES:
-            self._broke("early-refusal", f"{name} has an image that must not have been built")
-        if target.image and self.registry.made[target.image].blob != target.blob:
-            message = f"{name} has {target.config} with an image that was built from another"
-            self._broke("one-target", message)
 
     def _check_drained(self, host: FakeHost, verb: str) -> None:
         if Feature.CLUSTER in self._world.features and host.name not in self._cluster.empty:
@@ -231,7 +223,8 @@ class Safety:
             self._world.tally[f"nodes that reported {after.failure.reason}"] += 1
 
     def _files(self, target: Target) -> Files:
-        return _files(self._world.store.blobs.data[target.blob], tuple(target.values.items()))
+        blob = self._world.store.blobs.data[target.blob]
+        return expected.files_in(blob, tuple(target.values.items()))
 
     def _containerfile(self, image: str) -> str | None:
         return self.registry.made[image].containerfile if image else None
@@ -239,12 +232,3 @@ class Safety:
 
 def has_condition(pool: PoolStatus | None, condition: str) -> bool:
     return pool is not None and is_true(pool.conditions, condition)
-
-
-def _trace(traceparent: str) -> str:
-    return traceparent[3:35]
-
-
-@lru_cache(maxsize=256)
-def _files(blob: bytes, values: tuple[tuple[str, str], ...]) -> Files:
-    return expected.files_of(substitute(msgspec.json.decode(blob, type=RenderedSpec), dict(values)))

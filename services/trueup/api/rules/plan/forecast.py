@@ -1,10 +1,10 @@
 """What render and the builder would store for a draft, so that rollout's rules can read it."""
 
-import dataclasses
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from trueup.builder.rules import layering
+from trueup.builder.rules import layering, reuse
 from trueup.builder.rules.layering import BuildRequest
 from trueup.core.domain import digests
 from trueup.core.domain.lookups import last_rendering
@@ -19,14 +19,16 @@ from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.references import Reference
 from trueup_schemas.targets import Target
 
-READS = (Build, Resolution)
+READS = (Resolution, *reuse.READS)
 
 _UNBUILT = "unbuilt:"
 
 
-def settle(draft: Draft, *, offline: bool) -> dict[str, RenderedSpec]:
-    """Put every pool's render and image results in the draft. Returns the specs, by blob."""
-    specs = {}
+def settle(
+    draft: Draft, known: Mapping[str, RenderedSpec], *, offline: bool
+) -> dict[str, RenderedSpec]:
+    """Put every pool's render and image results in the draft. Returns `known` with their specs."""
+    specs = dict(known)
     for name, pool in draft.all(MachineConfigPool).items():
         uid, configs = pool.metadata.uid, inputs.selected(draft, pool)
         last = last_rendering(draft, pool)
@@ -40,8 +42,9 @@ def settle(draft: Draft, *, offline: bool) -> dict[str, RenderedSpec]:
         draft.put(replace(result, rendering=rendered.rendering))
         if (request := layering.request(draft, name)) and request.target:
             # Secrets are seldom kept with manifests, so offline their absence tells nothing.
-            checked = dataclasses.replace(request, problems=()) if offline else request
-            draft.put(_image(draft, pool, checked, request.target))
+            checked = replace(request, problems=()) if offline else request
+            differences = reuse.compare(draft, name, specs)
+            draft.put(_image(draft, pool, checked, request.target, differences))
     return specs
 
 
@@ -50,7 +53,11 @@ def is_unbuilt(target: Target) -> bool:
 
 
 def _image(
-    view: View, pool: MachineConfigPool, request: BuildRequest, target: Target
+    view: View,
+    pool: MachineConfigPool,
+    request: BuildRequest,
+    target: Target,
+    differences: reuse.Differences,
 ) -> ImageResult:
     """A build that has yet to run is assumed to succeed."""
     requested = layering.requested(view, pool.key)
@@ -65,10 +72,15 @@ def _image(
     if request.recipe is None:
         return replace(result, target=replace(target, image=base))
     recipe = replace(request.recipe, base=base)
-    build = layering.last_attempt(view.all(Build).values(), recipe)
+    builds = view.all(Build).values()
+    build = reuse.find(view, builds, recipe, request, differences)
+    build = build or layering.last_attempt(builds, recipe)
     if request.rebuild or (build and build.listing is Listing.RETIRED):
         build = None
     if build and build.state is BuildState.FAILED:
         return replace(result, state="Failed", build=build.name, message=build.message)
-    image = (build and build.image) or _UNBUILT + digests.of_values(recipe, request.rebuild)
-    return replace(result, target=replace(target, image=image, layered=True))
+    if build is None:
+        image = _UNBUILT + digests.of_values(recipe, request.rebuild)
+        return replace(result, target=replace(target, image=image, layered=True))
+    image = build.image or _UNBUILT + digests.of_values(build.recipe, False)
+    return replace(result, build=build.name, target=reuse.target_with(build, target, image))

@@ -15,6 +15,7 @@ from trueup.core.versions import newer
 from trueup.rollout.rules import fleet
 from trueup_schemas.assignments import Report
 from trueup_schemas.base import Problem, Record
+from trueup_schemas.builds import Build
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.core import Event
 from trueup_schemas.ignition import RenderedSpec
@@ -28,16 +29,17 @@ READS: tuple[type[Record], ...] = (*checks.READS, *fleet.READS, *forecast.READS)
 def blobs_needed(view: View) -> set[str]:
     """The specs that nodes run or may go back to, which today's inputs may no longer render to."""
     holders = [*view.all(Report).values(), *view.all(RenderResult).values()]
-    return {blob for record in (*holders, *view.all(Ledger).values()) for blob in record.blobs()}
+    blobs = {blob for record in (*holders, *view.all(Ledger).values()) for blob in record.blobs()}
+    builds = view.all(Build).values()
+    return blobs | {blob for build in builds for blob in (build.recipe.blob, build.last_served)}
 
 
 class Planner:
     def __init__(self, view: View, blobs: Mapping[str, bytes], *, offline: bool = False) -> None:
         self._offline = offline
         self._before = Draft(view)
-        self._specs = {
-            digest: newer.decode(data, RenderedSpec)[0] for digest, data in blobs.items()
-        } | forecast.settle(self._before, offline=offline)
+        stored = {digest: newer.decode(data, RenderedSpec)[0] for digest, data in blobs.items()}
+        self._specs = forecast.settle(self._before, stored, offline=offline)
         self.proposal = Proposal(self._before, now=None)
         self._warnings: list[Problem] = []
 
@@ -65,7 +67,7 @@ class Planner:
             for new in self.proposal.writes.values()
         ]
         objects += self._collect(after, now)
-        specs = self._specs | forecast.settle(after, offline=self._offline)
+        specs = forecast.settle(after, self._specs, offline=self._offline)
         outcome = Comparison(self._before, after, specs, now, show_private)
         known = tuple(map(str, self._warnings))
         # Admission also warns of a node's move, if both pools exist already.

@@ -1,0 +1,153 @@
+"""Finds a build whose image can serve a config that it was not built from.
+
+A node writes its config's files itself, whichever image it runs. So a change that needs no reboot
+needs no new image either, and nor do kernel arguments. The disruption policy is asked once, as each
+config arrives, and the build notes the answer in `serves`. A later edit of the policy therefore
+changes no pool's image.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from trueup.builder.rules import layering
+from trueup.builder.rules.layering import BuildRequest
+from trueup.core.domain.lookups import settings_of
+from trueup.core.domain.membership import memberships
+from trueup.core.domain.view import View
+from trueup.core.ignition import disruption
+from trueup.core.ignition.changes import Changes, between
+from trueup.core.ignition.image_entries import OS_TREES, etc_copies
+from trueup.core.versions.capabilities import KEPT_IMAGE
+from trueup_schemas.assignments import Report
+from trueup_schemas.builds import Build, BuildState, ImageResult, Listing, Recipe
+from trueup_schemas.ignition import RenderedSpec
+from trueup_schemas.nodes import Node
+from trueup_schemas.settings import MachineConfiguration
+from trueup_schemas.targets import Target
+
+READS = (Build, ImageResult, MachineConfiguration, Node, Report)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How two configs differ, for an image."""
+
+    changes: Changes
+    copies: frozenset[str] = frozenset()
+    """The paths under /etc of which the two images would hold different copies."""
+    drops_a_copy: bool = False
+
+
+Pair = tuple[str, str]
+"""The blobs of an earlier and a later config."""
+Differences = Mapping[Pair, Difference]
+
+NEEDS_A_BUILD = Difference(Changes(os=frozenset({"OS image"})))
+
+
+def difference(old: RenderedSpec | None, new: RenderedSpec | None) -> Difference:
+    if not (old and new):
+        return NEEDS_A_BUILD
+    changes = between(replace(old, kernel_arguments=new.kernel_arguments), new, images=("", ""))
+    other_packages = (
+        old.base_os_extensions_container_image != new.base_os_extensions_container_image
+    )
+    if other_packages or any(path.startswith(OS_TREES) for path in changes.files):
+        return NEEDS_A_BUILD
+    before, after = etc_copies(old), etc_copies(new)
+    copies = frozenset(path for path, _ in before.items() ^ after.items())
+    return Difference(changes, copies, drops_a_copy=bool(before.keys() - after.keys()))
+
+
+def to_compare(view: View, pool_name: str) -> set[Pair]:
+    """The configs whose differences `find` may ask for."""
+    request = layering.request(view, pool_name)
+    if not (request and request.recipe):
+        return set()
+    builds = (build for build in view.all(Build).values() if build.recipe.pool == pool_name)
+    blobs = {blob for build in builds for blob in (build.recipe.blob, build.last_served)}
+    return {(blob, request.recipe.blob) for blob in blobs - {request.recipe.blob}}
+
+
+def compare(view: View, pool_name: str, specs: Mapping[str, RenderedSpec]) -> Differences:
+    """For a caller that has all the specs at hand, by blob."""
+    return {pair: difference(*map(specs.get, pair)) for pair in to_compare(view, pool_name)}
+
+
+def find(
+    view: View,
+    builds: Iterable[Build],
+    recipe: Recipe,
+    request: BuildRequest,
+    differences: Differences,
+) -> Build | None:
+    """The build that serves the recipe's config, or None if that needs a build of its own."""
+    result = view.get(ImageResult, recipe.pool)
+    in_use, candidates = result.build if result else "", _of_same_steps(builds, recipe)
+    # While the config stays, so does its build. No other image may hide that build's failure.
+    chosen = [b for b in candidates if b.name == in_use and b.last_served == recipe.blob]
+    able = all_able(view, chosen or candidates, recipe, request, differences)
+
+    def preference(build: Build) -> tuple[object, ...]:
+        served = build.last_served == recipe.blob
+        return build.name == in_use, served, build.recipe == recipe, build.created
+
+    return max(able, key=preference, default=None)
+
+
+def all_able(
+    view: View,
+    builds: Iterable[Build],
+    recipe: Recipe,
+    request: BuildRequest,
+    differences: Differences,
+) -> list[Build]:
+    """Every build that could serve the recipe's config."""
+
+    def is_able(build: Build) -> bool:
+        if build.recipe == recipe:
+            return True
+        stale = differences.get((build.recipe.blob, recipe.blob), NEEDS_A_BUILD)
+        if stale.drops_a_copy and not build.keeps_base_etc:
+            return False
+        if any(_is_within(path, read) for path in stale.copies for read in request.reads):
+            return False
+        latest = differences.get((build.last_served, recipe.blob), NEEDS_A_BUILD)
+        is_live = build.last_served == recipe.blob or needs_no_reboot(stale, latest)
+        return is_live and _agents_can_keep_images(view, recipe.pool)
+
+    def needs_no_reboot(*ways: Difference) -> bool:
+        policy = settings_of(view).node_disruption_policy
+        return any(not disruption.choose(policy, way.changes).reboot for way in ways)
+
+    return [b for b in _of_same_steps(builds, recipe) if _has_or_makes_image(b) and is_able(b)]
+
+
+def target_with(build: Build, target: Target, image: str) -> Target:
+    built_from = "" if build.recipe.blob == target.blob else build.recipe.blob
+    return replace(target, image=image, layered=True, built_from=built_from)
+
+
+def _of_same_steps(builds: Iterable[Build], recipe: Recipe) -> list[Build]:
+    """The builds whose recipes differ from this one in the config at most."""
+    return [
+        b for b in builds if replace(b.recipe, config=recipe.config, blob=recipe.blob) == recipe
+    ]
+
+
+def _has_or_makes_image(build: Build) -> bool:
+    has_image = build.state is BuildState.SUCCEEDED or build.state.active
+    return has_image and build.listing is not Listing.RETIRED
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def _agents_can_keep_images(view: View, pool_name: str) -> bool:
+    """A released agent refuses an image that was built from another config."""
+    pool_of, reports = memberships(view), view.all(Report)
+    old = (name for name, report in reports.items() if KEPT_IMAGE not in report.facts.capabilities)
+    return not any(pool_of[name].pool == pool_name for name in old if name in view.all(Node))
