@@ -700,7 +700,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               osImageStream:
-                description: Not supported; set osImageURL.
+                description: The OS stream to use instead of the default one.
                 properties:
                   name:
                     type: string
@@ -1215,6 +1215,136 @@ spec:
             - machineConfigPool
             - renderedImagePushSpec
             - renderedImagePushSecret
+            type: object
+          status:
+            description: Written by trueup. The condition Accepted says whether the spec is in force.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - apiVersion
+        - kind
+        - metadata
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: osimagestreams.machineconfiguration.openshift.io
+spec:
+  group: machineconfiguration.openshift.io
+  names:
+    kind: OSImageStream
+    listKind: OSImageStreamList
+    plural: osimagestreams
+    shortNames: []
+    singular: osimagestream
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Chooses the default OS stream, and lists the streams. Its name must be `cluster`.
+        properties:
+          apiVersion:
+            description: Always machineconfiguration.openshift.io/v1.
+            enum:
+            - machineconfiguration.openshift.io/v1
+            type: string
+          kind:
+            description: Always OSImageStream.
+            enum:
+            - OSImageStream
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The fleet's choice among the streams.
+            properties:
+              defaultStream:
+                description: The stream of every pool that names none.
+                maxLength: 253
+                minLength: 1
+                type: string
+            required:
+            - defaultStream
+            type: object
+          status:
+            description: Written by trueup. The condition Accepted says whether the spec is in force.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - apiVersion
+        - kind
+        - metadata
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: osstreams.trueup.dev
+spec:
+  group: trueup.dev
+  names:
+    kind: OSStream
+    listKind: OSStreamList
+    plural: osstreams
+    shortNames: []
+    singular: osstream
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: An OS that pools can choose by name. The OSImageStream lists all of these in its
+          status.
+        properties:
+          apiVersion:
+            description: Always trueup.dev/v1.
+            enum:
+            - trueup.dev/v1
+            type: string
+          kind:
+            description: Always OSStream.
+            enum:
+            - OSStream
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The images of a stream.
+            properties:
+              osExtensionsImage:
+                description: The image that holds the extensions' packages, by digest, if there is one.
+                type: string
+              osImage:
+                description: The OS image, as HOST/NAME@sha256:DIGEST.
+                type: string
+            required:
+            - osImage
             type: object
           status:
             description: Written by trueup. The condition Accepted says whether the spec is in force.

@@ -18,6 +18,7 @@ rules:
       - kubeletconfigs
       - containerruntimeconfigs
       - machineosconfigs
+      - osimagestreams
       - pinnedimagesets
     verbs: [list, watch]
   - apiGroups: [machineconfiguration.openshift.io]
@@ -27,6 +28,7 @@ rules:
       - kubeletconfigs/status
       - containerruntimeconfigs/status
       - machineosconfigs/status
+      - osimagestreams/status
       - pinnedimagesets/status
     verbs: [patch]
   - apiGroups: [operator.openshift.io]
@@ -42,10 +44,10 @@ rules:
     resources: [imagedigestmirrorsets/status, imagetagmirrorsets/status]
     verbs: [patch]
   - apiGroups: [trueup.dev]
-    resources: [rolloutpolicies]
+    resources: [osstreams, rolloutpolicies]
     verbs: [list, watch]
   - apiGroups: [trueup.dev]
-    resources: [rolloutpolicies/status]
+    resources: [osstreams/status, rolloutpolicies/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]

@@ -63,6 +63,7 @@ class Rendering(Struct):
     sources: tuple[str, ...] = ()
     fixed: Annotated[dict[str, str], doc("Digests of the fields that only first boot sets.")] = {}
     variables: Annotated[tuple[str, ...], doc("The per-node values that the files use.")] = ()
+    stream: Annotated[str, doc("The OS stream that gave the pool its image, if one did.")] = ""
 
 
 class RenderResult(Status):

@@ -41,7 +41,9 @@ class PoolSpec(Struct):
     pinned_image_sets: Annotated[
         tuple[NameReference, ...], doc("The sets in use. Read-only."), keyed_by("name")
     ] = ()
-    os_image_stream: Annotated[NameReference | None, doc("Not supported; set osImageURL.")] = None
+    os_image_stream: Annotated[
+        NameReference | None, doc("The OS stream to use instead of the default one.")
+    ] = None
 
 
 class Synchronizer(Struct):
@@ -67,6 +69,9 @@ class PoolStatus(Status):
     degraded_machine_count: Annotated[int, doc("The number of nodes that failed or drifted.")]
     conditions: tuple[Condition, ...]
     pool_synchronizers_status: tuple[Synchronizer, ...] = ()
+    os_image_stream: Annotated[
+        NameReference | None, doc("The stream that the nodes run, while the pool is updated.")
+    ] = None
 
 
 class MachineConfigPool(Resource):
@@ -101,11 +106,8 @@ class MachineConfigPool(Resource):
             yield from configs.problems("spec.machineConfigSelector")
         if nodes:
             yield from nodes.problems("spec.nodeSelector")
-        if self.spec.os_image_stream:
-            message = "names a stream of an OpenShift release, and trueup has no OS streams"
-            yield Problem(
-                "spec.osImageStream", message, "set osImageURL in a MachineConfig instead"
-            )
+        if self.spec.os_image_stream and not self.spec.os_image_stream.name:
+            yield Problem("spec.osImageStream.name", "is empty", "name an OSStream")
         yield from share_problems("spec.maxUnavailable", self.spec.max_unavailable)
 
 

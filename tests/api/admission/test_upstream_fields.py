@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from builders import kubelet_config, pool
+from builders import kubelet_config
 from trueup.api.rules.admission.parsing import parse
 from trueup.core.domain.builtin import RESOURCES
 from trueup.core.domain.refusal import Refused
@@ -107,16 +107,9 @@ def test_a_name_in_a_machine_sets_template_is_kept():
     assert parse(manifest).resource.manifest()["spec"]["template"] == template
 
 
-def with_stream():
-    manifest = pool().manifest()
-    manifest["spec"]["osImageStream"] = {"name": "rhel-10"}
-    return manifest
-
-
 @pytest.mark.parametrize(
     ("manifest", "words"),
     [
-        (with_stream(), "trueup has no OS streams"),
         (settings(managementState="Unmanaged"), "pause pools instead"),
         (
             settings(bootImageSkewEnforcement={"mode": "Manual", "manual": {"mode": "OCPVersion"}}),

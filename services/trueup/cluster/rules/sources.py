@@ -13,6 +13,7 @@ from trueup_schemas.core import ConfigMap, Secret
 from trueup_schemas.machines import MACHINE_GROUP, Machine, MachineSet
 from trueup_schemas.names import MACHINE_NAMESPACE, MCO_NAMESPACE
 from trueup_schemas.os_images import MachineOSConfig
+from trueup_schemas.os_streams import OSImageStream, OSStream
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.resource import Resource
@@ -34,8 +35,9 @@ MCO = tuple(
     for name in ("machine-config-operator", "machine-config-controller")
 )
 
-_NOT_OBSERVED = (MachineOSConfig, PinnedImageSet, RolloutPolicy)
-"""The first two would make trueup push and pull images, and OpenShift does not have the third."""
+_NOT_OBSERVED = (MachineOSConfig, PinnedImageSet, RolloutPolicy, OSStream, OSImageStream)
+"""The first two would make trueup push and pull images. OpenShift does not have the next two, and
+the last is of no use without an OSStream."""
 
 
 def manifests(*, observe: bool) -> list[Collection]:
@@ -61,7 +63,13 @@ def unused_secrets(view: View) -> list[str]:
 
 
 def _users_of_secrets(view: View) -> list[Resource]:
-    kinds: list[type[Resource]] = [MachineOSConfig, PinnedImageSet, MachineConfig, MachineSet]
+    kinds: list[type[Resource]] = [
+        MachineOSConfig,
+        PinnedImageSet,
+        MachineConfig,
+        MachineSet,
+        OSStream,
+    ]
     return [resource for kind in kinds for resource in view.all(kind).values()]
 
 
@@ -70,7 +78,7 @@ def _secrets_of(resources: Iterable[Resource]) -> Iterator[str]:
         match resource:
             case MachineOSConfig():
                 yield from (layering.FLEET_PULL_SECRET, *layering.secret_keys(resource))
-            case PinnedImageSet():
+            case PinnedImageSet() | OSStream():
                 yield layering.FLEET_PULL_SECRET
             case MachineConfig() if resource.spec.os_image_url:
                 yield layering.FLEET_PULL_SECRET

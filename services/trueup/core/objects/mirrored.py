@@ -13,6 +13,7 @@ from trueup_schemas.generators import (
 )
 from trueup_schemas.names import MIRRORED_FROM
 from trueup_schemas.os_images import MachineOSConfig
+from trueup_schemas.os_streams import OSImageStream, OSStream
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
@@ -20,6 +21,8 @@ from trueup_schemas.resource import Resource
 from trueup_schemas.settings import MachineConfiguration
 
 MANIFEST_KINDS: tuple[type[Resource], ...] = (
+    OSStream,
+    OSImageStream,
     MachineConfigPool,
     MachineConfiguration,
     RolloutPolicy,

@@ -13,6 +13,7 @@ from trueup.core.domain import digests
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import View
 from trueup.core.versions.newer import first_newer
+from trueup.render.rules import streams
 from trueup.render.rules.generated import configs as generated
 from trueup_schemas.builds import ImageResult
 from trueup_schemas.configs import MachineConfig, Rendering, RenderResult
@@ -28,6 +29,7 @@ READS = (
     ImageResult,
     *layering.READS,
     *generated.READS,
+    *streams.READS,
 )
 
 
@@ -52,20 +54,21 @@ class PoolGoal:
 
 
 def selected(view: View, pool: MachineConfigPool) -> list[MachineConfig]:
-    """The MachineConfigs that a pool selects, and those generated for it or for its roles."""
+    """The MachineConfigs that a pool selects, those generated for it or its roles, its stream."""
     selector = pool.spec.machine_config_selector
-    return generated.written_for(view, pool) + [
+    made = [
         config
         for name, other in view.all(MachineConfigPool).items()
         if name == pool.key or matches(selector, {ROLE_LABEL: name})
         for config in generated.generated_for(view, pool if name == pool.key else other)
     ]
+    return [*generated.written_for(view, pool), *made, *streams.config_for(view, pool)]
 
 
 def sources(view: View, pool: MachineConfigPool) -> list[Resource]:
     """The stored objects that `selected` comes from."""
     kinds = {kind.__name__: kind for kind in generated.READS}
-    found: list[Resource] = []
+    found = streams.sources(view, pool)
     for config in selected(view, pool):
         if view.all(MachineConfig).get(config.key) is config:
             found.append(config)
@@ -98,7 +101,7 @@ def from_newer_release(view: View, pool: MachineConfigPool) -> str:
     shared = (
         one for kind in (MachineConfigPool, *generated.READS) for one in view.all(kind).values()
     )
-    return first_newer([*generated.written_for(view, pool), *shared])
+    return first_newer([*generated.written_for(view, pool), *shared, *streams.sources(view, pool)])
 
 
 def goal(view: View, pool: MachineConfigPool) -> PoolGoal:

@@ -9,6 +9,7 @@ from trueup.core.domain.refusal import Refused
 from trueup.core.ignition import variables
 from trueup.core.ignition.overlay import overlay
 from trueup.core.ignition.versions import lift
+from trueup.render.rules import streams
 from trueup.render.rules.conflicts import Layer, conflicts
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig
@@ -28,10 +29,13 @@ def layers(configs: Iterable[MachineConfig]) -> list[Layer]:
 
 def merge(configs: Iterable[MachineConfig]) -> RenderedSpec:
     """Merge configs. If two of them conflict, this raises `Refused` and names both."""
-    stack = layers(configs)
+    configs = ordered(configs)
+    stack = [layer_of(config) for config in configs]
     specs = [layer.spec for layer in stack]
     # A config that a controller made only repeats the default images, and must not undo a user's.
     written = [layer.spec for layer in stack if not layer.generated]
+    if stream := streams.in_force(configs):
+        written.insert(0, stream.spec)
     merged = RenderedSpec(
         config=overlay([layer.ignition for layer in stack]),
         kernel_arguments=tuple(

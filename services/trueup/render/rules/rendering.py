@@ -11,6 +11,7 @@ from trueup.core.domain import digests
 from trueup.core.domain.refusal import Refused
 from trueup.core.ignition import contents, variables
 from trueup.core.versions import capabilities
+from trueup.render.rules import streams
 from trueup.render.rules.merge import layer_of, layers, merge, ordered
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, Rendering
@@ -55,6 +56,7 @@ def render(pool_name: str, configs: Iterable[MachineConfig]) -> Rendered:
         message += "" if len(data) > MAX_BYTES else " once their files are decompressed"
         raise Refused([Problem("spec.config", message, "ship large files in the OS image")])
     digest = digests.of_bytes(data)
+    stream = streams.in_force(sources)
     rendering = Rendering(
         target=Target(
             config=f"rendered-{pool_name}-{digest[:32]}",
@@ -62,9 +64,10 @@ def render(pool_name: str, configs: Iterable[MachineConfig]) -> Rendered:
             image=spec.os_image_url,
             needs=capabilities.needed_for(spec),
         ),
-        sources=tuple(config.metadata.name for config in sources),
+        sources=tuple(it.key for it in sources if not isinstance(it, streams.StreamConfig)),
         fixed=fixed(spec),
         variables=variables.used(spec),
+        stream=stream.stream if stream else "",
     )
     return Rendered(rendering, spec, data)
 

@@ -90,8 +90,12 @@ def _superseded(kept: KeptRollout, nodes: Iterable[PoolNode], now: datetime) -> 
 def _inputs(view: View, pool: Pool) -> dict[str, str]:
     """For each object that has a part in the pool's target, a digest of that part."""
     whole = (*inputs.sources(view, pool.resource), *layering.os_configs(view, pool.name))
+    selector, stream = (
+        pool.resource.spec.machine_config_selector,
+        pool.resource.spec.os_image_stream,
+    )
     parts: list[tuple[Resource, object]] = [
-        (pool.resource, pool.resource.spec.machine_config_selector),
+        (pool.resource, (selector, stream) if stream else selector),
         *((each, view.revision(type(each), each.key)) for each in whole),
         *((each, each.spec.agent_version) for each in pool.policies if each.spec.agent_version),
     ]

@@ -20,7 +20,7 @@ from trueup.rollout.rules.scheduling import Schedule
 from trueup_schemas.configs import Rendering
 from trueup_schemas.names import MCO_GROUP
 from trueup_schemas.pools import Configuration, MachineConfigPool, PoolStatus, Synchronizer
-from trueup_schemas.resource import Condition, ObjectReference
+from trueup_schemas.resource import Condition, NameReference, ObjectReference
 
 READS = (*fleet.READS, PoolStatus)
 
@@ -57,6 +57,7 @@ def pool_status(
         degraded_machine_count=len(faults),
         conditions=(*_updating(pool, schedule, conditions), *_degraded(pool, faults, conditions)),
         pool_synchronizers_status=_pinning(pool),
+        os_image_stream=None if faults else _stream(pool),
     )
 
 
@@ -96,7 +97,7 @@ def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:
     message = "something has changed, and its effect on the pool is being worked out"
     pending = partial(replace, status="False", reason="Pending", message=message)
     conditions = (pending(old) if old.type == "Updated" else old for old in status.conditions)
-    return replace(status, conditions=tuple(conditions))
+    return replace(status, conditions=tuple(conditions), os_image_stream=None)
 
 
 def main_blocker(pool: Pool, schedule: Schedule) -> Blocker | None:
@@ -128,6 +129,11 @@ def _configuration(pool: Pool, before: PoolStatus | None) -> Configuration:
     if pool.rolled_out and pool.goal.rendering:
         return configuration(pool.goal.rendering)
     return before.configuration if before else Configuration()
+
+
+def _stream(pool: Pool) -> NameReference | None:
+    name = pool.goal.rendering.stream if pool.updated and pool.goal.rendering else ""
+    return NameReference(name=name) if name else None
 
 
 def _updating(pool: Pool, schedule: Schedule, conditions: Conditions) -> list[Condition]:

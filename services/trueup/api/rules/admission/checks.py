@@ -20,7 +20,7 @@ from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import Draft, View
 from trueup.core.objects.deletion import is_terminating
 from trueup.machines.rules.machinesets import machine_edit_problems
-from trueup.render.rules import inputs, usage
+from trueup.render.rules import inputs, streams, usage
 from trueup.render.rules.generated import configs as generated
 from trueup.render.rules.merge import merge
 from trueup.render.rules.rendering import fixed, irreconcilable, sets_fixed
@@ -33,6 +33,7 @@ from trueup_schemas.generators import ImageDigestMirrorSet, ImageTagMirrorSet, K
 from trueup_schemas.machines import Machine
 from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSConfig
+from trueup_schemas.os_streams import OSImageStream
 from trueup_schemas.owners import KnownOwner
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
@@ -114,6 +115,8 @@ def _rules(view: View, old: Resource | None, new: Resource | None) -> Iterator[P
             # A conflict that is already stored must not block other edits.
             known = [*generated.conflicts(view, old)] if isinstance(old, generated.Source) else []
             yield from (found for found in generated.conflicts(view, source) if found not in known)
+        case OSImageStream() as before, OSImageStream() as after:
+            yield from streams.default_problems(view, before, after)
         case Namespace() as namespace, None:
             yield from _namespace_deletion(view, namespace)
         case Node() as before, Node() as after:
@@ -121,9 +124,13 @@ def _rules(view: View, old: Resource | None, new: Resource | None) -> Iterator[P
         case Machine() as before, Machine() | None as edited:
             yield from machine_edit_problems(before, edited)
         case Resource() as before, Resource() as after if before.api.made_by:
-            if replace(after, metadata=before.metadata) != before:
-                message = f"is written by trueup's {before.api.made_by} service"
-                yield Problem("spec", message, "change only labels and annotations")
+            yield from _made_object_change(before, after)
+
+
+def _made_object_change(old: Resource, new: Resource) -> Iterator[Problem]:
+    if replace(new, metadata=old.metadata) != old:
+        message = f"is written by trueup's {old.api.made_by} service"
+        yield Problem("spec", message, "change only labels and annotations")
 
 
 def _creation(view: View, new: Resource, max_objects: int) -> Iterator[Problem]:
