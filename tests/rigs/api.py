@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import ssl
+from functools import partial
 
 import httpx2
 import pytest
@@ -38,7 +39,8 @@ def watching(http, path, **query):
 class Api:
     """One copy of the service. `http` is an admin's client, and `reader` a read-only one."""
 
-    def __init__(self, plane, **options):
+    def __init__(self, plane, make=None, **options):
+        """`make` builds the service from a listener and its TLS settings, for other tokens."""
         self.plane = plane
         self.tokens = {
             "admin": Caller("admin", Access.ADMIN),
@@ -49,9 +51,8 @@ class Api:
         self.url = f"https://127.0.0.1:{self.port}"
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(plane.certificate, plane.key)
-        self.runtime = plane.start(
-            service(listener, tls, lambda _, token: self.tokens.get(token), **options)
-        )
+        make = make or partial(service, authenticate=lambda _, it: self.tokens.get(it), **options)
+        self.runtime = plane.start(make(listener, tls))
         self.http, self.reader = self.client("admin"), self.client("reader")
         self.http.get("/readyz").raise_for_status()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from trueup.api.http import listening
 from trueup.api.http.application import Application
-from trueup.api.http.exchange import Authenticate, Route
+from trueup.api.http.exchange import Authenticate, Investigate, Route
 from trueup.api.http.limits import Limits
 from trueup.api.http.router import Router
 from trueup.api.http.sharing import Shared
@@ -19,6 +19,7 @@ from trueup.core.domain.view import View
 from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.service import Service
+from trueup_schemas.access import Grant
 from trueup_schemas.base import Record
 from trueup_schemas.drains import DrainSetup
 from trueup_schemas.owners import KnownOwner
@@ -31,6 +32,7 @@ def service(
     tls: ssl.SSLContext,
     authenticate: Authenticate,
     *,
+    investigate: Investigate | None = None,
     routes: Sequence[Route] = (),
     reads: Sequence[type[Record]] = (),
     limits: Limits = DEFAULT_LIMITS,
@@ -40,7 +42,7 @@ def service(
     async def serve(runtime: Runtime) -> None:
         await runtime.update(_built_in)
         shared = Shared(runtime, limits)
-        application = Application(runtime, Router(authenticate, routes), shared)
+        application = Application(runtime, Router(authenticate, investigate, routes), shared)
         with runtime.cache.listening(shared.watch_cache.notice):
             await listening.serve(application, listener, tls, limits)
 
@@ -48,7 +50,7 @@ def service(
     return Service(
         "api",
         reads=(*projections.READS, *checks.READS, DrainSetup, *reads, *for_routes),
-        writes=(*projections.STORED, KnownOwner),
+        writes=(*projections.STORED, KnownOwner, Grant),
         tasks=(serve, Controller("collect", dependents.collect, keys=("all",), background=True)),
         for_users=True,
     )

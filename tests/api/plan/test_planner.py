@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from builders import NOW, machine_config, node, policy, pool, report
 from rigs.images import login, os_config, running
 from trueup.api.changes.proposing import Proposing
+from trueup.api.http.exchange import Access, Caller
 from trueup.api.rules.plan.planner import Planner
 from trueup.builder.rules import planning
 from trueup.core.domain import builtin, digests
@@ -160,7 +161,7 @@ def test_a_pool_that_is_already_degraded_does_not_fail_a_plan_for_another():
 def test_an_edit_that_the_api_would_refuse_is_refused_by_name(edit):
     def plan():
         planner = Planner(Store(), {})
-        Proposing(planner.proposal).add([edit], None)
+        Proposing(planner.proposal, Caller("admin", Access.ADMIN)).add([edit], None)
         planner.plan(NOW, show_private=False)
 
     with pytest.raises(Refused, match=f"{edit.kind}/{edit.name}"):

@@ -93,14 +93,6 @@ def test_dev_refuses_a_bad_list_of_nodes(tmp_path, nodes):
     assert result.exit_code == 2 and "ROLE=COUNT" in result.stderr
 
 
-def test_only_a_users_present_token_is_taken(state):
-    old = state.users.grant("a.b@example.com", read_only=True)
-    new = state.users.grant("a.b@example.com", read_only=False)
-    assert state.users.check(new.token) == new
-    for wrong in (old.token, "", "admin", "admin.", "admin.é", "../accounts.json.x", "a" * 999):
-        assert state.users.check(wrong) is None
-
-
 def test_a_join_token_survives_wrapping_but_not_truncation(state):
     key, expires = Key.new(), datetime(2030, 1, 1, tzinfo=UTC)
     entrance = state.entrance(JoinTokenSpec(public_key=key.public, expires=expires))

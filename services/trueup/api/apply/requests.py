@@ -55,7 +55,7 @@ def _edit(request: Request, view: View, scope: Scope, manifest: Json, manager: M
     now, old, served = request.runtime.now(), None, {}
     if scope.subresource or any(view.get(it, scope.key) for it in projections.sources(scope.kind)):
         old = edits.existing(view, scope)
-        served = request.shared.watch_cache[scope.kind].objects()[scope.key].manifest()
+        served = edits.served(request, view, scope)
         served.pop("status", None)
     elif manifest["metadata"].get("uid"):
         raise about(scope.kind, scope.name, 409, "does not exist; leave out metadata.uid")

@@ -70,7 +70,7 @@ async def _changes(jaeger: str, request: Request) -> Response:
 
 async def _item(request: Request, view: View, change: LoggedChange, jaeger: str) -> HistoryItem:
     item = await anyio.to_thread.run_sync(history.item, view, change, jaeger)
-    if request.caller.access < Access.ADMIN:
+    if request.caller.access < Access.EDITOR:
         objects = (
             replace(it, namespace="", name=HIDDEN) if it.kind == Secret.__name__ else it
             for it in item.objects

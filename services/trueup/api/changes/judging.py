@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from trueup.api.changes import saved_plans
 from trueup.api.changes.proposing import Proposing
 from trueup.api.changes.saved_plans import Stale
+from trueup.api.http.exchange import Access, Caller
+from trueup.api.rules.access import private
 from trueup.api.rules.admission import mirrors
 from trueup.api.rules.changes import undo
 from trueup.api.rules.changes.proposal import Proposal, about, subject
@@ -37,13 +39,14 @@ class Undone:
 def make_plan(
     cache: Cache,
     blobs: Mapping[str, bytes],
+    caller: Caller,
     asked: PlanRequest,
     undone: Undone | None,
     now: datetime,
     save: Callable[[Proposing], SavedChange],
 ) -> Plan:
     making = planner.Planner(cache, blobs)
-    proposing = _propose(cache, making.proposal, asked, undone)
+    proposing = _propose(cache, making.proposal, caller, asked, undone)
     making.leave_out_bookkeeping()
     saved = save(proposing) if asked.save else None
     absent = [at for at in proposing.named if not (cache.get(*at) or at in making.proposal.writes)]
@@ -52,11 +55,15 @@ def make_plan(
         *(Problem(subject(*at), "is not there to delete") for at in absent),
     ]
     plan = making.plan(now, show_private=asked.show_private)
+    if caller.access is Access.PLANNER:
+        plan = private.without_private(plan, private.private_paths(cache))
     return replace(plan, warnings=(*map(str, warnings), *plan.warnings), saved=saved)
 
 
-def _propose(cache: Cache, proposal: Proposal, asked: Proposed, undone: Undone | None) -> Proposing:
-    proposing = Proposing(proposal)
+def _propose(
+    cache: Cache, proposal: Proposal, caller: Caller, asked: Proposed, undone: Undone | None
+) -> Proposing:
+    proposing = Proposing(proposal, caller)
     proposing.add(asked.edits, asked.prune)
     if not undone:
         return proposing
@@ -77,12 +84,13 @@ def _propose(cache: Cache, proposal: Proposal, asked: Proposed, undone: Undone |
 
 def judge(
     cache: Cache,
+    caller: Caller,
     asked: ChangeRequest,
     undone: Undone | None,
     now: datetime,
     limit: int,
 ) -> Proposing:
-    proposing = _propose(cache, proposal := Proposal(cache, now), asked, undone)
+    proposing = _propose(cache, proposal := Proposal(cache, now), caller, asked, undone)
     if asked.basis:
         saved_plans.check_for_newcomers(proposing, asked.basis)
     for new in proposal.writes.values():

@@ -1,11 +1,14 @@
 """Turns a request's edits into a proposal, with the checks that a write to one object gets."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from trueup.api.http.errors import HttpError
+from trueup.api.http.exchange import Access, Caller
 from trueup.api.resources import edits, patches, projections
 from trueup.api.resources.scopes import Scope
 from trueup.api.resources.selection import label_terms
+from trueup.api.rules.access import private
 from trueup.api.rules.admission import checks
 from trueup.api.rules.admission.parsing import MAX_PROBLEMS
 from trueup.api.rules.changes import three_way
@@ -20,7 +23,7 @@ from trueup.core.objects.mirrored import origin_of
 from trueup_schemas import catalog
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.configs import MachineConfig
-from trueup_schemas.core import Namespace
+from trueup_schemas.core import Namespace, Secret
 from trueup_schemas.names import LAST_APPLIED
 from trueup_schemas.plans import Edit, Prune
 from trueup_schemas.resource import Resource
@@ -29,8 +32,8 @@ MANAGER = Manager("trueup", "Update")
 
 
 class Proposing:
-    def __init__(self, proposal: Proposal) -> None:
-        self.proposal = proposal
+    def __init__(self, proposal: Proposal, caller: Caller) -> None:
+        self.proposal, self._caller = proposal, caller
         self.named: dict[Address, Edit] = {}
         """The edits, by the object that each is of, whether or not it changes."""
         self.pruned: list[Address] = []
@@ -60,8 +63,24 @@ class Proposing:
 
     def put(self, new: Resource) -> None:
         old = self.proposal.after.get(type(new), new.key)
+        if self._caller.access is Access.PLANNER:
+            new = self._blinded(old, new)
         entries = old.metadata.managed_fields if old else ()
         self.proposal.put(after_update(old, new, MANAGER, self.proposal.now, entries))
+
+    def _blinded(self, old: Resource | None, new: Resource) -> Resource:
+        if isinstance(old, Secret) and old.immutable:
+            return old
+        if (blinded := private.blinded(new, self._private_paths)) is not new and old:
+            message = (
+                "has private contents, which count as changed, as a planner cannot compare them"
+            )
+            self.warnings += about(new, [Problem("", message)])
+        return blinded
+
+    @cached_property
+    def _private_paths(self) -> set[str]:
+        return private.private_paths(self.proposal.before)
 
     def _edit(self, edit: Edit) -> None:
         view, given = self.proposal.after, edit.patch if edit.manifest is None else edit.manifest

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from trueup.api.changes import parts, saved_plans
 from trueup.api.changes.judging import Undone, judge, make_plan, outcomes, overtaken
 from trueup.api.changes.saved_plans import Stale
+from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError
-from trueup.api.http.exchange import Request, Response, Route, as_json
+from trueup.api.http.exchange import Access, Request, Response, Route, as_json
 from trueup.api.rules.changes.proposal import Proposal
 from trueup.api.rules.plan import planner
 from trueup.core.domain.refusal import Refused
@@ -26,17 +27,19 @@ P = TypeVar("P", bound=Proposed)
 
 
 def routes(key: bytes) -> tuple[Route, ...]:
-    """`key` seals saved plans. Each route needs an admin, as even a plan shows files' contents."""
+    """`key` seals saved plans."""
     return (
-        Route("POST", "/trueup/v1/plan", partial(_plan, key), reads=planner.READS),
-        Route("POST", "/trueup/v1/changes", partial(_apply, key), reads=planner.READS),
-        Route("POST", "/trueup/v1/change-parts", parts.upload),
+        Route("POST", "/trueup/v1/plan", partial(_plan, key), Access.PLANNER, planner.READS),
+        Route("POST", "/trueup/v1/changes", partial(_apply, key), Access.PLANNER, planner.READS),
+        Route("POST", "/trueup/v1/change-parts", parts.upload, Access.PLANNER),
     )
 
 
 async def _plan(key: bytes, request: Request) -> Response:
     runtime = request.runtime
     async with _whole(request, parts.body(request, PlanRequest, "a request for a plan")) as asked:
+        if asked.show_private:
+            _require(request, Access.EDITOR)
         number = await change_log.newest_number(runtime.store) if asked.save else 0
         undone, cache = await _undone(request, asked.undo), runtime.cache.copy()
         blobs = {
@@ -45,13 +48,16 @@ async def _plan(key: bytes, request: Request) -> Response:
             if (data := await runtime.store.blobs.get(digest))
         }
         save = partial(saved_plans.save, cache, undo=asked.undo, number=number, key=key)
-        make = partial(make_plan, cache, blobs, asked, undone, runtime.now(), save)
+        make = partial(make_plan, cache, blobs, request.caller, asked, undone, runtime.now(), save)
         return as_json(await anyio.to_thread.run_sync(make))
 
 
 async def _apply(key: bytes, request: Request) -> Response:
     runtime, limit = request.runtime, request.shared.limits.objects
     async with _whole(request, parts.body(request, ChangeRequest, "a change")) as asked:
+        # A saved plan's seal would confirm a guess at a Secret that someone else planned.
+        if asked.basis or not asked.dry_run:
+            _require(request, Access.EDITOR)
         undone = await _undone(request, asked.undo)
         for _ in range(UPDATE_TRIES):
             # A thread judges the change, from a copy, as the cache keeps changing meanwhile.
@@ -59,7 +65,7 @@ async def _apply(key: bytes, request: Request) -> Response:
             if asked.basis:
                 await anyio.to_thread.run_sync(saved_plans.check, cache, asked, key)
                 saved_plans.check_for_returns(asked.basis, await change_log.changes(runtime.store))
-            judging = partial(judge, cache, asked, undone, runtime.now(), limit)
+            judging = partial(judge, cache, request.caller, asked, undone, runtime.now(), limit)
             proposing = await anyio.to_thread.run_sync(judging)
             await runtime.sync()
             if overtaken(cache, runtime.cache, proposing, asked):
@@ -76,6 +82,11 @@ async def _apply(key: bytes, request: Request) -> Response:
                 ChangeResult(number=number, objects=(*outcomes(proposing),), warnings=warnings)
             )
     raise HttpError(409, "others kept writing the same objects, so nothing was stored; try again")
+
+
+def _require(request: Request, access: Access) -> None:
+    if why := permissions.lacks(request.caller, access):
+        raise HttpError(403, why)
 
 
 @contextlib.asynccontextmanager

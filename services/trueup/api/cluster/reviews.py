@@ -10,9 +10,19 @@ from trueup.api.http.exchange import Access, Caller
 from trueup_schemas import catalog
 from trueup_schemas.base import Json
 from trueup_schemas.columns import at
+from trueup_schemas.names import TRUEUP_GROUP
 
 AccessAt = Callable[[str, str], Access]
 """Gives the access that a method needs at a path that is not a resource's."""
+
+_VERBS = (*permissions.READS, *permissions.WRITES)
+_GROUPS = {
+    Access.READER: "trueup:readers",
+    Access.PLANNER: "trueup:planners",
+    Access.POOL_EDITOR: "trueup:editors",
+    Access.EDITOR: "trueup:editors",
+    Access.ADMIN: "trueup:admins",
+}
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,14 @@ class Review:
 
 
 def _identity(caller: Caller, spec: Json, access_at: AccessAt) -> Json:
-    role = "trueup:admins" if caller.access is Access.ADMIN else "trueup:readers"
-    return {"userInfo": {"username": caller.name, "groups": [role, "system:authenticated"]}}
+    role = [_GROUPS[caller.access]] if caller.access in _GROUPS else []
+    user: Json = {
+        "username": caller.name,
+        "groups": [*caller.groups, *role, "system:authenticated"],
+    }
+    if caller.pools:
+        user["extra"] = {f"{TRUEUP_GROUP}/pools": sorted(caller.pools)}
+    return {"userInfo": user}
 
 
 def _access(caller: Caller, spec: Json, access_at: AccessAt) -> Json:
@@ -51,8 +67,7 @@ def _access(caller: Caller, spec: Json, access_at: AccessAt) -> Json:
         return str(at(asked[0], name)(spec) or "")
 
     if asked == ["nonResourceAttributes"]:
-        allowed = caller.access >= access_at(attribute("verb").upper(), attribute("path"))
-        why = "" if allowed else permissions.NEEDS_ADMIN
+        why = permissions.lacks(caller, access_at(attribute("verb").upper(), attribute("path")))
     elif attribute("resource") in (review.plural for review in REVIEWS.values()):
         why = ""
     else:
@@ -66,9 +81,9 @@ def _rules(caller: Caller, spec: Json, access_at: AccessAt) -> Json:
         paths = [{"verbs": ["*"], "nonResourceURLs": ["*"]}]
     else:
         rules = [
-            {"verbs": [*permissions.READS], "apiGroups": [api.group], "resources": [api.plural]}
+            {"verbs": verbs, "apiGroups": [api.group], "resources": [api.plural]}
             for api in (kind.api for kind in (*catalog.kinds().values(), *FIXED))
-            if not permissions.refusal(caller, "get", api.plural)
+            if (verbs := [it for it in _VERBS if not permissions.refusal(caller, it, api.plural)])
         ]
         paths = [{"verbs": ["get"], "nonResourceURLs": ["/api*", "/openapi/*", "/version"]}]
     return {"resourceRules": rules, "nonResourceRules": paths, "incomplete": False}

@@ -31,6 +31,7 @@ class Frame(Struct):
 
     user: str
     admin: bool
+    """Whether the user may write, and so may be shown diffs and build logs."""
     revision: int
     pools: tuple[PoolSummary, ...] | None = None
     nodes: dict[str, Tile | None] | None = None
@@ -102,7 +103,7 @@ def _frame(request: Request, revision: int, sent: Summary, summary: Summary) -> 
     first = sent is _NOTHING
     return Frame(
         user=request.caller.name,
-        admin=request.caller.access == Access.ADMIN,
+        admin=request.caller.access >= Access.POOL_EDITOR,
         revision=revision,
         pools=summary.pools if first or summary.pools != sent.pools else None,
         nodes=changed_nodes() if first or summary.nodes != sent.nodes else None,

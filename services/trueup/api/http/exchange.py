@@ -11,6 +11,7 @@ import msgspec
 from trueup.api.http.errors import HttpError
 from trueup.api.http.sharing import Shared
 from trueup.core.runtime.runtime import Runtime
+from trueup_schemas.access import Role
 from trueup_schemas.base import Record
 
 JSON = "application/json"
@@ -22,21 +23,43 @@ MAX_WARNING_BYTES = 16 * 1024
 
 
 class Access(enum.IntEnum):
+    """Each level may do all that those before it may."""
+
     ANYONE = 0
     READER = 1
     """A reader may change nothing, and sees neither Secrets nor file contents."""
-    ADMIN = 2
+    PLANNER = 2
+    """A planner may also plan and dry-run."""
+    POOL_EDITOR = 3
+    """An editor who is limited to pools. A route that lets one in must keep to those pools."""
+    EDITOR = 4
+    """An editor may read and write all manifests, except those that say who has access."""
+    ADMIN = 5
+
+
+ROLES: Mapping[Role, Access] = {
+    "viewer": Access.READER,
+    "planner": Access.PLANNER,
+    "editor": Access.EDITOR,
+    "admin": Access.ADMIN,
+}
 
 
 class Caller(msgspec.Struct, frozen=True):
     name: str
     """Recorded as the writer of what the caller changes."""
     access: Access
+    pools: frozenset[str] = frozenset()
+    """The pools of a `POOL_EDITOR`."""
+    groups: tuple[str, ...] = ()
+    """The groups that an identity provider names."""
 
 
 ANONYMOUS = Caller("anonymous", Access.ANYONE)
 Authenticate = Callable[[Runtime, str], Caller | None]
 """Finds the caller who holds a bearer token. It runs for every request, so it must not block."""
+Investigate = Callable[[Runtime, str], Awaitable[str]]
+"""Fetches what `Authenticate` may have lacked for a token. Says why it is invalid, if it knows."""
 
 
 @dataclass(slots=True)

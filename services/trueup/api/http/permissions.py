@@ -1,19 +1,45 @@
-"""What a caller may do to resources. The router enforces this, and access reviews report it."""
+"""What a caller may do. The router and the handlers enforce this, and access reviews report it."""
 
 from trueup.api.http.exchange import Access, Caller
 from trueup_schemas.core import Secret
 
 READS = ("get", "list", "watch")
-NEEDS_ADMIN = "this needs an admin's token, and yours is read-only"
+WRITES = ("create", "update", "patch", "delete", "deletecollection")
 NO_IMPERSONATION = "trueup has no impersonation; leave out --as"
 
+_NEEDED = {
+    Access.READER: "a role",
+    Access.PLANNER: "a planner's token",
+    Access.POOL_EDITOR: "an editor's token",
+    Access.EDITOR: "the token of an editor of all pools",
+    Access.ADMIN: "an admin's token",
+}
+_HELD = {
+    Access.ANYONE: "has no role; ask an admin to bind one of your groups to one",
+    Access.READER: "is read-only",
+    Access.PLANNER: "may only read, plan and dry-run",
+    Access.POOL_EDITOR: "is limited to some pools",
+    Access.EDITOR: "is an editor's",
+}
 
-def refusal(caller: Caller, verb: str, plural: str) -> str:
+
+def lacks(caller: Caller, needed: Access) -> str:
+    """Why the caller's role is not enough, or nothing if it is."""
+    if caller.access >= needed:
+        return ""
+    return f"this needs {_NEEDED[needed]}, and yours {_HELD[caller.access]}"
+
+
+def refusal(caller: Caller, verb: str, plural: str, *, dry_run: bool = False) -> str:
     """Why the caller may not do this, or nothing if it may. `*` stands for every verb or kind."""
     if verb == "impersonate":
         return NO_IMPERSONATION
     if caller.access is Access.ADMIN:
         return ""
-    if plural in (Secret.api.plural, "*"):
+    if plural == Secret.api.plural and caller.access < Access.EDITOR:
         return "a read-only token does not see Secrets"
-    return "" if verb in READS else "a read-only token changes nothing; use an admin's"
+    if verb in READS:
+        return lacks(caller, Access.EDITOR if plural == "*" else Access.READER)
+    if dry_run and caller.access is Access.PLANNER:
+        return ""
+    return lacks(caller, Access.ADMIN if plural == "*" else Access.EDITOR)

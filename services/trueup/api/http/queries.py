@@ -15,7 +15,7 @@ def about(request: Request) -> tuple[str, str] | None:
     kind, key = request.query.get("kind", ""), request.query.get("key", "")
     if (kind or key) and not (kind in catalog.kinds() and key):
         raise HttpError(400, "give a kind, such as MachineSet, with a key: NAME or NAMESPACE/NAME")
-    if kind == Secret.__name__ and request.caller.access < Access.ADMIN:
+    if kind == Secret.__name__ and request.caller.access < Access.EDITOR:
         raise HttpError(403, "a read-only token does not see Secrets")
     return (kind, key) if kind else None
 

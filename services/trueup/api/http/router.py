@@ -8,19 +8,32 @@ from trueup.api.cluster.reviews import REVIEWS, Review
 from trueup.api.discovery import groups, openapi, openapi_v2
 from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError
-from trueup.api.http.exchange import JSON, Access, Authenticate, Request, Response, Route, as_json
+from trueup.api.http.exchange import (
+    ANONYMOUS,
+    JSON,
+    Access,
+    Authenticate,
+    Investigate,
+    Request,
+    Response,
+    Route,
+    as_json,
+)
 from trueup.api.resources import deletes, reads, scopes, watches, writes
 from trueup.api.resources.scopes import Scope
 
 Answer = Callable[[Request], Awaitable[Response]]
 
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete", "GET": "get"}
+_UNKNOWN_TOKEN = "the bearer token is missing or not valid; check your kubeconfig"
 _OK = Response(b"ok", content_type="text/plain")
 
 
 class Router:
-    def __init__(self, authenticate: Authenticate, routes: Sequence[Route]) -> None:
-        self._authenticate = authenticate
+    def __init__(
+        self, authenticate: Authenticate, investigate: Investigate | None, routes: Sequence[Route]
+    ) -> None:
+        self._authenticate, self._investigate = authenticate, investigate
         self._routes = (*_PROBES, *routes)
         self._handlers: dict[str, Callable[..., Awaitable[Response]]] = {
             "get": reads.get,
@@ -41,36 +54,37 @@ class Router:
                 hit = route.method == request.method and route.pattern.fullmatch(request.path)
                 if hit:
                     request.params = hit.groupdict()
-                    await self._require(request, route.access)
+                    await self._identify(request, required=route.access > Access.ANYONE)
+                    if why := permissions.lacks(request.caller, route.access):
+                        raise HttpError(403, why)
                     return f"{route.method} {route.path}", route.answer
-        await self._require(request, Access.READER)
+        await self._identify(request, required=True)
         path = request.path.rstrip("/")
         if request.method == "GET" and (path in self._documents or path.startswith("/openapi/")):
             return "discover", partial(self._document, path)
         if request.method == "POST" and (review := REVIEWS.get(path)):
             return f"create {review.kind}", partial(self._review, review)
         scope = scopes.resolve(path)
+        # A deletion says in its body whether it is a dry run, so `writes.is_dry_run` checks again.
         if why := permissions.refusal(
-            request.caller, _VERBS.get(request.method, ""), scope.kind.api.plural
+            request.caller, _VERBS.get(request.method, ""), scope.kind.api.plural, dry_run=True
         ):
             raise HttpError(403, why)
         verb = _verb(request, scope)
         return f"{verb} {scope.kind.__name__}", partial(self._handlers[verb], scope=scope)
 
-    async def _require(self, request: Request, access: Access) -> None:
+    async def _identify(self, request: Request, *, required: bool) -> None:
         if "impersonate-user" in request.headers:
             raise HttpError(403, permissions.NO_IMPERSONATION)
-        token = request.token
+        token, why = request.token, ""
         caller = self._authenticate(request.runtime, token) if token else None
-        if caller is None and token and access > Access.ANYONE:
+        if caller is None and token and required:
             await request.runtime.sync()  # The token may have been created a moment ago.
+            why = await self._investigate(request.runtime, token) if self._investigate else ""
             caller = self._authenticate(request.runtime, token)
-        request.caller = caller or request.caller
-        if request.caller.access >= access:
-            return
-        if caller:
-            raise HttpError(403, permissions.NEEDS_ADMIN)
-        raise HttpError(401, "the bearer token is missing or not valid; check your kubeconfig")
+        if caller is None and required:
+            raise HttpError(401, f"the bearer token is not valid: {why}" if why else _UNKNOWN_TOKEN)
+        request.caller = caller or ANONYMOUS
 
     async def _review(self, review: Review, request: Request) -> Response:
         asked = writes.manifest_in(request)
@@ -80,7 +94,7 @@ class Router:
         for route in self._routes:
             if route.method == method and route.pattern.fullmatch(path):
                 return route.access
-        return Access.READER if method == "GET" else Access.ADMIN
+        return Access.ANYONE if method == "GET" else Access.ADMIN
 
     async def _document(self, path: str, request: Request) -> Response:
         if path == "/openapi/v2":

@@ -28,7 +28,7 @@ async def delete(request: Request, scope: Scope) -> Response:
 async def delete_collection(request: Request, scope: Scope) -> Response:
     """Delete every selected object, or none if one is refused. Derived objects are passed over."""
     options, runtime = _options(request), request.runtime
-    dry_run = writes.is_dry_run(request, options.get("dryRun"))
+    dry_run = writes.is_dry_run(request, scope, options.get("dryRun"))
     presenter, selection = Presenter(request, scope), Selection.of(scope, request.query)
     deleted: dict[str, CachedObject] = {}
 

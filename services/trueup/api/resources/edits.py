@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 
 from trueup.api.http.errors import HttpError, about, invalid, not_found
+from trueup.api.http.exchange import Access, Request
 from trueup.api.resources import projections
 from trueup.api.resources.scopes import Scope
 from trueup.api.rules.admission import checks, mirrors, terminating
@@ -39,6 +40,17 @@ def existing(view: View, scope: Scope) -> Resource:
     if scope.kind is MachineConfig and (why := checks.made_config(view, scope.key)):
         raise about(scope.kind, scope.name, 403, f"cannot be changed or deleted: it {why}")
     raise not_found(scope.kind, scope.name)
+
+
+def served(request: Request, view: View, scope: Scope) -> Json:
+    """The stored object as a client is served it, which is what that client's edit applies to."""
+    old = existing(view, scope)
+    cached = request.shared.watch_cache[scope.kind].objects()[scope.key]
+    if request.caller.access is not Access.PLANNER:
+        return cached.manifest()
+    manifest = projections.present(view, old)  # A planner's view has no private contents.
+    manifest["metadata"]["resourceVersion"] = str(cached.version)
+    return manifest
 
 
 def create(scope: Scope, manifest: Json, *, strict: bool) -> Edit:

@@ -18,7 +18,7 @@ class Presenter:
     def __init__(self, request: Request, scope: Scope) -> None:
         self._scope = scope
         self._request = request
-        self._redact = request.caller.access < Access.ADMIN
+        self._redact = request.caller.access < Access.EDITOR
         form = _form(request.headers.get("accept") or "*/*")
         self._table, self._outline = form == "Table", form.startswith(tables.OUTLINE)
         self.type: Json = (
@@ -86,7 +86,8 @@ class Presenter:
         return msgspec.json.encode(tables.table(kind, rows, metadata))
 
     def _visible(self, manifest: Json) -> Json:
-        return redaction.redacted(manifest) if self._redact else manifest
+        access = self._request.caller.access
+        return redaction.redacted(manifest, access) if self._redact else manifest
 
 
 def _form(accept: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from trueup.api.http.exchange import Access
 from trueup_schemas.base import Json
 from trueup_schemas.names import LAST_APPLIED
 
@@ -24,11 +25,13 @@ _FIELDS = frozenset(
 )
 
 
-def redacted(manifest: Json) -> Json:
+def redacted(manifest: Json, access: Access) -> Json:
     """A copy with every string hidden in a field that may hold a file or a credential."""
     metadata = dict(manifest["metadata"])
     if LAST_APPLIED in metadata.get("annotations", ()):
-        metadata["annotations"] = metadata["annotations"] | {LAST_APPLIED: HIDDEN}
+        # `kubectl apply` and `kubectl diff` give up unless it is JSON.
+        copy = "{}" if access >= Access.PLANNER else HIDDEN
+        metadata["annotations"] = metadata["annotations"] | {LAST_APPLIED: copy}
     shown: Json = _hide(manifest | {"metadata": None}, within=False)
     return shown | {"metadata": metadata}
 

@@ -12,14 +12,16 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 
 from trueup.api.apply import requests, updates
+from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError
-from trueup.api.http.exchange import JSON, Request, Response, as_json
-from trueup.api.resources import edits, patches, projections, protobuf, scale
+from trueup.api.http.exchange import JSON, Access, Request, Response, as_json
+from trueup.api.resources import edits, patches, projections, protobuf, redaction, scale
 from trueup.api.resources.edits import Edit
 from trueup.api.resources.scopes import Scope
 from trueup.api.rules import dependents
+from trueup.api.rules.access import private
 from trueup.core.domain.steps import Delete, Put, Step
-from trueup.core.domain.view import View
+from trueup.core.domain.view import Draft, View
 from trueup.core.objects import deletion
 from trueup.core.runtime.cache import Change
 from trueup_schemas.base import Json
@@ -47,6 +49,8 @@ async def patch(request: Request, scope: Scope) -> Response:
     if (media_type := request.media_type) == patches.APPLY_PATCH:
         return await answer(request, scope, await requests.decision(request, scope))
     patches.check_type(media_type)
+    if media_type == patches.JSON_PATCH and request.caller.access is Access.PLANNER:
+        raise HttpError(403, "a JSON patch can copy what a planner may not see; send a merge patch")
     if "force" in request.query:
         raise HttpError(422, "force is only for a server-side apply; leave it out")
     patch = request.json()
@@ -59,8 +63,7 @@ async def _update(
     request: Request, scope: Scope, change: Callable[[Json], Json], patch: object = None
 ) -> Response:
     def decide(view: View) -> Edit:
-        edits.existing(view, scope)
-        served = request.shared.watch_cache[scope.kind].objects()[scope.key].manifest()
+        served = edits.served(request, view, scope)
         if scope.subresource == "scale":
             scaling = scale.as_patch(change(scale.of(served)))
             edited = patches.apply(patches.MERGE_PATCH, scope.in_version(served), scaling)
@@ -76,7 +79,9 @@ async def _update(
 async def answer(
     request: Request, scope: Scope, decide: Callable[[View], Edit], dry_run: object = None
 ) -> Response:
-    edit, changes = await _commit(request, scope, decide, dry_run=is_dry_run(request, dry_run))
+    edit, changes = await _commit(
+        request, scope, decide, dry_run=is_dry_run(request, scope, dry_run)
+    )
     # kubectl prints a warning without saying which manifest it is about.
     warnings = [f"{scope.kind.__name__}/{scope.name}: {warning}" for warning in edit.warnings]
     if not (shown := edit.new or _terminating(request, edit, changes)):
@@ -88,14 +93,20 @@ async def answer(
         # Include the current status, so that `kubectl diff` shows only the edit.
         manifest["metadata"]["resourceVersion"] = str(current.version)
         manifest |= {key: value for key, value in current.manifest().items() if key == "status"}
+    if request.caller.access is Access.PLANNER:
+        manifest = redaction.redacted(manifest, Access.PLANNER)
     body = scale.of(manifest) if scope.subresource == "scale" else scope.in_version(manifest)
     return as_json(body, 200 if edit.old else 201, warnings)
 
 
-def is_dry_run(request: Request, option: object = None) -> bool:
+def is_dry_run(request: Request, scope: Scope, option: object = None) -> bool:
+    """Every write asks this first. It refuses a caller who may only dry-run, if this is none."""
     option = option or request.query.get("dryRun")
     if option not in (None, "All", ["All"]):
         raise HttpError(400, "dryRun must be All")
+    plural = scope.kind.api.plural
+    if why := permissions.refusal(request.caller, "update", plural, dry_run=bool(option)):
+        raise HttpError(403, why)
     return bool(option)
 
 
@@ -113,6 +124,8 @@ async def _commit(
 
     def rule(view: View) -> Iterable[Step]:
         nonlocal edit
+        if request.caller.access is Access.PLANNER and (old := view.get(scope.kind, scope.key)):
+            view = Draft(view, [private.blinded(old)])
         edit = edits.admitted(
             view, scope, decide(view), request.shared.limits.objects, runtime.now()
         )

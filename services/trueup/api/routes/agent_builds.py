@@ -38,6 +38,6 @@ async def _parts(request: Request, build: AgentBuild) -> AsyncGenerator[bytes, N
 
 
 ROUTES = (
-    Route("POST", UPLOAD_ROUTE, _upload),
+    Route("POST", UPLOAD_ROUTE, _upload, access=Access.EDITOR),
     Route("GET", DOWNLOAD_ROUTE, _download, access=Access.ANYONE, reads=(AgentBuild,)),
 )

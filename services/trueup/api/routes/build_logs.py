@@ -1,9 +1,9 @@
-"""A build's output. It is for administrators only, as a step may print a file's contents."""
+"""A build's output. It is for editors only, as a step may print a file's contents."""
 
 from collections.abc import AsyncGenerator
 
 from trueup.api.http.errors import HttpError
-from trueup.api.http.exchange import Request, Response, Route
+from trueup.api.http.exchange import Access, Request, Response, Route
 from trueup.core.runtime.runtime import Runtime
 from trueup_schemas.builds import Build
 from trueup_schemas.os_images import MachineOSBuild
@@ -38,4 +38,6 @@ async def _output(runtime: Runtime, name: str, *, follow: bool) -> AsyncGenerato
         await cache.changed.until(lambda: cache.get(Build, name) is not build)
 
 
-ROUTE = Route("GET", "/trueup/v1/builds/{name}/log", _answer, reads=(Build, MachineOSBuild))
+ROUTE = Route(
+    "GET", "/trueup/v1/builds/{name}/log", _answer, Access.EDITOR, reads=(Build, MachineOSBuild)
+)

@@ -63,7 +63,7 @@ def _step_is_full(view: View, pool: MachineConfigPool) -> bool:
 
 async def _serve(request: Request) -> Response:
     name = request.params["pool"]
-    key = None if request.caller.access is Access.ADMIN else _join_key(request)
+    key = None if request.caller.access >= Access.EDITOR else _join_key(request)
     await request.runtime.sync()
     if key:
         _check_token(request, key, name)
@@ -104,8 +104,8 @@ def _translate(blob: bytes, version: str) -> bytes:
 
 
 def _join_key(request: Request) -> str:
-    if request.caller.access is Access.READER:
-        raise HttpError(403, "a read-only token may not see file contents; use a join token")
+    if request.caller.access >= Access.READER:
+        raise HttpError(403, "this token may not see all file contents; use a join token")
     # Ignition before 3.1 cannot send a header.
     return _public_key(request.token or request.query.get("token", ""))
 

@@ -108,6 +108,6 @@ def _only(request: Request) -> Collection[str]:
 
 async def _history(request: Request) -> Sequence[Attempt]:
     history = await request.runtime.store.history.recent(since=queries.since(request))
-    if request.caller.access < Access.ADMIN:
+    if request.caller.access < Access.EDITOR:
         return timeline.without(history, Secret.__name__)
     return history

@@ -44,6 +44,7 @@ class NoAnswer(click.ClickException):
 
 class Client:
     def __init__(self, http: httpx2.Client, login: kubeconfig.ApiLogin, timeout: float) -> None:
+        self.login = login
         self.server = login.server
         self.namespace = login.namespace
         self._http = http
@@ -165,9 +166,10 @@ class Client:
 
     def _error(self, response: httpx2.Response) -> ApiError:
         code = response.status_code
-        if code == 401:
-            return ApiError(code, f"{self.server} does not accept the kubeconfig's token")
         message = (_json(response) or {}).get("message")
+        if code == 401:
+            why = "".join(str(message).partition(": ")[1:])
+            return ApiError(code, f"{self.server} does not accept the kubeconfig's token{why}")
         return ApiError(code, message or f"{self.server} answered {code} {response.reason_phrase}")
 
 

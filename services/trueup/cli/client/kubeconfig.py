@@ -49,6 +49,8 @@ class ApiLogin:
     namespace: str = "default"
     server_name: str = ""
     proxy: str = ""
+    authority: str = ""
+    """The certificate authority in PEM, if the kubeconfig has one."""
 
 
 def find(explicit: Path | None = None, context: str | None = None) -> ApiLogin:
@@ -95,6 +97,7 @@ def find(explicit: Path | None = None, context: str | None = None) -> ApiLogin:
         namespace=chosen.namespace or "default",
         server_name=cluster.tls_server_name,
         proxy=cluster.proxy_url,
+        authority=_authority(cluster).decode(),
     )
 
 
@@ -110,10 +113,14 @@ def _read(path: Path) -> _File:
         raise click.ClickException(f"{path}{line}: this kubeconfig is not valid YAML") from None
 
 
+def _authority(cluster: ClusterInfo) -> bytes:
+    if cluster.certificate_authority and not cluster.certificate_authority_data:
+        return Path(cluster.certificate_authority).read_bytes()
+    return cluster.certificate_authority_data
+
+
 def _tls(cluster: ClusterInfo, where: str) -> ssl.SSLContext:
-    authority = cluster.certificate_authority_data
-    if not authority and cluster.certificate_authority:
-        authority = Path(cluster.certificate_authority).read_bytes()
+    authority = _authority(cluster)
     try:
         tls = ssl.create_default_context(cadata=authority.decode("ascii") or None)
     except (ssl.SSLError, UnicodeDecodeError):

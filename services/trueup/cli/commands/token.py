@@ -1,18 +1,23 @@
 """`trueup token`: join tokens for nodes, and API tokens for people."""
 
 import re
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import get_args
+from urllib.parse import quote
 
 import click
+import msgspec
 
 from trueup.cli import options
 from trueup.cli.client.connection import Connect, is_loopback, uses_api
 from trueup.cli.client.join_tokens import NewToken, makes_token, published_builds
-from trueup.cli.printing import print_data, warn
+from trueup.cli.printing import print_data, print_table, warn
 from trueup.core.protocol import join_script, user_data
 from trueup.core.protocol.credentials import Invitation
 from trueup.core.trust import init, users
 from trueup.core.trust.state import StateFolder
+from trueup_schemas.access import POOL_NAME, TOKENS_ROUTE, Role, Token, TokenList, TokenRequest
 
 _API_URL = re.compile(
     r"https://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/[\w.~-]+)*", re.ASCII
@@ -23,6 +28,12 @@ _agent_version = click.option(
 )
 _server = click.option(
     "--server", metavar="URL", help="Where hosts reach the API. The default is the kubeconfig's."
+)
+_state = click.option(
+    "--state",
+    type=options.FOLDER,
+    envvar="TRUEUP_STATE",
+    help="Work on the directory that the API runs from. This needs no token and no running API.",
 )
 
 
@@ -104,20 +115,87 @@ def _prepare(
 @command.command()
 @click.argument("user")
 @click.option(
-    "--read-only", is_flag=True, help="Allow no writes, and hide Secrets and file contents."
+    "--role", type=click.Choice(get_args(Role)), help="What USER may do. The default is admin."
 )
-@options.state("The directory that the API runs from.")
-def grant(user: str, read_only: bool, state: Path) -> None:
+@click.option(
+    "--pool", "pools", multiple=True, help="Limit an editor to this pool. May be repeated."
+)
+@click.option("--ttl", help="Its lifetime, such as 12h or 30d. By default it does not expire.")
+@click.option("--read-only", is_flag=True, help="The same as --role viewer.")
+@_state
+@uses_api
+def grant(
+    user: str,
+    role: Role | None,
+    pools: tuple[str, ...],
+    ttl: str | None,
+    read_only: bool,
+    state: Path | None,
+    connect: Connect,
+) -> None:
     """Print a kubeconfig with a new API token for USER. The old one stops working."""
+    if read_only and role not in (None, "viewer"):
+        raise click.UsageError(f"--read-only does not go with --role {role}")
+    if pools and role != "editor":
+        raise click.UsageError("--pool needs --role editor")
+    # An empty name, as from an unset shell variable, must not pass for a pool.
+    if wrong := [name for name in pools if not re.fullmatch(POOL_NAME, name)]:
+        raise click.BadParameter(f"{wrong[0]!r} is not a pool's name", param_hint="--pool")
+    now = datetime.now(UTC)
+    asked = TokenRequest(
+        user=user,
+        role=role or ("viewer" if read_only else "admin"),
+        pools=tuple(sorted(set(pools))),
+        expires=None if ttl is None else now + options.duration(ttl, "--ttl"),
+    )
+    click.echo(_grant_in(state, asked, now) if state else _grant_through(connect, asked), nl=False)
+
+
+def _grant_in(state: Path, asked: TokenRequest, now: datetime) -> str:
     directory = StateFolder.open(state)
-    granted = directory.users.grant(user, read_only=read_only)
+    granted = directory.users.write(users.new_user(asked, now))
     init.write_kubeconfigs(directory, directory.site)
-    click.echo(users.kubeconfig(directory.site.api, directory.authority_pem, granted), nl=False)
+    return users.kubeconfig(directory.site.api, directory.authority_pem, granted)
+
+
+def _grant_through(connect: Connect, asked: TokenRequest) -> str:
+    with connect() as client:
+        token = client.request("POST", TOKENS_ROUTE, body=msgspec.to_builtins(asked))["token"]
+    granted = users.User(name=asked.user, token=token, read_only=asked.role != "admin")
+    return users.kubeconfig(
+        client.server, client.login.authority, granted, client.login.server_name
+    )
+
+
+@command.command("list")
+@options.output()
+@uses_api
+def list_tokens(output: str | None, connect: Connect) -> None:
+    """List people's API tokens. `kubectl get jointokens` lists those of nodes."""
+    with connect() as client:
+        tokens = msgspec.convert(client.request("GET", TOKENS_ROUTE), TokenList)
+    if output:
+        print_data(tokens, output)
+        return
+    rows = ((it.user, it.role, ",".join(it.pools) or "all", _expiry(it)) for it in tokens.items)
+    print_table([("USER", "ROLE", "POOLS", "EXPIRES"), *rows])
+
+
+def _expiry(token: Token) -> str:
+    if not token.expires:
+        return "never"
+    over = " (expired)" * (token.expires <= datetime.now(UTC))
+    return f"{token.expires.astimezone(UTC):%Y-%m-%d %H:%M} UTC{over}"
 
 
 @command.command()
 @click.argument("user")
-@options.state("The directory that the API runs from.")
-def revoke(user: str, state: Path) -> None:
+@_state
+@uses_api
+def revoke(user: str, state: Path | None, connect: Connect) -> None:
     """Revoke USER's API token."""
-    StateFolder.open(state).users.revoke(user)
+    if state:
+        StateFolder.open(state).users.revoke(user)
+        return
+    with connect() as client:
+        client.request("DELETE", f"{TOKENS_ROUTE}/{quote(user, safe='')}")

@@ -9,7 +9,8 @@ import click
 from trueup.api.changes import history
 from trueup.api.changes import routes as changes
 from trueup.api.dashboard import feed, pages
-from trueup.api.http.exchange import Access, Caller, Request, Response, Route
+from trueup.api.http.exchange import Access, Request, Response, Route
+from trueup.api.identity.callers import Callers
 from trueup.api.routes import agent_builds, build_logs, explanations, ignition, timelines
 from trueup.api.service import service
 from trueup.cli import options
@@ -39,13 +40,7 @@ def build(context: ServiceContext, jaeger_url: str, keep_changes: str | None) ->
     """Serve the HTTPS API."""
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(context.state.certificate, context.state.key)
-    users = context.state.users
-
-    def authenticate(_: Runtime, token: str) -> Caller | None:
-        user = users.check(token)
-        return (
-            Caller(user.name, Access.READER if user.read_only else Access.ADMIN) if user else None
-        )
+    callers = Callers(context.state.users)
 
     async def backup(request: Request) -> Response:
         request.runtime.log.warning("handing out a backup, with keys", user=request.caller.name)
@@ -62,10 +57,18 @@ def build(context: ServiceContext, jaeger_url: str, keep_changes: str | None) ->
         *ignition.ROUTES,
         *agent_builds.ROUTES,
         explanations.ROUTE,
-        feed.route(authenticate),
+        *callers.routes(),
+        feed.route(callers.authenticate),
         *pages.routes(),
     ]
-    api = service(context.listener(), tls, authenticate, routes=routes)
+    api = service(
+        context.listener(),
+        tls,
+        callers.authenticate,
+        investigate=callers.investigate,
+        routes=routes,
+    )
+    api = replace(api, tasks=(*api.tasks, *callers.tasks()))
     if keep_changes is None:
         return api
     age = options.duration(keep_changes, "--keep-changes")

@@ -1,18 +1,24 @@
-"""The API's users. Each has a file that is read at every request, so revoking acts at once."""
+"""API tokens, and the users that a state directory holds in files.
+
+Grants are records in the store. The files are the way in that needs no token and no running
+server: `init` makes the first two, and `trueup token grant --state` makes more.
+"""
 
 import base64
-import hmac
 import io
 import re
 import secrets
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 import yaml
 
+from trueup.core.domain import digests
 from trueup.core.domain.failure import Failure
 from trueup.core.trust import files
+from trueup_schemas.access import Grant, Role, TokenRequest
 from trueup_schemas.base import Struct
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9@._-]{0,62}")
@@ -21,19 +27,59 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9@._-]{0,62}")
 class User(Struct):
     name: str
     token: str
+    """It is empty once it is revoked."""
     read_only: bool
+    """The first release knows only this of the role, so it is set for all but admins."""
+    role: Role | None = None
+    pools: tuple[str, ...] = ()
+    expires: datetime | None = None
+    since: datetime | None = None
+    """When `trueup token` wrote it. The users that come with a state directory have no time."""
+
+    @property
+    def grant(self) -> Grant:
+        return Grant(
+            name=self.name,
+            role=self.role or ("viewer" if self.read_only else "admin"),
+            pools=self.pools,
+            sha256=self.token and digest(self.token),
+            expires=self.expires,
+            since=self.since,
+        )
+
+
+def new_user(asked: TokenRequest, now: datetime | None) -> User:
+    if not _NAME.fullmatch(name := asked.user):
+        raise Failure(
+            f"{name[:100]!r} cannot name a user; use at most 63 lower-case letters, digits and @._-"
+        )
+    return User(
+        name=name,
+        token=f"{name}.{secrets.token_urlsafe(32)}",
+        read_only=asked.role != "admin",
+        role=asked.role,
+        pools=asked.pools,
+        expires=asked.expires,
+        since=now,
+    )
+
+
+def holder(token: str) -> str:
+    """The name of the user whom a token claims to belong to."""
+    return token.rpartition(".")[0]
+
+
+def digest(token: str) -> str:
+    """A token has 256 random bits, so its digest needs no salt."""
+    return digests.of_bytes(token.encode())
 
 
 @dataclass(frozen=True)
 class Users:
     folder: Path
 
-    def check(self, token: str) -> User | None:
-        """The user to whom this bearer token belongs, if any."""
-        user = self.find(token.rpartition(".")[0])
-        return user if user and hmac.compare_digest(user.token.encode(), token.encode()) else None
-
-    def find(self, name: str) -> User | None:
+    def read(self, name: str) -> User | None:
+        """A user's file, even if it says that the token is revoked."""
         if not _NAME.fullmatch(name):
             return None
         try:
@@ -43,34 +89,44 @@ class Users:
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    def grant(self, name: str, *, read_only: bool) -> User:
-        """Give a user a new token, in place of any that they had."""
-        if not _NAME.fullmatch(name):
-            raise Failure(
-                f"{name!r} cannot name a user; use at most 63 lower-case letters, digits and @._-"
-            )
-        user = User(name=name, token=f"{name}.{secrets.token_urlsafe(32)}", read_only=read_only)
-        files.write(self.folder / name, msgspec.json.encode(user))
+    def read_all(self) -> list[User]:
+        return [*filter(None, (self.read(file.name) for file in sorted(self.folder.glob("*"))))]
+
+    def find(self, name: str) -> User | None:
+        user = self.read(name)
+        return user if user and user.token else None
+
+    def write(self, user: User) -> User:
+        files.write(self.folder / user.name, msgspec.json.encode(user))
         return user
 
+    def grant(self, name: str, *, read_only: bool) -> User:
+        """Make a user that comes with the state directory, and lasts as long as its file."""
+        asked = TokenRequest(user=name, role="viewer" if read_only else "admin")
+        return self.write(new_user(asked, now=None))
+
     def revoke(self, name: str) -> None:
+        """The file stays, as it must also outrank the copy of the grant that is in the store."""
         if not self.find(name):
-            known = ", ".join(sorted(file.name for file in self.folder.iterdir()))
-            raise Failure(f"there is no user {name!r}; there are: {known}")
-        (self.folder / name).unlink()
-        files.sync_folder(self.folder)
+            known = ", ".join(user.name for user in self.read_all() if user.token)
+            raise Failure(
+                f"there is no user {name!r} in the state directory; there are: {known}. "
+                "For a token that was granted through the API, leave out --state"
+            )
+        self.write(User(name=name, token="", read_only=True, since=datetime.now(UTC)))
 
 
-def kubeconfig(server: str, authority: str, user: User) -> str:
+def kubeconfig(server: str, authority: str, user: User, server_name: str = "") -> str:
     cluster = {
         "server": server,
         "certificate-authority-data": base64.b64encode(authority.encode()).decode(),
+        "tls-server-name": server_name,
     }
     config = {
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "trueup",
-        "clusters": [{"name": "trueup", "cluster": cluster}],
+        "clusters": [{"name": "trueup", "cluster": {k: v for k, v in cluster.items() if v}}],
         "users": [{"name": user.name, "user": {"token": user.token}}],
         "contexts": [{"name": "trueup", "context": {"cluster": "trueup", "user": user.name}}],
     }

@@ -34,6 +34,7 @@ STAND_INS = {
     "DrainResult.state": "Draining",
     "DrainSetup.method": "commands",
     "Failure.reason": "UpdateStalled",
+    "Grant.role": "viewer",
     "HostFacts.host": "systemd",
     "ImageResult.state": "Building",
     "MachineStatus.phase": "Provisioning",

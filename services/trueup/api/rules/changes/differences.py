@@ -42,7 +42,7 @@ def differences(
     before, after = entries(old.config), entries(new.config)
     for path in sorted(changes.files):
         pair = before.get(path), after.get(path)
-        hidden = not show_private and any(map(_is_private, pair))
+        hidden = not show_private and any(map(is_private, pair))
         lines = _attributes if hidden else _entry_lines
         found = _difference(_kind(pair[1] or pair[0]), path, *pair, lines)
         yield replace(found, diff=(*found.diff, _HIDDEN)) if hidden else found
@@ -101,7 +101,7 @@ def _kind(entry: Entry | None) -> _Kind:
     return "file" if isinstance(entry, File) else "link" if isinstance(entry, Link) else "directory"
 
 
-def _is_private(entry: Entry | None) -> bool:
+def is_private(entry: Entry | None) -> bool:
     if not isinstance(entry, File):
         return False
     restricted = entry.mode is not None and not entry.mode & _READ_BY_ALL

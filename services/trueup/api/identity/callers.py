@@ -1,0 +1,24 @@
+"""Every way to prove who one is, behind the two functions that the router asks."""
+
+from trueup.api.http.exchange import Caller, Route
+from trueup.api.identity.tokens import Tokens
+from trueup.core.runtime.runtime import Runtime
+from trueup.core.runtime.service import Task
+from trueup.core.trust.users import Users
+
+
+class Callers:
+    def __init__(self, folder: Users) -> None:
+        self._tokens = Tokens(folder)
+
+    def authenticate(self, runtime: Runtime, token: str) -> Caller | None:
+        return self._tokens.caller(runtime, token)
+
+    async def investigate(self, runtime: Runtime, token: str) -> str:
+        return self._tokens.refusal(runtime, token)
+
+    def routes(self) -> tuple[Route, ...]:
+        return self._tokens.routes()
+
+    def tasks(self) -> tuple[Task, ...]:
+        return (self._tokens.copy_files,)

@@ -1,0 +1,1 @@
+"""What someone with less than every right may learn and change."""
