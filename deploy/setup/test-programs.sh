@@ -43,6 +43,15 @@ docker_engine() {
     unpack own docker-cli "$bin" docker || unpacked own docker.io "$bin" docker
 }
 
+# The package itself would set up a database and a service, so only its libraries are installed.
+oidc_provider() {
+    local libraries=()
+    unpack_whole glewlwyd && unpack_whole glewlwyd-common && unpack_whole libjs-jquery || return
+    mapfile -t libraries < <(LC_ALL=C private_apt own apt-cache depends glewlwyd |
+        sed -n 's/^ *Depends: \(lib.*\)/\1/p')
+    install_packages "${libraries[@]}"
+}
+
 # conda_environment NAME PACKAGE...
 conda_environment() {
     local prefix=$TOOLS/$1
@@ -87,6 +96,7 @@ test_programs() {
     # Debian 13 moved promtool to a package of its own.
     unpack own promtool "$TOOLS/bin" promtool || unpacked own prometheus "$TOOLS/bin" promtool
     unpacked sid nats-server "$TOOLS/bin" nats-server:nats-server-newest
+    oidc_provider || lacks "OpenID Connect provider" "it is in Debian's glewlwyd"
     docker_engine
     kubernetes_programs
     client_programs

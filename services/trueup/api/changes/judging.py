@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from trueup.api.changes import saved_plans
 from trueup.api.changes.proposing import Proposing
 from trueup.api.changes.saved_plans import Stale
+from trueup.api.http import permissions
 from trueup.api.http.exchange import Access, Caller
 from trueup.api.rules.access import private
 from trueup.api.rules.admission import mirrors
@@ -65,9 +66,14 @@ def _propose(
 ) -> Proposing:
     proposing = Proposing(proposal, caller)
     proposing.add(asked.edits, asked.prune)
-    if not undone:
-        return proposing
+    if undone:
+        _undo(cache, proposing, undone)
+    if caller.access > Access.PLANNER:
+        permissions.check_change(caller, proposal)
+    return proposing
 
+
+def _undo(cache: Cache, proposing: Proposing, undone: Undone) -> None:
     def is_last_write(address: Address) -> bool:
         last = cache.last_change(*address)
         return last is not None and last.provenance.change == undone.digest
@@ -78,8 +84,7 @@ def _propose(
         if was:
             proposing.put(was)
         elif isinstance(now := cache.get(*address), Resource):
-            proposal.delete(now)
-    return proposing
+            proposing.proposal.delete(now)
 
 
 def judge(

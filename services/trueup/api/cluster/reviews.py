@@ -47,9 +47,11 @@ class Review:
 
 def _identity(caller: Caller, spec: Json, access_at: AccessAt) -> Json:
     role = [_GROUPS[caller.access]] if caller.access in _GROUPS else []
+    # An issuer's group must not pass for one of the roles.
+    named = [group for group in caller.groups if not group.startswith(("trueup:", "system:"))]
     user: Json = {
         "username": caller.name,
-        "groups": [*caller.groups, *role, "system:authenticated"],
+        "groups": [*named, *role, "system:authenticated"],
     }
     if caller.pools:
         user["extra"] = {f"{TRUEUP_GROUP}/pools": sorted(caller.pools)}

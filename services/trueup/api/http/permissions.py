@@ -1,7 +1,10 @@
 """What a caller may do. The router and the handlers enforce this, and access reviews report it."""
 
+from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Access, Caller
+from trueup.api.rules.changes.proposal import Proposal
 from trueup_schemas.core import Secret
+from trueup_schemas.identity_providers import IdentityProvider
 
 READS = ("get", "list", "watch")
 WRITES = ("create", "update", "patch", "delete", "deletecollection")
@@ -42,4 +45,13 @@ def refusal(caller: Caller, verb: str, plural: str, *, dry_run: bool = False) ->
         return lacks(caller, Access.EDITOR if plural == "*" else Access.READER)
     if dry_run and caller.access is Access.PLANNER:
         return ""
-    return lacks(caller, Access.ADMIN if plural == "*" else Access.EDITOR)
+    return lacks(
+        caller, Access.ADMIN if plural in ("*", IdentityProvider.api.plural) else Access.EDITOR
+    )
+
+
+def check_change(caller: Caller, proposal: Proposal) -> None:
+    """Refuse a change of many objects that its caller may not store."""
+    for kind in dict.fromkeys(type(new) for new in proposal.writes.values()):
+        if why := refusal(caller, "update", kind.api.plural):
+            raise HttpError(403, f"cannot write {kind.api.plural}: {why}")

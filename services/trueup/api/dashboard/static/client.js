@@ -45,7 +45,11 @@ async function request(path, query, signal) {
   if (!/^[!-~]+$/.test(token.get())) throw new HttpError(401, "that is not a token");
   const headers = { Authorization: `Bearer ${token.get()}` };
   const address = `${path}?${new URLSearchParams(query)}`;
-  const answer = await fetch(address, { headers, signal, cache: "no-store" }).catch(throwNoAnswer);
+  return send(address, { headers, signal });
+}
+
+async function send(address, options) {
+  const answer = await fetch(address, { ...options, cache: "no-store" }).catch(throwNoAnswer);
   if (answer.ok) return answer;
   const status = await answer.json().catch(() => ({}));
   const message = status.message ?? `the answer was ${answer.status}`;
@@ -54,6 +58,13 @@ async function request(path, query, signal) {
 
 export async function get(path, query = {}) {
   const answer = await request(path, query, AbortSignal.timeout(REQUEST_TIMEOUT_MS));
+  return answer.json().catch(throwNoAnswer);
+}
+
+/** A request that needs no token. With a body, it is a POST. */
+export async function anonymous(path, body) {
+  const post = body ? { method: "POST", body: JSON.stringify(body) } : {};
+  const answer = await send(path, { ...post, signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) });
   return answer.json().catch(throwNoAnswer);
 }
 
@@ -68,7 +79,7 @@ export async function* stream(path, query, signal) {
   }
 }
 
-/** Follow the feed until the token is refused. `onFrame` is told which frame is the first. */
+/** Follow the feed, and return the error that refuses it. `onFrame` is told of a first frame. */
 export async function follow(onFrame, onLoss) {
   for (;;) {
     const abort = new AbortController();
@@ -87,7 +98,7 @@ export async function follow(onFrame, onLoss) {
       }
       onLoss("the API has ended the feed");
     } catch (error) {
-      if (error.code === 401) return;
+      if (error.code === 401 || error.code === 403) return error;
       onLoss(error.message);
     } finally {
       clearTimeout(watchdog);

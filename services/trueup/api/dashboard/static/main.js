@@ -7,6 +7,7 @@ import { ChangesView } from "./changes.js";
 import { follow, takeFailure, token } from "./client.js";
 import { arrange, place } from "./dom.js";
 import { FleetView } from "./fleet.js";
+import { finishSignIn, offerProviders } from "./sign_in.js";
 import { TimelineView } from "./timeline.js";
 import { moment } from "./words.js";
 
@@ -96,6 +97,16 @@ function askForToken(refusal) {
   $("#sign-in").hidden = false;
   $("#refusal").textContent = refusal;
   $("#token").focus();
+  offerProviders($("#providers"), (error) => ($("#refusal").textContent = notSignedIn(error)));
+}
+
+function notSignedIn(error) {
+  return `You are not signed in: ${error.message}.`;
+}
+
+function onRefusal(error) {
+  const invalid = "That token is not valid, or has been revoked, or has expired.";
+  askForToken(error.code === 401 ? invalid : notSignedIn(error));
 }
 
 // A new token starts from a new page, so that nothing seen with the last one is left.
@@ -111,9 +122,10 @@ $("#sign-out").addEventListener("click", () => {
 addEventListener("hashchange", () => (takeToken() ? location.reload() : show()));
 
 takeToken();
+const trouble = await finishSignIn().then(() => "", notSignedIn);
 if (token.get()) {
   $("nav").hidden = $("#session").hidden = false;
-  follow(onFrame, onLoss).then(() => askForToken("That token is not valid, or has been revoked."));
+  follow(onFrame, onLoss).then(onRefusal);
 } else {
-  askForToken("");
+  askForToken(trouble);
 }
