@@ -1515,6 +1515,18 @@ spec:
                   type: object
                 maxItems: 20
                 type: array
+              imageUpdates:
+                description: Follow the OS image's tag. If unset, a tag is resolved once.
+                properties:
+                  delay:
+                    description: How long a new image must have had the tag before it is taken.
+                    type: string
+                  interval:
+                    description: How often to ask the registry, such as 1h.
+                    type: string
+                required:
+                - interval
+                type: object
               machineConfigPoolSelector:
                 description: Selects pools by their labels.
                 properties:

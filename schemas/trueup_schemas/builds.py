@@ -21,14 +21,23 @@ class Logins(Struct):
     push: tuple[str, ...] = ()
 
 
+class NewerImage(Struct):
+    """An image that a pool's tag has moved to, and that waits out its delay."""
+
+    image: str
+    since: Annotated[datetime, doc("When a check first found it.")]
+
+
 class Resolution(Named):
-    """The digest that a pool's OS image tag had when it was first used. Named after the pool."""
+    """The digest that a pool uses for the tag of its OS image. Named after the pool."""
 
     tag: str
     logins: Logins
     image: Annotated[str, doc("The same image by digest, once the registry has answered.")] = ""
     error: str = ""
     reason: Annotated[str, doc("Set if the error comes from the builder, not the registry.")] = ""
+    newer: NewerImage | None = None
+    check_error: Annotated[str, doc("Why the last check for a newer image failed.")] = ""
 
 
 class Recipe(Struct):

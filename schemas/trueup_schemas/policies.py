@@ -12,6 +12,7 @@ from trueup_schemas.assignments import HealthCheck
 from trueup_schemas.base import Problem, Struct, doc
 from trueup_schemas.columns import AGE, Column, at
 from trueup_schemas.disruption import unit_name_problems
+from trueup_schemas.image_updates import ImageUpdates
 from trueup_schemas.names import TRUEUP_GROUP
 from trueup_schemas.pools import share_problems
 from trueup_schemas.resource import Api, LabelSelector, Resource
@@ -129,6 +130,9 @@ class RolloutPolicySpec(Struct):
     boot_fallback: Annotated[
         BootFallbackPolicy | None, doc("The way back from a failed boot. It is on by default.")
     ] = None
+    image_updates: Annotated[
+        ImageUpdates | None, doc("Follow the OS image's tag. If unset, a tag is resolved once.")
+    ] = None
     agent_version: Annotated[
         str, doc("The version of a published AgentBuild. If unset, nodes keep their agents.")
     ] = ""
@@ -177,6 +181,8 @@ class RolloutPolicy(Resource):
             yield from _duration_problems("spec.quietPeriod", spec.quiet_period)
         if spec.boot_fallback:
             yield from spec.boot_fallback.problems("spec.bootFallback")
+        if spec.image_updates:
+            yield from spec.image_updates.problems("spec.imageUpdates")
         version = spec.agent_version
         if version and (len(version) > 63 or not re.fullmatch(VERSION_PATTERN, version)):
             remedy = "give one that `kubectl get agentbuilds` lists"

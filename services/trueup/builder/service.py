@@ -3,7 +3,7 @@
 from functools import partial
 
 from trueup.builder import building, comparing, image_gc, resolving
-from trueup.builder.rules import layering, planning, pruning, reuse
+from trueup.builder.rules import following, layering, planning, pruning, reuse
 from trueup.builder.tool import BuildTool
 from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.service import Service
@@ -23,7 +23,7 @@ BUILD_SECONDS = 3600
 def service(tool: BuildTool, build_seconds: float = BUILD_SECONDS) -> Service:
     return Service(
         "builder",
-        reads=(*layering.READS, *pruning.READS, *reuse.READS),
+        reads=(*following.READS, *layering.READS, *pruning.READS, *reuse.READS),
         writes=(
             Build,
             Event,
@@ -38,6 +38,7 @@ def service(tool: BuildTool, build_seconds: float = BUILD_SECONDS) -> Service:
             comparing.plan_builds,
             Controller("plan", planning.plan_orphans, keys=("orphans",)),
             Worker("resolve", resolving.wanted, partial(resolving.run, tool), Resolution),
+            Worker("follow", resolving.followed, partial(resolving.follow, tool)),
             Worker("build", building.wanted, partial(building.run, tool, build_seconds), Build),
             partial(image_gc.run, tool.registry),
         ),

@@ -13,7 +13,7 @@ from trueup.api.rules.explain.builds import explain_build, explain_os_config
 from trueup.api.rules.explain.rollouts import explain_node, explain_pool
 from trueup.core.domain.view import View
 from trueup.rollout.rules import status
-from trueup_schemas.builds import Build
+from trueup_schemas.builds import Build, Resolution
 from trueup_schemas.explanations import Cause, Explanation
 from trueup_schemas.machines import Machine, MachineSet
 from trueup_schemas.nodes import Node
@@ -62,5 +62,5 @@ ROUTE = Route(
     "/trueup/v1/explain",
     _explain,
     Access.READER,
-    reads=(*status.READS, *machinesets.READS, Machine, MachineOSBuild, Build),
+    reads=(*status.READS, *machinesets.READS, Machine, MachineOSBuild, Build, Resolution),
 )

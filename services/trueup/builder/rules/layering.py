@@ -91,7 +91,7 @@ def request(view: View, pool_name: str) -> BuildRequest | None:
 
 
 def resolution(view: View, pool_name: str, request: BuildRequest | None) -> Resolution | None:
-    """A tag is resolved only once, so that editing a file never brings a new OS with it."""
+    """A tag is not resolved again here, so that editing a file never brings a new OS with it."""
     if not request or not request.base or Reference.of(request.base).digest:
         return None
     known = view.get(Resolution, pool_name)

@@ -5,6 +5,7 @@ inputs reuses the earlier image, and an old success cannot hide a new failure. A
 retried by itself. A build runs, or runs again, for one of these reasons:
 
 - The base image, the repository or the Containerfile changed (`layering`).
+- The pool follows its base image's tag, and that has moved (`following`).
 - The rendered config changed in a way that no image that the pool has can serve (`reuse`).
 - A user annotated the MachineOSConfig to ask for a rebuild (`_rebuild`).
 - A user deleted the MachineOSBuild, which retires its build (`_update_listing`).
@@ -17,7 +18,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from trueup.builder.rules import layering, reuse, statuses
+from trueup.builder.rules import following, layering, reuse, statuses
 from trueup.builder.rules.layering import BuildRequest
 from trueup.core.domain import digests
 from trueup.core.domain.steps import Delete, Put, Step
@@ -54,7 +55,7 @@ def plan(
         able = reuse.all_able(view, builds, recipe, request, differences) if recipe else []
         yield from _rebuild(config, [b for b in builds if b.recipe == recipe or b in able])
         return
-    yield Put(resolution) if resolution else Delete(Resolution, pool_name)
+    yield Put(following.tidied(view, resolution)) if resolution else Delete(Resolution, pool_name)
 
     wanted = None
     if request and recipe and not request.problems:

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from trueup.api.rules.explain import advice
+from trueup.builder.rules import following
 from trueup.core.domain.conditions import find
 from trueup.core.domain.lookups import status_of
 from trueup.core.domain.view import View
@@ -30,6 +31,7 @@ def explain_pool(view: View, name: str, now: datetime) -> Explanation:
         blockers += (own for own in _blockers(node) if not (own.routine or _covers(main, own)))
     found = [_cause(view, fleet, schedule, pool, blocker) for blocker in blockers]
     found += map(_contested, pool.contested)
+    found += following.notices(view, name)
     return Explanation(
         kind="MachineConfigPool",
         name=name,

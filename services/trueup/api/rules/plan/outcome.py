@@ -7,6 +7,7 @@ from datetime import datetime
 from trueup.api.rules.changes.differences import agent_difference, contests, differences
 from trueup.api.rules.plan.forecast import is_unbuilt
 from trueup.api.rules.plan.pace import delays, waves
+from trueup.builder.rules import following
 from trueup.core.domain.lookups import settings_of
 from trueup.core.domain.refusal import Refused
 from trueup.core.domain.view import View
@@ -51,6 +52,7 @@ class Comparison:
 
     def warnings(self) -> Iterator[str]:
         for name, pool in self._new.pools.items():
+            yield from (f"pool {name}: {it.message}" for it in following.notices(self.after, name))
             former, new = self._old.pools.get(name), pool.goal.rendering
             if former and new and not pool.nodes:
                 configs = inputs.selected(self.after, pool.resource)
