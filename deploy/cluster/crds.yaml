@@ -1476,6 +1476,20 @@ spec:
           spec:
             description: Limits on a rollout. If several policies select a pool, all of them apply.
             properties:
+              after:
+                description: The pool that must take a change first.
+                properties:
+                  delay:
+                    description: How long it must run its target, such as 24h.
+                    type: string
+                  pool:
+                    description: Its name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - pool
+                type: object
               agentVersion:
                 description: The version of a published AgentBuild. If unset, nodes keep their agents.
                 type: string
@@ -1490,6 +1504,33 @@ spec:
                     description: If false, a change gets no trial. Default true.
                     type: boolean
                 type: object
+              gates:
+                description: All must say yes before each grant.
+                items:
+                  description: A question to ask before each grant. Give one of http and prometheus.
+                  properties:
+                    http:
+                      description: A URL that must answer a GET with 2xx.
+                      maxLength: 2000
+                      type: string
+                    prometheus:
+                      description: A query that must find nothing, such as one for critical alerts.
+                      properties:
+                        query:
+                          description: PromQL. Any series that it returns is a no.
+                          maxLength: 4000
+                          type: string
+                        url:
+                          description: The server, without /api/v1/query.
+                          maxLength: 2000
+                          type: string
+                      required:
+                      - url
+                      - query
+                      type: object
+                  type: object
+                maxItems: 20
+                type: array
               healthChecks:
                 description: A node rolls back if one of these fails.
                 items:
@@ -1557,6 +1598,9 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              maxFailures:
+                description: 'How many rollbacks a rollout survives after its steps: a number or a percentage.'
+                x-kubernetes-int-or-string: true
               maxUnavailable:
                 description: A budget that the selected pools share, besides their own.
                 x-kubernetes-int-or-string: true
@@ -1579,6 +1623,36 @@ spec:
                   description: A point at which a rollout pauses to watch the nodes that it has updated
                     so far.
                   properties:
+                    nodeSelector:
+                      description: If given, only the nodes that it selects may fill the step.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                - DoesNotExist
+                                - Exists
+                                - In
+                                - NotIn
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
                     nodes:
                       description: The total of nodes to update, as a number or a percentage.
                       x-kubernetes-int-or-string: true
@@ -1590,6 +1664,23 @@ spec:
                   type: object
                 maxItems: 20
                 type: array
+              topology:
+                description: Limits for each zone, rack or other group of nodes that can fail together.
+                properties:
+                  key:
+                    description: The node label that names the zone.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                  maxUnavailable:
+                    description: 'Each zone''s budget: a number, or a percentage of its nodes.'
+                    x-kubernetes-int-or-string: true
+                  oneAtATime:
+                    description: If true, no node starts while one in another zone is updating.
+                    type: boolean
+                required:
+                - key
+                type: object
               windows:
                 description: Maintenance windows in which updates may start.
                 items:

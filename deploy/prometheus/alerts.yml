@@ -43,7 +43,7 @@ groups:
           description: Run `trueup explain mcp/{{ $labels.pool }}`.
       - alert: TrueupRolloutStalled
         expr: |
-          max by (pool) (trueup_pool_condition{condition="Updating", reason!~"OutsideWindow|Soaking"}) == 1
+          max by (pool) (trueup_pool_condition{condition="Updating", reason!~"OutsideWindow|Soaking|EarlierPool"}) == 1
           and max by (pool) (changes(mco_updated_machine_count[1h])) == 0
         for: 1h
         labels: {severity: warning}

@@ -95,6 +95,7 @@ test_programs() {
     unpack_whole cloud-init || lacks "cloud-init's validator" "it is in Debian's cloud-init"
     # Debian 13 moved promtool to a package of its own.
     unpack own promtool "$TOOLS/bin" promtool || unpacked own prometheus "$TOOLS/bin" promtool
+    unpacked own prometheus "$TOOLS/bin" prometheus
     unpacked sid nats-server "$TOOLS/bin" nats-server:nats-server-newest
     oidc_provider || lacks "OpenID Connect provider" "it is in Debian's glewlwyd"
     docker_engine

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Annotated, ClassVar
 
 from trueup_schemas.base import Named, Struct, doc
+from trueup_schemas.gates import GateQuestion
 from trueup_schemas.targets import Target
 
 
@@ -42,6 +43,15 @@ class Progress(Struct):
     quiet_since: Annotated[
         datetime | None, doc("When its quiet period began, until that ends.")
     ] = None
+    good_since: Annotated[datetime | None, doc("When `lastGood` became the last good one.")] = None
+    abandoned: Annotated[
+        tuple[str, ...], doc("Digests of the targets that have come and gone since `lastGood`.")
+    ] = ()
+    promoted: Annotated[bool, doc("Whether the earlier pools have let the target go.")] = False
+    tolerated: Annotated[
+        tuple[str, ...], doc("The nodes that rolled back after the steps, within maxFailures.")
+    ] = ()
+    gate_question: GateQuestion | None = None
 
 
 class Ledger(Named):

@@ -12,6 +12,7 @@ from trueup_schemas.assignments import HealthCheck
 from trueup_schemas.base import Problem, Struct, doc
 from trueup_schemas.columns import AGE, Column, at
 from trueup_schemas.disruption import unit_name_problems
+from trueup_schemas.gates import Gate
 from trueup_schemas.image_updates import ImageUpdates
 from trueup_schemas.names import TRUEUP_GROUP
 from trueup_schemas.pools import share_problems
@@ -29,6 +30,9 @@ class CanaryStep(Struct):
 
     nodes: Annotated[int | str, doc("The total of nodes to update, as a number or a percentage.")]
     soak: Annotated[str, doc("How long they must stay ready, such as 90s or 1h30m.")] = "0s"
+    node_selector: Annotated[
+        LabelSelector | None, doc("If given, only the nodes that it selects may fill the step.")
+    ] = None
 
     @property
     def soak_time(self) -> timedelta:
@@ -39,6 +43,38 @@ class CanaryStep(Struct):
         if self.nodes in (0, "0%"):
             yield Problem(f"{path}.nodes", "is zero", "give at least 1, or pause the pool")
         yield from _duration_problems(f"{path}.soak", self.soak)
+        if self.node_selector == LabelSelector():
+            yield Problem(f"{path}.nodeSelector", "selects no nodes", "match a label, or remove it")
+        elif self.node_selector:
+            yield from self.node_selector.problems(f"{path}.nodeSelector")
+
+
+class Topology(Struct):
+    """Limits for each zone, rack or other group of nodes that can fail together."""
+
+    key: Annotated[str, doc("The node label that names the zone.", min_length=1, max_length=317)]
+    max_unavailable: Annotated[
+        int | str | None, doc("Each zone's budget: a number, or a percentage of its nodes.")
+    ] = None
+    one_at_a_time: Annotated[
+        bool | None, doc("If true, no node starts while one in another zone is updating.")
+    ] = None
+
+    def problems(self, path: str) -> Iterable[Problem]:
+        yield from share_problems(f"{path}.maxUnavailable", self.max_unavailable)
+        if self.max_unavailable is None and self.one_at_a_time is None:
+            yield Problem(path, "limits nothing", "give maxUnavailable, oneAtATime or both")
+
+
+class After(Struct):
+    """The pool that must take a change first."""
+
+    pool: Annotated[str, doc("Its name.", min_length=1, max_length=253)]
+    delay: Annotated[str | None, doc("How long it must run its target, such as 24h.")] = None
+
+    @property
+    def delay_time(self) -> timedelta:
+        return _duration(self.delay or "0s")
 
 
 def _duration(text: str) -> timedelta:
@@ -140,6 +176,15 @@ class RolloutPolicySpec(Struct):
         str | None,
         doc("How long a pool's target must stay the same before its rollout starts, such as 30s."),
     ] = None
+    topology: Topology | None = None
+    gates: Annotated[
+        tuple[Gate, ...], doc("All must say yes before each grant.", max_length=20)
+    ] = ()
+    max_failures: Annotated[
+        int | str | None,
+        doc("How many rollbacks a rollout survives after its steps: a number or a percentage."),
+    ] = None
+    after: After | None = None
 
     @property
     def quiet_time(self) -> timedelta:
@@ -179,6 +224,13 @@ class RolloutPolicy(Resource):
             yield from _duration_problems("spec.rebootTimeout", spec.reboot_timeout)
         if spec.quiet_period is not None:
             yield from _duration_problems("spec.quietPeriod", spec.quiet_period)
+        yield from share_problems("spec.maxFailures", spec.max_failures)
+        if spec.topology:
+            yield from spec.topology.problems("spec.topology")
+        if spec.after and spec.after.delay is not None:
+            yield from _duration_problems("spec.after.delay", spec.after.delay)
+        for index, gate in enumerate(spec.gates):
+            yield from gate.problems(f"spec.gates[{index}]")
         if spec.boot_fallback:
             yield from spec.boot_fallback.problems("spec.bootFallback")
         if spec.image_updates:

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from builders import NOW, machine_config, node, pool, report
+from builders import NOW, machine_config, node, pool, report, with_metadata
 from trueup.core.domain import digests
 from trueup.core.domain.conditions import find
 from trueup.core.domain.steps import Delete, Put, PutBlob, Wake
@@ -14,9 +14,12 @@ from trueup.core.domain.view import Draft
 from trueup.core.objects import deletion
 from trueup.core.objects.stamping import stamp
 from trueup.render.rules.reconcile import prune, render_pool
+from trueup.rollout.rules import gates
 from trueup.rollout.rules.reconcile import roll_out
 from trueup.rollout.rules.status import served_status
 from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase, Presence, Report
+from trueup_schemas.gates import GateAnswer
+from trueup_schemas.nodes import Node
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
 
@@ -100,11 +103,27 @@ class InMemoryFleet(Draft):
     def finishes(self, *names):
         for name in names:
             target = self.get(Assignment, name).target
-            self.says(name, current=target, failure=None, drift=(), forced=False, pending=None)
+            report = self.get(Report, name)
+            previous = report.previous if report.current == target else report.current
+            at_rest = {"failure": None, "drift": (), "forced": False, "pending": None}
+            self.says(name, current=target, previous=previous, **at_rest)
 
     def fails(self, name, reason=FailureReason.ROLLED_BACK, phase=Phase.IDLE):
         target = self.get(Assignment, name).target
         self.says(name, phase, failure=Failure(reason=reason, message="it broke", target=target))
+
+    def label(self, name, **labels):
+        old = self.get(Node, name)
+        self.apply(with_metadata(old, labels=old.metadata.labels | labels))
+
+    def gates_say(self, refusal=""):
+        """Answer each open question, and return the nodes that were asked about."""
+        asked = gates.inquiries(self)
+        for name, inquiry in asked.items():
+            answer = GateAnswer(name=name, question=inquiry.digest, asked=self.now, refusal=refusal)
+            self.apply(answer, settle=False)
+        self.settle()
+        return [name for inquiry in asked.values() for name in inquiry.question.nodes]
 
     def online(self, name, online):
         self.apply(Presence(name=name, online=online, since=self.now))

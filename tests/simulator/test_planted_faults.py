@@ -24,8 +24,8 @@ from trueup.rollout.rules import (
     fleet,
     pins,
     pool_settings,
+    queue,
     reconcile,
-    scheduling,
 )
 from trueup.simulator.parts.store import MemoryStore
 from trueup.simulator.run import simulate
@@ -243,11 +243,12 @@ def test_a_budget_that_is_checked_and_then_spent_with_no_compare_and_set(monkeyp
                 latest = await self.store.read(step.kind.__name__, step.key)
                 step = replace(step, replaces=latest.revision if latest else 0)
 
-    def any_order(self, node):
-        return not node.holds_slot, digests.of_values(node.name, asyncio.current_task().serial)
+    def any_order(pool, nodes, has_steps):
+        copy = asyncio.current_task().serial
+        return sorted(nodes, key=lambda n: (not n.holds_slot, digests.of_values(n.name, copy)))
 
     # Copies that pick the same node hide the race. By itself, disagreeing does no harm.
-    monkeypatch.setattr(scheduling._PoolScheduler, "_queue_order", any_order)
+    monkeypatch.setattr(queue, "in_order", any_order)
     with monkeypatch.context() as racing:
         racing.setattr(Runtime, "_write", regardless)
         found = first_breach("budget", Feature.DOUBLED)

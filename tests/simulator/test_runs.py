@@ -23,6 +23,7 @@ IN_EVERY_SHARE = {
     *("images built", "failed builds", "images pinned", "images pruned"),
     *("machines launched", "machines terminated", "boot images updated"),
     *("grants under canary steps", "nodes lost in an update"),
+    *("grants one zone at a time", "grants through a gate", "images kept"),
     *("agents upgraded", "agents put back", "deliveries to old agents"),
     *("failed boots", "boots that fell back"),
     *("changes committed", "changes rolled back"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 
 import anyio
 
@@ -10,13 +11,16 @@ from trueup.core.domain.view import View
 from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.service import Service
+from trueup.core.runtime.worker import Worker
+from trueup.rollout import asking, gate_client
 from trueup.rollout.metrics import GAUGES
-from trueup.rollout.rules import status
+from trueup.rollout.rules import gates, status
 from trueup.rollout.rules.reconcile import roll_out
 from trueup.rollout.rules.timers import Stopwatch
 from trueup_schemas.assignments import Assignment
 from trueup_schemas.changes import RolloutHistory
 from trueup_schemas.core import Event
+from trueup_schemas.gates import GateAnswer
 from trueup_schemas.ledger import Ledger
 from trueup_schemas.pools import PoolStatus
 
@@ -31,9 +35,13 @@ async def _roll_out(runtime: Runtime) -> None:
     await Controller("roll out", rule, keys=(Ledger.NAME,))(runtime)
 
 
-SERVICE = Service(
-    "rollout",
-    reads=status.READS,
-    writes=(Ledger, Assignment, PoolStatus, RolloutHistory, Event),
-    tasks=(_roll_out, GAUGES),
-)
+def service(ask: asking.Ask) -> Service:
+    return Service(
+        "rollout",
+        reads=status.READS,
+        writes=(Ledger, Assignment, GateAnswer, PoolStatus, RolloutHistory, Event),
+        tasks=(_roll_out, Worker("ask gates", gates.inquiries, partial(asking.run, ask)), GAUGES),
+    )
+
+
+SERVICE = service(gate_client.ask)

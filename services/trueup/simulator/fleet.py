@@ -15,13 +15,15 @@ from trueup.core.runtime.service import Service
 from trueup.drain.service import with_cluster
 from trueup.machines.service import service as machines
 from trueup.render.service import SERVICE as RENDER
-from trueup.rollout.service import SERVICE as ROLLOUT
+from trueup.rollout.service import service as rollout
 from trueup.simulator.checks.deletions import Deletions
+from trueup.simulator.checks.policies import Policies
 from trueup.simulator.checks.safety import Safety
 from trueup.simulator.checks.whole_changes import WholeChanges
 from trueup.simulator.parts.api import FakeApi
 from trueup.simulator.parts.cloud import FakeCloud
 from trueup.simulator.parts.cluster import FakeCluster
+from trueup.simulator.parts.gates import FakeGate
 from trueup.simulator.parts.hosts import FakeHost
 from trueup.simulator.parts.network import FakeLink, Network, enrol
 from trueup.simulator.parts.processes import Process
@@ -38,7 +40,8 @@ class SimulatedFleet:
         self.hosts: dict[str, FakeHost] = {}
         self.cluster = FakeCluster(world, self.hosts)
         self.safety = Safety(world, self.hosts, self.cluster)
-        world.write_observers += [Deletions(world), WholeChanges(world)]
+        self.gate = FakeGate(world)
+        world.write_observers += [Deletions(world), WholeChanges(world), Policies(world, self.gate)]
         self.api = FakeApi()
         self.registry = self.safety.registry
         self.cloud = FakeCloud(world, self.power_on, self.safety.on_terminate)
@@ -51,7 +54,9 @@ class SimulatedFleet:
         services = list(self._services("builder"))
         if Feature.DOUBLED in world.features:
             copies = self._services("twin")
-            services += [copy for copy in copies if copy is ROLLOUT or world.rng.random() < 0.5]
+            services += [
+                copy for copy in copies if copy.name == "rollout" or world.rng.random() < 0.5
+            ]
         for service in services:
             is_copy = any(other.name == service.name for other in self.processes)
             process = Process(world, service.name + "-2" * is_copy, service)
@@ -76,7 +81,7 @@ class SimulatedFleet:
 
     def _services(self, identity: str) -> Iterator[Service]:
         features = self.world.features
-        yield from (RENDER, ROLLOUT, self.network.gateway())
+        yield from (RENDER, rollout(self.gate.ask), self.network.gateway())
         if Feature.IMAGES in features:
             yield builder(FakeBuildTool(identity, self.registry))
         if Feature.CHANGES in features:

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from trueup.core.domain import digests
-from trueup.simulator.checks.expected import BASE, LIVE_FILE, PER_RACK, RACK
+from trueup.simulator.checks.expected import BASE, LIVE_FILE, PER_RACK, RACK, STEPS_POLICY
 from trueup.simulator.world import START
 from trueup_schemas import names
 from trueup_schemas.agent_builds import AgentBuild, AgentBuildSpec
@@ -62,7 +62,7 @@ SETTINGS = MachineConfiguration(
 def pool(name: str, max_unavailable: int | str | None) -> MachineConfigPool:
     roles = Requirement(key=names.ROLE_LABEL, operator="In", values=("worker", name))
     return MachineConfigPool(
-        metadata=ObjectMeta(name=name, labels=_EVERY_POOL),
+        metadata=ObjectMeta(name=name, labels=_EVERY_POOL | {"pool": name}),
         spec=PoolSpec(
             machine_config_selector=LabelSelector(match_expressions=(roles,)),
             node_selector=LabelSelector(match_labels={names.NODE_ROLE_PREFIX + name: ""}),
@@ -105,8 +105,8 @@ def pinned_set(role: str, images: Iterable[str]) -> PinnedImageSet:
     )
 
 
-def policy(name: str = "careful", **spec: Any) -> RolloutPolicy:
-    selector = LabelSelector(match_labels=_EVERY_POOL)
+def policy(name: str = STEPS_POLICY, pool_name: str = "", **spec: Any) -> RolloutPolicy:
+    selector = LabelSelector(match_labels={"pool": pool_name} if pool_name else _EVERY_POOL)
     return RolloutPolicy(
         metadata=ObjectMeta(name=name),
         spec=RolloutPolicySpec(machine_config_pool_selector=selector, **spec),

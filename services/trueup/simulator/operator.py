@@ -2,31 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
 
-import msgspec
-from msgspec.structs import replace
-
-from trueup.api.rules.admission.checks import admit
-from trueup.core.objects.stamping import stamp
-from trueup.core.runtime.tracing import traceparent
 from trueup.simulator import groups, manifests
 from trueup.simulator.checks import expected
 from trueup.simulator.checks.expected import SECRET, BadAgent, BadContent
-from trueup.simulator.checks.safety import OPERATOR
 from trueup.simulator.fleet import SimulatedFleet
+from trueup.simulator.policy_author import BUDGETS, PolicyAuthor
 from trueup.simulator.world import Feature
 from trueup_schemas import names
-from trueup_schemas.assignments import HealthCheck
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Namespace
-from trueup_schemas.history import Provenance
 from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import Machine, MachineSet
 from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
 from trueup_schemas.pins import PinnedImageSet
-from trueup_schemas.policies import CanaryStep, RolloutPolicy, Window
+from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import ObjectMeta, Resource
 
@@ -34,19 +25,14 @@ Action = Callable[[], None]
 
 ROLLOUT_SECONDS = 60
 """Most rollouts have passed their soak and ended by then."""
-BUDGETS = (None, 1, 2, "50%")
 INFRA_ROLE = f"{names.NODE_ROLE_PREFIX}infra"
-WINDOWS = (Window(start="00:01", end="23:00"), Window(start="23:00", end="00:01"))
-"""One opens a minute into a run, and the other closes then."""
 
 
-class Operator:
+class Operator(PolicyAuthor):
     def __init__(self, fleet: SimulatedFleet) -> None:
+        super().__init__(fleet)
         self.release = 0
         """The current release of the boot image stream."""
-        self._fleet, self._world = fleet, fleet.world
-        self._records, self._rng = fleet.world.records, fleet.world.rng
-        self._undo: list[tuple[Resource, Resource | None]] = []
         self._later: list[Action] = []
         self._long_pause = False
 
@@ -85,36 +71,26 @@ class Operator:
         if Feature.BAD_CONFIGS in features and self._rng.random() < 0.3:
             # This comes first, as any other bad config would halt the pool before a node tried it.
             first = [self.stop_the_boot, self.revert, *first]
+        if Feature.SHAPES in features:
+            first = [*self._shape_fleet(), *first, self.edit]
         going_back = Feature.IMAGES in features and self._rng.random() < 0.5
         return first + [self.edit, self.revert] * going_back
+
+    def _shape_fleet(self) -> list[Action]:
+        """Zones matter only in a pool that may update several nodes at once."""
+        worker = self._records.all(MachineConfigPool)["worker"]
+        actions: list[Action] = [
+            partial(self.set_spec, worker, max_unavailable=3),
+            self.label_nodes,
+            self.write_shape,
+        ]
+        return actions + [self.write_order, self.relabel] * (Feature.INFRA in self._world.features)
 
     def act(self) -> None:
         always = [self.edit, self.edit, self.revert, self.pause, self.resize, self.cordon]
         special = [action for actions in self._feature_actions() for action in actions]
         rare = self._rng.choice((self.join, self.rejoin, self.repair))
         self._rng.choice([*always, rare, *special])()
-
-    def apply(self, new: Resource, what: str = "") -> None:
-        old = self._records.get(type(new), new.key)
-        # What a seed does depends on these two: Machines are named after their set's uid.
-        uid, now = f"uid-{len(self._world.store.log)}", self._world.now()
-        metadata = replace(new.metadata, uid=uid, creation_timestamp=now)
-        self._write(old, stamp(old, replace(new, metadata=metadata), now), what)
-
-    def delete(self, old: Resource) -> None:
-        self._write(old, None, f"deletes {type(old).__name__} {old.metadata.name}")
-
-    def set_metadata(self, old: Resource, field: str, key: str, value: str | None) -> None:
-        """Set or remove a label or an annotation."""
-        values = getattr(old.metadata, field) | {key: value}
-        if value is None:
-            del values[key]
-        new = replace(old, metadata=replace(old.metadata, **{field: values}))
-        self.apply(new, f"sets {key}={value} on {old.metadata.name}")
-
-    def set_spec(self, old: Any, **spec: object) -> None:
-        new = replace(old, spec=replace(old.spec, **spec))
-        self.apply(new, f"sets {spec} on {old.metadata.name}")
 
     def edit(self, text: str = "") -> None:
         places = [("10-boot", "worker", "/etc/boot"), ("20-live", "worker", expected.LIVE_FILE)]
@@ -205,25 +181,6 @@ class Operator:
             self.delete(pool)
         else:
             self.apply(manifests.pool("infra", self._rng.choice(BUDGETS)), "makes the pool infra")
-
-    def write_policy(self) -> None:
-        choices: dict[str, Any] = {
-            "steps": (CanaryStep(nodes=1, soak=self._rng.choice(("0s", "5s", "20s"))),),
-            "health_checks": (HealthCheck(unit="app.service", timeout_seconds=2),),
-            "on_failure": "Revert",
-            "max_unavailable": self._rng.choice(BUDGETS),
-            "windows": (self._rng.choice(WINDOWS),),
-            "reboot_timeout": "30s",
-            "quiet_period": "3s",
-        }
-        odds = {key: 0.7 if key == "steps" else 0.4 for key in choices}
-        spec = {key: value for key, value in choices.items() if self._rng.random() < odds[key]}
-        self._change(manifests.policy(**spec), f"writes a RolloutPolicy with {', '.join(spec)}")
-
-    def set_agent(self) -> None:
-        version = str(self._rng.choice((*expected.GOOD_AGENTS, *BadAgent)))
-        policy = manifests.policy(expected.AGENT_POLICY, agent_version=version)
-        self._change(policy, f"asks for the agent {version}")
 
     def set_image(self, texts: tuple[str, ...] = expected.GOOD_CONTAINERFILES) -> None:
         pool, text = self._any(MachineConfigPool).key, self._rng.choice(texts)
@@ -322,6 +279,10 @@ class Operator:
                 *(self.write_bad_config, self.write_bad_config, self.write_clash),
                 lambda: self.remove(MachineConfig),
             ],
+            Feature.SHAPES: [
+                *(self.turn_gate, self.turn_gate, self.write_shape, self.label_nodes, self.repair),
+                *[self.write_order] * (Feature.INFRA in self._world.features),
+            ],
             Feature.CHANGES: [*[self.change_group] * 3, partial(self.change_group, delete=True)],
             Feature.DRIFT: [self.cause_drift, self.cause_drift, self.auto_repair, self.repair],
             Feature.PER_NODE: [
@@ -332,26 +293,3 @@ class Operator:
             ],
         }
         return [actions[feature] for feature in self._world.features if feature in actions]
-
-    def _any(self, kind: type[Resource]) -> Any:
-        found = self._records.all(kind)
-        return found[self._rng.choice(sorted(found))] if found else None
-
-    def _change(self, new: Resource, what: str) -> None:
-        self._undo.append((new, self._records.get(type(new), new.key)))
-        self.apply(new, what)
-
-    def _note(self, what: str) -> None:
-        self._world.note(OPERATOR, what, count="operator actions", notable=True)
-
-    def _write(self, old: Resource | None, new: Resource | None, what: str) -> None:
-        if new == old or (subject := new or old) is None:
-            return
-        world, kind, key = self._world, type(subject), subject.key
-        admit(self._records, old, new)
-        if what:
-            self._note(what)
-        with world.tracer.span("apply", parent=""):
-            by = Provenance(writer=OPERATOR, time=world.now(), traceparent=traceparent())
-        data = msgspec.json.encode(new) if new else b""
-        world.store.land(kind.__name__, key, data, self._records.revision(kind, key), by)

@@ -33,6 +33,7 @@ class Feature(StrEnum):
     DOUBLED = "doubled services"
     AGENTS = "agent versions"
     CHANGES = "whole changes"
+    SHAPES = "zones, gates and promotion"
 
 
 class Fault(StrEnum):

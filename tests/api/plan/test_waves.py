@@ -5,11 +5,14 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from builders import machine_config, policy
+from builders import machine_config, policy, with_metadata
 from rigs.in_memory_fleet import InMemoryFleet
 from trueup.api.rules.plan.planner import Planner
+from trueup_schemas.gates import Gate
 from trueup_schemas.nodes import Node, NodeSpec
-from trueup_schemas.policies import CanaryStep
+from trueup_schemas.policies import After, CanaryStep, Topology
+from trueup_schemas.pools import MachineConfigPool
+from trueup_schemas.resource import LabelSelector
 
 CHANGE = machine_config("motd", {"/etc/motd": "new"})
 
@@ -18,7 +21,7 @@ def planned(table, *changes):
     planner = Planner(table, {})
     for change in changes:
         planner.put(change)
-    return planner.plan(table.now, show_private=False).pools[0]
+    return planner.plan(table.now, show_private=False).pools[-1]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -39,6 +42,61 @@ def test_a_plan_counts_the_waves_that_rollout_makes(seed):
     table.apply(CHANGE)
 
     assert len(table.waves()) == expected
+
+
+def next_wave(table):
+    while table.gates_say():
+        pass
+    return table.granted
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_plan_counts_the_waves_through_zones_labelled_canaries_gates_and_promotion(seed):
+    chance, table = random.Random(seed), InMemoryFleet()
+    table.fleet(chance.randint(4, 9), max_unavailable=chance.choice([2, 4, "100%"]))
+    for name in list(table.all(Node)):
+        zone = chance.choice([{"zone": "a"}, {"zone": "b"}, {"zone": "c"}, {}])
+        is_canary = name == "worker-0" or chance.random() < 0.3
+        table.label(name, rack=chance.choice("12"), canary=str(is_canary), **zone)
+    table.fleet(1, "staging")
+    canaries = LabelSelector(match_labels={"canary": "True"})
+    steps = [
+        CanaryStep(nodes=chance.choice([1, 2, "100%"]), node_selector=canaries),
+        CanaryStep(nodes=5),
+    ]
+    zones = Topology(
+        key="zone",
+        max_unavailable=chance.choice([None, 1, 2, "50%"]),
+        one_at_a_time=chance.random() < 0.5,
+    )
+    rules = {
+        "steps": tuple(steps[: chance.randint(1, 2)]),
+        "topology": zones,
+        "gates": (Gate(http="http://gate.test"),),
+        "after": After(pool="staging"),
+    }
+    drawn = {field: value for field, value in rules.items() if chance.random() < 0.7}
+    worker = with_metadata(table.get(MachineConfigPool, "worker"), labels={"tier": "prod"})
+    table.apply(worker, policy(pool_labels={"tier": "prod"}, **drawn))
+    if chance.random() < 0.3:
+        racks = Topology(key="rack", max_unavailable=1)
+        table.apply(policy("racks", pool_labels={"tier": "prod"}, topology=racks))
+    if chance.random() < 0.3 and "steps" not in drawn:
+        table.online("worker-1", False)
+    plan, waves = planned(table, CHANGE), []
+
+    table.apply(CHANGE)
+    table.gates_say()
+    assert any("comes after pool staging" in hold for hold in plan.holds) == (
+        table.granted == ["staging-0"]
+    )
+    table.finishes("staging-0")
+    while wave := next_wave(table):
+        waves.append(wave)
+        table.finishes(*wave)
+
+    assert any("gates" in hold for hold in plan.holds) == ("gates" in drawn)
+    assert len(waves) == plan.waves, waves
 
 
 def test_a_plan_names_the_soaks_that_are_still_to_come():

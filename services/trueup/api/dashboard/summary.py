@@ -15,7 +15,8 @@ from trueup.api.resources.redaction import without_output
 from trueup.core.domain.view import View
 from trueup.rollout.rules import status
 from trueup.rollout.rules.blockers import Reason
-from trueup.rollout.rules.fleet import Pool, PoolNode, read_fleet
+from trueup.rollout.rules.fleet import Pool, read_fleet
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule, make_schedule
 from trueup_schemas.assignments import Phase
 from trueup_schemas.base import Struct

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from trueup.core.domain.view import View
 from trueup.core.versions import capabilities
 from trueup.render.rules.inputs import NoTargetReason
-from trueup.rollout.rules.canary import fingerprint
-from trueup.rollout.rules.fleet import Pool, PoolNode
+from trueup.rollout.rules.fleet import Pool
+from trueup.rollout.rules.node_state import fingerprint
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.pool_settings import PoolSettings
 from trueup.rollout.rules.scheduling import Schedule
 from trueup.rollout.rules.targets import target_for

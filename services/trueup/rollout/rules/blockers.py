@@ -37,7 +37,12 @@ class Reason(StrEnum):
     QUIET_PERIOD = "QuietPeriod"
     CANARY = "Canary"
     SOAKING = "Soaking"
+    NO_CANARY = "NoCanary"
     BUDGET_IN_USE = "BudgetInUse"
+    OTHER_ZONE = "OtherZone"
+    ASKING_GATES = "AskingGates"
+    GATE_CLOSED = "GateClosed"
+    EARLIER_POOL = "EarlierPool"
     # A Machine cannot become ready, or cannot be terminated.
     LAUNCH_FAILED = "LaunchFailed"
     CONFIGURING = "Configuring"

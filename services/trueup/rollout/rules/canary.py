@@ -7,15 +7,17 @@ A node's target changes in two ways, and each goes through the steps by itself:
 - It keeps its config and gets other per-node values, because its labels or annotations changed.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
+from functools import cached_property
 
-from trueup.core.domain import digests
 from trueup.core.domain.wording import counted, moment
 from trueup.rollout.rules.blockers import Blocker, Reason
-from trueup.rollout.rules.budgets import node_count
-from trueup.rollout.rules.fleet import Pool, PoolNode
-from trueup.rollout.rules.node_state import same_contents
+from trueup.rollout.rules.fleet import Pool
+from trueup.rollout.rules.node_state import fingerprint, same_contents
+from trueup.rollout.rules.pool_node import PoolNode
+from trueup.rollout.rules.shares import Terms
 from trueup_schemas.ledger import ValuesProgress
 from trueup_schemas.targets import Target
 
@@ -25,7 +27,7 @@ class NextStep:
     """The step that a change must pass next."""
 
     size: int
-    soak: timedelta
+    terms: Terms
     soaking_since: datetime | None
     nodes: dict[str, PoolNode]
     """Every node that the change is for."""
@@ -34,14 +36,27 @@ class NextStep:
     canaries: set[str]
     """The nodes that have the change or may be taking it. Each further grant adds to them."""
 
+    @cached_property
+    def candidates(self) -> list[PoolNode]:
+        return list(filter(self.terms.selects, self.nodes.values()))
+
+    def needs_place(self, node: PoolNode) -> bool:
+        return node.name in self.nodes and node.name not in self.canaries
+
+    def has_room(self, node: PoolNode) -> bool:
+        is_open = len(self.canaries) < self.size and self.terms.selects(node)
+        return is_open or not self.needs_place(node)
+
     def blocker(self, node: PoolNode) -> Blocker | None:
         """Why the node must wait for this step, if it must."""
-        needs_place = node.name in self.nodes and node.name not in self.canaries
-        if not needs_place or len(self.canaries) < self.size:
+        if self.has_room(node):
             return None
         step, since = f"the canary step of {counted(self.size, 'node')}", self.soaking_since
         if since:
-            return Blocker(Reason.SOAKING, f"{step} soaks until {moment(since + self.soak)}", since)
+            end = moment(since + self.terms.soak)
+            return Blocker(Reason.SOAKING, f"{step} soaks until {end}", since)
+        if not self.candidates:
+            return Blocker(Reason.NO_CANARY, f"{step} has a nodeSelector that selects no node")
         return Blocker(Reason.CANARY, f"{step} is not yet updated and ready")
 
 
@@ -49,14 +64,8 @@ NextSteps = tuple[NextStep | None, NextStep | None]
 """A pool's next step for its config, and its next step for its per-node values."""
 
 
-def steps_left(pool: Pool, passed: int) -> dict[int, timedelta]:
-    """Soak times by number of nodes, smallest first. No step is larger than the pool."""
-    soaks: dict[int, timedelta] = {}
-    for step in (step for policy in pool.policies for step in policy.spec.steps):
-        size = min(node_count(step.nodes, len(pool.nodes)), len(pool.nodes))
-        if size > passed:
-            soaks[size] = max(step.soak_time, soaks.get(size, timedelta()))
-    return dict(sorted(soaks.items()))
+def steps_left(pool: Pool, passed: int) -> dict[int, Terms]:
+    return {size: terms for size, terms in pool.steps.items() if size > passed}
 
 
 def for_config(pool: Pool) -> NextStep | None:
@@ -82,11 +91,6 @@ def _may_have(node: PoolNode, target: Target) -> bool:
     # A node may use a grant that was withdrawn, until it has answered the withdrawal.
     granted = assignment.granted and same_contents(assignment.target, target)
     return granted or slot.granted == fingerprint(target)
-
-
-def fingerprint(target: Target) -> str:
-    """A digest of the config, image and agent. It is short, as every slot holds one."""
-    return digests.of_values(target.blob, target.image + target.agent)[:12]
 
 
 def awaiting_values(pool: Pool) -> list[PoolNode]:
@@ -134,4 +138,10 @@ def for_values(pool: Pool) -> NextStep | None:
         return None
     changed = [node for node in canaries if node.desired and node.current == node.desired]
     size, names = min(left), {node.name for node in canaries}
-    return NextStep(size, left[size], progress.soaking_since, nodes, changed, names)
+    terms = terms_for_values(left[size], nodes.values())
+    return NextStep(size, terms, progress.soaking_since, nodes, changed, names)
+
+
+def terms_for_values(terms: Terms, nodes: Iterable[PoolNode]) -> Terms:
+    """New values are for some nodes only. If the step selects none of those, any may go first."""
+    return terms if any(map(terms.selects, nodes)) else Terms(terms.soak)

@@ -3,7 +3,7 @@
 Rollout, status, `explain` and `plan` all start from this, so they cannot disagree.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache, cached_property, partial
@@ -18,109 +18,23 @@ from trueup.core.domain.view import R, View
 from trueup.core.ignition.variables import values_for
 from trueup.core.versions.capabilities import SOAK_CHECKS
 from trueup.render.rules import inputs
-from trueup.rollout.rules import goals, node_state, pins
+from trueup.rollout.rules import goals, node_state, pins, shares
 from trueup.rollout.rules.blockers import Blocker, Reason
-from trueup.rollout.rules.node_state import NodeState
-from trueup_schemas.assignments import Assignment, FailureReason, Phase, PinnedSet, Presence, Report
+from trueup.rollout.rules.node_state import fingerprint
+from trueup.rollout.rules.pool_node import PoolNode
+from trueup_schemas.assignments import Assignment, PinnedSet, Presence, Report
 from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.gates import GateAnswer
 from trueup_schemas.ledger import Ledger, Progress
 from trueup_schemas.machines import Retirement
-from trueup_schemas.names import AUTO_REPAIR, REPAIR
+from trueup_schemas.names import AUTO_REPAIR
 from trueup_schemas.nodes import Node
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.targets import Target
 
-READS = (*goals.READS, *node_state.READS, *pins.READS, Retirement)
-
-ROLLBACKS = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
-
-
-@dataclass
-class PoolNode(NodeState):
-    membership: Membership
-    retiring: bool
-    pins: tuple[PinnedSet, ...] = ()
-    desired: Target | None = None
-    """The pool's target with this node's values, if there is one and the node has them all."""
-    missing_values: str = ""
-
-    @property
-    def updated(self) -> bool:
-        return self.runs(self.desired)
-
-    @property
-    def holds_slot(self) -> bool:
-        """Whether the node has a slot in the ledger and still needs it."""
-        return bool(self.slot and (self.retiring or not self.can_release_slot))
-
-    @property
-    def unavailable(self) -> bool:
-        return self.holds_slot or not self.ready
-
-    @property
-    def rolled_back(self) -> bool:
-        """Whether the node has tried its desired target, and failed."""
-        failure = self.failure
-        return bool(failure and failure.reason in ROLLBACKS and failure.target == self.desired)
-
-    @property
-    def failed_its_soak(self) -> bool:
-        return self.unhealthy and self.current == self.desired
-
-    @property
-    def ahead_of_store(self) -> bool:
-        """Whether the node keeps its config because the store was restored from an older backup."""
-        report, assignment, failure = self.report, self.assignment, self.failure
-        if not (report and assignment and report.current):
-            return False
-        if report.current in (self.desired, assignment.target):
-            return False
-        refuses = failure and failure.reason == FailureReason.OLDER_STORE
-        return self.ahead_of_assignment or bool(refuses and report.serial == assignment.serial)
-
-    @property
-    def asks_for_repair(self) -> bool:
-        """Whether the node has a new repair annotation, or has the force file."""
-        asked, report = self.resource.metadata.annotations.get(REPAIR, ""), self.report
-        is_new = asked and self.assignment and asked != self.assignment.repair_asked
-        return bool(is_new or (report and report.forced and not _fails_before_writing(report)))
-
-    @property
-    def repair_started(self) -> bool:
-        """An assignment's `repair` is the serial of the assignment that started the repair."""
-        assignment, report = self.assignment, self.report
-        return bool(assignment and report and int(assignment.repair or -1) >= report.serial)
-
-    @property
-    def pinned(self) -> bool:
-        reports = self.report.pins if self.report else ()
-        have = {(pin.uid, pin.current_generation) for pin in reports}
-        return have == {(pin.uid, pin.generation) for pin in self.pins}
-
-    @property
-    def contested_message(self) -> str:
-        pools = " and ".join(self.membership.contested)
-        return f"{self.name} is in no pool, as {pools} each select it"
-
-    def pin_failures(self) -> Iterator[Blocker]:
-        for pin in self.report.pins if self.report else ():
-            failed = pin.uid, pin.failed_generation
-            if pin.error and any(failed == (own.uid, own.generation) for own in self.pins):
-                message = f"cannot pin PinnedImageSet {pin.name}: {pin.error}"
-                yield Blocker(Reason.PIN_FAILED, message)
-
-    def pin_blockers(self) -> list[Blocker]:
-        pulling = [] if self.pinned else [Blocker(Reason.PINNING, "is pulling its pinned images")]
-        return list(self.pin_failures()) or pulling
-
-    def degradation(self) -> Blocker | None:
-        # A node that is lost in an update must be named for that, whatever else it lacks.
-        if self.missing_values and not (self.assignment and self.assignment.overdue):
-            return Blocker(
-                Reason.MISSING_VALUE, f"cannot be given its target: {self.missing_values}"
-            )
-        return self.fault()
+READS = (*goals.READS, *node_state.READS, *pins.READS, GateAnswer, Retirement)
+ABANDONED_KEPT = 20
 
 
 @dataclass
@@ -134,6 +48,7 @@ class Pool:
     """The stored progress, less what was about another target or an earlier pool of this name."""
     retargeted: bool = False
     """Whether the stored progress was about another target."""
+    gate_answer: GateAnswer | None = None
     nodes: list[PoolNode] = field(default_factory=list)
     contested: list[PoolNode] = field(default_factory=list)
     """The nodes that are in no pool because both this and another custom pool select them."""
@@ -151,12 +66,58 @@ class Pool:
         return Blocker(self.goal.lack, self.goal.message) if self.goal.lack else None
 
     @cached_property
+    def steps(self) -> dict[int, shares.Terms]:
+        return shares.canary_steps(self.policies, self.nodes)
+
+    @cached_property
+    def max_failures(self) -> int:
+        given = (policy.spec.max_failures for policy in self.policies)
+        return min((shares.share_of(n, len(self.nodes)) for n in given if n is not None), default=0)
+
+    @cached_property
+    def failed(self) -> list[PoolNode]:
+        return [node for node in self.nodes if node.rolled_back or node.failed_its_soak]
+
+    @cached_property
     def halt(self) -> Blocker | None:
-        """One node that has rolled back, or failed its soak, halts the whole pool's rollout."""
-        for node in self.nodes:
-            if (node.rolled_back or node.failed_its_soak) and (fault := node.fault()):
-                return Blocker(Reason.HALTED, fault.message, fault.since).of(node.name)
+        return self.halt_by(self.failed)
+
+    def halt_by(self, failed: Sequence[PoolNode]) -> Blocker | None:
+        """A canary that fails halts the rollout, and so do more failures than `maxFailures`."""
+        too_many = len(failed) > self.max_failures
+        for node in failed:
+            if (too_many or self._failed_as_canary(node)) and (fault := node.fault()):
+                message = fault.message
+                if too_many and self.max_failures:
+                    message += f"; {len(failed)} nodes have failed, and maxFailures allows "
+                    message += str(self.max_failures)
+                return Blocker(Reason.HALTED, message, fault.since).of(node.name)
         return None
+
+    def _failed_as_canary(self, node: PoolNode) -> bool:
+        progress, values = self.progress, self.progress.new_values
+        # A step may open again, as when the pool grows. That makes no earlier failure a canary's.
+        if node.failed_its_soak or node.name in progress.tolerated:
+            return node.failed_its_soak
+        last = max(self.steps, default=0)
+        if self.target != progress.last_good and progress.passed < last:
+            return True
+        return bool(values and node.name in values.nodes and values.passed < last)
+
+    @property
+    def ended_with_failures(self) -> bool:
+        """Whether every node has tried the target, and only those that rolled back lack it."""
+        at_rest = (node.updated or (node.rolled_back and not node.slot) for node in self.nodes)
+        return bool(self.failed) and all(at_rest)
+
+    def goes_back(self, node: PoolNode) -> bool:
+        """Whether the node's next update reverts a change, by `onFailure` or by a user's undo."""
+        report, current = node.report, node.current
+        if not (report and current):
+            return False
+        to_last_good = self.target == self.progress.last_good
+        abandoned = to_last_good and fingerprint(current) in self.progress.abandoned
+        return bool(self.reverted or abandoned or report.previous == node.desired)
 
     @cached_property
     def quiet_time(self) -> timedelta:
@@ -255,8 +216,17 @@ def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:
     if progress is None or progress.uid != resource.metadata.uid:
         progress = Progress(uid=resource.metadata.uid)
     if retargeted := bool(goal.target and goal.target != progress.target):
-        progress = replace(progress, target=goal.target, passed=0, soaking_since=None, reverted="")
-    return Pool(resource, goal, policies, progress, retargeted)
+        progress = _start_again(progress, goal.target)
+    answer = view.get(GateAnswer, resource.key) if progress.gate_question else None
+    return Pool(resource, goal, policies, progress, retargeted, answer)
+
+
+def _start_again(progress: Progress, target: Target | None) -> Progress:
+    left, abandoned = progress.target, progress.abandoned
+    if left and left != progress.last_good:
+        abandoned = (*abandoned, fingerprint(left))[-ABANDONED_KEPT:]
+    progress = replace(progress, passed=0, soaking_since=None, reverted="", tolerated=())
+    return replace(progress, target=target, abandoned=abandoned, promoted=False)
 
 
 def _read_nodes(view: View, ledger: Ledger, only: str) -> Iterator[PoolNode]:
@@ -298,11 +268,3 @@ def _set_desired(pool: Pool) -> None:
             node.missing_values = "; ".join(map(str, refusal.problems))
         else:
             node.desired = replace(target, values=values) if target and values else target
-
-
-def _fails_before_writing(report: Report) -> bool:
-    """Such a node never gets as far as removing the force file, so it would ask without end."""
-    if not report.failure:
-        return False
-    agent = report.failure.target.agent if report.failure.target else ""
-    return report.phase == Phase.STAGING or agent not in ("", report.facts.agent_version)

@@ -10,7 +10,8 @@ from trueup.core.domain import digests
 from trueup.core.domain.steps import Put, Step
 from trueup.core.domain.view import View
 from trueup.render.rules import inputs
-from trueup.rollout.rules.fleet import Fleet, Pool, PoolNode
+from trueup.rollout.rules.fleet import Fleet, Pool
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup_schemas.changes import KeptRollout, Rollout, RolloutHistory
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.pools import MachineConfigPool
@@ -73,7 +74,8 @@ def _present(rollout: Rollout, pool: Pool, now: datetime) -> Rollout:
         return replace(rollout, state="Completed", ended=now, nodes=len(pool.nodes))
     if pool.reverted:
         return replace(rollout, state="Reverted", ended=rollout.ended or now)
-    return replace(rollout, state="Halted" if pool.halt else "InProgress", ended=None)
+    stopped = pool.halt or pool.ended_with_failures
+    return replace(rollout, state="Halted" if stopped else "InProgress", ended=None)
 
 
 def _superseded(kept: KeptRollout, nodes: Iterable[PoolNode], now: datetime) -> KeptRollout:

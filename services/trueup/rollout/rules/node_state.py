@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from trueup.core.domain import digests
 from trueup.core.domain.view import View
 from trueup.core.domain.wording import listed
 from trueup.core.versions.capabilities import why_unsupported
@@ -20,6 +21,11 @@ def same_contents(one: Target | None, other: Target | None) -> bool:
     if not (one and other):
         return False
     return one.blob == other.blob and one.image == other.image and one.agent == other.agent
+
+
+def fingerprint(target: Target) -> str:
+    """A digest of the config, image and agent. It is short, as every slot holds one."""
+    return digests.of_values(target.blob, target.image + target.agent)[:12]
 
 
 @dataclass

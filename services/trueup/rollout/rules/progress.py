@@ -1,33 +1,34 @@
 """What a pool must remember about its rollout: canary steps passed, and the last good target."""
 
-from collections.abc import Collection
 from datetime import datetime
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from trueup.rollout.rules import canary
-from trueup.rollout.rules.blockers import Reason
-from trueup.rollout.rules.fleet import Pool, PoolNode
+from trueup.rollout.rules.coverage import all_possible_updated
+from trueup.rollout.rules.fleet import Pool
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule
 from trueup.rollout.rules.timers import Timers
-from trueup_schemas.assignments import FailureReason
 from trueup_schemas.ledger import Progress, ValuesProgress
 
 _P = TypeVar("_P", Progress, ValuesProgress)
 
-_UNREACHABLE = (Reason.NO_HEARTBEAT, Reason.NOT_RETURNED, Reason.CORDONED, Reason.GRANT_IGNORED)
-_CANNOT_STAGE = (Reason.MISSING_VALUE, FailureReason.STAGING_FAILED, FailureReason.UNSUPPORTED)
-
 
 def advance(pool: Pool, schedule: Schedule, timers: Timers) -> Progress:
+    progress = replace(pool.progress, gate_question=schedule.questions.get(pool.name))
     if not pool.goal.target:
-        return pool.progress
+        return progress
     config_step, values_step = schedule.steps[pool.name]
     progress = replace(
-        pool.progress,
+        progress,
         new_values=_advance_values(pool, values_step, timers),
         quiet_since=_quiet_since(pool, timers),
+        # A ledger of an earlier release has no time for its last good target.
+        good_since=progress.good_since or (timers.now if progress.last_good else None),
+        promoted=progress.promoted or pool.name in schedule.promoted,
+        tolerated=_tolerated(pool),
     )
     if pool.reverted:
         return progress
@@ -36,9 +37,16 @@ def advance(pool: Pool, schedule: Schedule, timers: Timers) -> Progress:
         return replace(progress, reverted=pool.halt.message, soaking_since=None)
     if config_step:
         return _soak(pool, config_step, progress, timers)
-    if _all_possible_updated(pool.nodes):
+    if all_possible_updated(pool, pool.nodes):
+        if progress.last_good != pool.target:
+            progress = replace(progress, good_since=timers.now, abandoned=())
         progress = replace(progress, last_good=pool.target, variables=pool.variables, passed=0)
     return replace(progress, soaking_since=None)
+
+
+def _tolerated(pool: Pool) -> tuple[str, ...]:
+    names = (node.name for node in pool.failed)
+    return tuple(name for name in names if not pool.halt or name in pool.progress.tolerated)
 
 
 def _quiet_since(pool: Pool, timers: Timers) -> datetime | None:
@@ -59,33 +67,14 @@ def _advance_values(
 
 def _soak(pool: Pool, step: canary.NextStep, progress: _P, timers: Timers) -> _P:
     """The soak starts when the step is full, and starts again whenever a canary is not healthy."""
-    full = len(step.changed) >= step.size or _all_possible_updated(step.nodes.values())
+    full = len(step.changed) >= step.size or all_possible_updated(pool, step.candidates)
     if pool.halt or not (full and all(map(_is_healthy, step.changed))):
         return replace(progress, soaking_since=None)
     since: datetime = progress.soaking_since or timers.now
-    if timers.has_passed(step.soak, since):
+    if timers.has_passed(step.terms.soak, since):
         return replace(progress, passed=step.size, soaking_since=None)
     return replace(progress, soaking_since=since)
 
 
 def _is_healthy(node: PoolNode) -> bool:
     return node.updated and node.ready and not (node.report and node.report.failing_check)
-
-
-def _all_possible_updated(nodes: Collection[PoolNode]) -> bool:
-    """Whether most of these nodes run their target, and the rest cannot be given it.
-
-    If all were needed, one dead node would make a revert undo every change since it died. With no
-    nodes at all the answer is no, because a target that has run nowhere has proved nothing.
-    """
-    rest = [node for node in nodes if not (node.updated and node.ready)]
-    return 2 * len(rest) < len(nodes) and all(map(_cannot_be_updated, rest))
-
-
-def _cannot_be_updated(node: PoolNode) -> bool:
-    # A node that went down while it took this target may have been brought down by it.
-    if node.report and node.disrupting and node.report.pending == node.desired:
-        return False
-    blocker = node.degradation() or node.outage()
-    stuck = blocker and blocker.reason in (*_UNREACHABLE, *_CANNOT_STAGE)
-    return bool(stuck and node.current != node.desired)

@@ -41,7 +41,8 @@ def status_with_readiness(view: View, pool: MachineConfigPool) -> PoolStatus:
 def _needs_a_fix(view: View, pool: MachineConfigPool) -> bool:
     """This is asked afresh, because the last write may have fixed what the status is about."""
     present = fleet.read_fleet(view, only=pool.key).pools[pool.key]
-    return bool(present.goal.lack in _FAILURES or present.reverted or present.halt)
+    failed = present.reverted or present.halt or present.ended_with_failures
+    return bool(failed or present.goal.lack in _FAILURES)
 
 
 def _first_status(pool: MachineConfigPool) -> PoolStatus:

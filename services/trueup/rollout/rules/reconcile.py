@@ -11,8 +11,9 @@ from trueup.core.domain.events import announce
 from trueup.core.domain.steps import Address, Delete, Put, Step, Wake
 from trueup.core.domain.view import View
 from trueup.rollout.rules.assignments import assign
-from trueup.rollout.rules.fleet import Fleet, Pool, PoolNode, read_fleet
+from trueup.rollout.rules.fleet import Fleet, Pool, read_fleet
 from trueup.rollout.rules.history import end_rollouts, note_rollouts
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.pool_settings import PoolSettings, settings_for
 from trueup.rollout.rules.progress import advance
 from trueup.rollout.rules.scheduling import Schedule, make_schedule
@@ -21,6 +22,7 @@ from trueup.rollout.rules.timers import Timers
 from trueup_schemas.assignments import Assignment
 from trueup_schemas.builds import ImageResult
 from trueup_schemas.configs import RenderResult
+from trueup_schemas.gates import GateAnswer
 from trueup_schemas.ledger import Ledger
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import PoolStatus
@@ -34,14 +36,15 @@ def roll_out(
     seen: int = 0,
 ) -> Iterator[Step]:
     fleet, timers = read_fleet(view), Timers(now, elapsed or {})
-    schedule = make_schedule(fleet, now)
+    schedule = make_schedule(fleet, now, timers)
     yield from _ledger_and_assignments(view, fleet, schedule, timers)
     yield from map(Wake, (*schedule.wakeups, *timers.wakeups))
     yield from (Delete(Assignment, key) for key in view.all(Assignment) if key not in fleet.nodes)
     for pool in fleet.pools.values():
         yield from note_rollouts(view, pool, seen, now)
         yield from _status_and_events(view, pool, schedule, now)
-    yield from (Delete(PoolStatus, key) for key in view.all(PoolStatus) if key not in fleet.pools)
+    for kind in (PoolStatus, GateAnswer):
+        yield from (Delete(kind, key) for key in view.all(kind) if key not in fleet.pools)
     yield from end_rollouts(view, fleet, now)
 
 

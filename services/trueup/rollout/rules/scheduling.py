@@ -2,25 +2,27 @@
 
 A node disrupts itself only while it has a grant. In each pool, the grants that are still valid are
 kept first. The other nodes that need one form a queue, and each in order is granted unless its pool
-holds it back (see `fleet.Pool`, `windows` and `canary`) or a budget is full (see `budgets`).
+holds it back (see `fleet.Pool`, `windows`, `promotion` and `canary`), a budget is full (see
+`budgets`), or its `gates` have yet to say yes.
 """
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
-from trueup.rollout.rules import canary, windows
+from trueup.rollout.rules import canary, gates, promotion, queue, windows
 from trueup.rollout.rules.blockers import Blocker, Reason
-from trueup.rollout.rules.budgets import Budget, budgets_by_pool
-from trueup.rollout.rules.fleet import ROLLBACKS, Fleet, Pool, PoolNode
+from trueup.rollout.rules.budgets import Budgets, budgets_by_pool
+from trueup.rollout.rules.fleet import Fleet, Pool
 from trueup.rollout.rules.node_state import same_contents
+from trueup.rollout.rules.pool_node import ROLLBACKS, PoolNode
 from trueup.rollout.rules.targets import target_for
+from trueup.rollout.rules.timers import Timers
 from trueup_schemas.assignments import FailureReason, Phase
-from trueup_schemas.names import ZONE_LABEL
+from trueup_schemas.gates import GateQuestion
 from trueup_schemas.targets import Target
 
 AUTO_REPAIR_GAP = timedelta(minutes=1)
 """Repairs are spaced out, as something on the host may undo each one, and each may be a reboot."""
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass
@@ -35,20 +37,29 @@ class Schedule:
     """Why each node in a queue has no grant yet."""
     steps: dict[str, canary.NextSteps] = field(default_factory=dict)
     """Each pool's next canary steps."""
+    promoted: set[str] = field(default_factory=set)
+    """The pools that come after others, and need wait for those no more."""
+    questions: dict[str, GateQuestion | None] = field(default_factory=dict)
+    """What each pool must ask its gates."""
     wakeups: list[datetime] = field(default_factory=list)
     """The times at which the schedule will change even if nothing is written."""
 
 
-def make_schedule(fleet: Fleet, now: datetime) -> Schedule:
+def make_schedule(fleet: Fleet, now: datetime, timers: Timers | None = None) -> Schedule:
     schedule, budgets = Schedule(), budgets_by_pool(fleet)
     proven = [pool.progress.last_good for pool in fleet.pools.values()]
     for name, pool in fleet.pools.items():
         schedule.steps[name] = canary.for_config(pool), canary.for_values(pool)
         steps = [step for step in schedule.steps[name] if step]
         closed_window, changes = windows.state(pool.policies, now)
-        _PoolScheduler(pool, closed_window, steps, budgets[name], proven, schedule, now).run()
+        earlier_pool = promotion.blocker(fleet, pool, timers or Timers(now, {}))
+        _PoolScheduler(
+            pool, closed_window, earlier_pool, steps, budgets[name], proven, schedule, now
+        ).run()
         if changes and not pool.rolled_out:
             schedule.wakeups.append(changes)
+        if not earlier_pool and promotion.applies(pool):
+            schedule.promoted.add(name)
     return schedule
 
 
@@ -56,35 +67,43 @@ def make_schedule(fleet: Fleet, now: datetime) -> Schedule:
 class _PoolScheduler:
     pool: Pool
     closed_window: Blocker | None
+    earlier_pool: Blocker | None
     steps: list[canary.NextStep]
-    budgets: list[Budget]
+    budgets: Budgets
     proven: list[Target | None]
     """The last good target of every pool."""
     schedule: Schedule
     now: datetime
 
     def run(self) -> None:
-        queue = []
-        for node in self.pool.nodes:
+        pool, waiting, repairs, at_gates = self.pool, [], set(), []
+        for node in pool.nodes:
             if self._keeps_grant(node):
                 self._grant(node)
                 continue
-            repair = node.asks_for_repair or self._auto_repair_is_due(node)
-            if node.retiring or repair or _needs_update(node):
-                queue.append((node, repair))
-        for node, repair in sorted(queue, key=lambda entry: self._queue_order(entry[0])):
+            if node.asks_for_repair or self._auto_repair_is_due(node):
+                repairs.add(node.name)
+            if node.retiring or node.name in repairs or _needs_update(node):
+                waiting.append(node)
+        has_gates, let_through = gates.gates_of(pool.policies), gates.let_through(pool, self.now)
+        for node in queue.in_order(pool, waiting, has_steps=bool(self.steps)):
+            repair = node.name in repairs
             if blocker := self._update_blocker(node, repair) or self._budget_blocker(node):
                 self.schedule.waiting[node.name] = blocker
+            elif has_gates and not (repair or node.name in let_through or gates.spare(pool, node)):
+                at_gates.append(node)
             else:
                 self._admit(node, repair)
+        if at_gates:
+            self._ask_gates(at_gates)
 
-    def _queue_order(self, node: PoolNode) -> tuple[bool, bool, bool, bool, str, datetime, str]:
-        """Nodes that hold a slot go first, then drifted ones, then by zone and oldest first."""
-        metadata = node.resource.metadata
-        zone, created = metadata.labels.get(ZONE_LABEL, ""), metadata.creation_timestamp
-        poor_canary = bool(self.steps and (node.broken or self.pool.cannot_watch(node)))
-        priority = not node.holds_slot, poor_canary, not node.drifted
-        return *priority, not zone, zone, created or _LONG_AGO, metadata.name
+    def _ask_gates(self, nodes: list[PoolNode]) -> None:
+        """Nodes at the gates take no budget, or a closed gate would hold up a repair after all."""
+        with queue.TrialWave(self.budgets, self.steps) as wave:
+            names = tuple(node.name for node in nodes if wave.add(node))
+        self.schedule.questions[self.pool.name] = gates.next_question(self.pool, names, self.now)
+        blocker = gates.blocker(self.pool)
+        self.schedule.waiting |= {node.name: blocker for node in nodes}
 
     def _keeps_grant(self, node: PoolNode) -> bool:
         """Whether the node has a grant, and nothing has happened that withdraws it."""
@@ -142,12 +161,15 @@ class _PoolScheduler:
             return self.closed_window
         if self.pool.quiet_period and not repair_in_place:
             return self.pool.quiet_period
-        return self._canary_blocker(node, target) if self.steps else None
+        return self._unproven_blocker(node, target) if self.steps or self.earlier_pool else None
 
-    def _canary_blocker(self, node: PoolNode, target: Target | None) -> Blocker | None:
+    def _unproven_blocker(self, node: PoolNode, target: Target | None) -> Blocker | None:
+        """Why the node must wait for other nodes to try the change first."""
         # A step cannot pass while a rollback halts the pool, so the retry must not wait for one.
         if node.current == target or node.rolled_back or self._broken_by_update(node):
             return None
+        if self.earlier_pool and not self.pool.goes_back(node):
+            return self.earlier_pool
         return next(filter(None, (step.blocker(node) for step in self.steps)), None)
 
     def _broken_by_update(self, node: PoolNode) -> bool:
@@ -165,15 +187,10 @@ class _PoolScheduler:
         drained_without_slot = node.drain and not (node.holds_slot or node.broken)
         if drained_without_slot:
             return _node_blocker(node, node.outage())
-        for budget in self.budgets:
-            already_counted = node.name in budget.unavailable
-            if not already_counted and (full := budget.blocker()):
-                return full
-        return None
+        return self.budgets.blocker(node)
 
     def _admit(self, node: PoolNode, repair: bool) -> None:
-        for budget in self.budgets:
-            budget.unavailable[node.name] = node
+        self.budgets.take(node)
         if node.retiring:
             self.schedule.leaving.add(node.name)
             return

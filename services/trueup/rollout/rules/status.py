@@ -14,8 +14,9 @@ from trueup.render.rules import inputs
 from trueup.render.rules.inputs import NoTargetReason
 from trueup.rollout.rules import fleet
 from trueup.rollout.rules.blockers import UPDATING, Blocker, Reason
-from trueup.rollout.rules.fleet import Pool, PoolNode
+from trueup.rollout.rules.fleet import Pool
 from trueup.rollout.rules.node_state import and_agent
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule
 from trueup_schemas.configs import Rendering
 from trueup_schemas.names import MCO_GROUP
@@ -33,7 +34,12 @@ _POOL_WIDE = {
     Reason.OUTSIDE_WINDOW,
     Reason.QUIET_PERIOD,
     Reason.SOAKING,
+    Reason.NO_CANARY,
     Reason.BUDGET_IN_USE,
+    Reason.OTHER_ZONE,
+    Reason.ASKING_GATES,
+    Reason.GATE_CLOSED,
+    Reason.EARLIER_POOL,
 }
 
 
@@ -144,7 +150,8 @@ def _updating(pool: Pool, schedule: Schedule, conditions: Conditions) -> list[Co
         return [make("Updated", True, "", message), make("Updating", False)]
     why = main_blocker(pool, schedule) or Blocker(Reason.UPDATING, "")
     revert_is_done = pool.reverted and all(node.updated for node in pool.nodes)
-    stopped = pool.pause or pool.halt or why.reason in _STOPPED or revert_is_done
+    ended = revert_is_done or pool.ended_with_failures
+    stopped = pool.pause or pool.halt or why.reason in _STOPPED or ended
     return [
         make("Updated", False, why.reason, why.message),
         make("Updating", not stopped, why.reason, why.message),

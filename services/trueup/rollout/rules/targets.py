@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from trueup.rollout.rules.fleet import Pool, PoolNode
+from trueup.rollout.rules.fleet import Pool
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup_schemas.targets import Target
 
 

@@ -36,7 +36,7 @@ class Stopwatch:
         self._starts: dict[datetime, float] | None = None
 
     def read(self, view: View, now: datetime, monotonic: float) -> dict[datetime, timedelta]:
-        """How long each soak and quiet period, and each gap in a node's heartbeats, has lasted."""
+        """How long each of a pool's waits, and each gap in a node's heartbeats, has lasted."""
         if self._starts is None:
             ages = {since: max(0, (now - since).total_seconds()) for since in _starts(view)}
             self._starts = {since: monotonic - age for since, age in ages.items()}
@@ -47,8 +47,7 @@ class Stopwatch:
 def _starts(view: View) -> Iterator[datetime]:
     ledger = view.get(Ledger, Ledger.NAME)
     for progress in ledger.pools.values() if ledger else ():
-        if progress.quiet_since:
-            yield progress.quiet_since
+        yield from filter(None, (progress.quiet_since, progress.good_since))
         for change in (progress, progress.new_values):
             if change and change.soaking_since:
                 yield change.soaking_since

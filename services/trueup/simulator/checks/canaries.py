@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from trueup.core.domain.view import View
 from trueup.core.runtime.store import Entry
 from trueup.simulator.checks import expected
+from trueup.simulator.checks.expected import Contents, contents, has_steps
 from trueup.simulator.parts.hosts import FakeHost
 from trueup.simulator.world import World
 from trueup_schemas.assignments import Assignment, Report
@@ -20,9 +21,6 @@ from trueup_schemas.ledger import Ledger
 from trueup_schemas.nodes import Node
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.targets import Target
-
-_Contents = tuple[str, str, str]
-"""A config's blob, an image and an agent."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class Canaries:
     hosts: Mapping[str, FakeHost]
     _soaks: list[tuple[float, timedelta]] = field(default_factory=lambda: [(0, timedelta())])
     """Each soak that the policy has had, and from when. With no steps it is zero."""
-    _first_run: dict[_Contents, float] = field(default_factory=dict)
-    _first_new_values: dict[_Contents, float] = field(default_factory=dict)
+    _first_run: dict[Contents, float] = field(default_factory=dict)
+    _first_new_values: dict[Contents, float] = field(default_factory=dict)
     """When a node that ran these was first granted other per-node values for them."""
     _grants: dict[str, _Grant] = field(default_factory=dict)
     """Each node's last grant, by the Node's uid."""
@@ -52,7 +50,7 @@ class Canaries:
 
     def __call__(self, entry: Entry, before: Record | None, after: Record | None) -> None:
         now = self.world.loop.time()
-        if entry.kind == RolloutPolicy.__name__ and entry.key != expected.AGENT_POLICY:
+        if entry.kind == RolloutPolicy.__name__ and entry.key == expected.STEPS_POLICY:
             steps = after.spec.steps if isinstance(after, RolloutPolicy) else ()
             self._soaks.append((now, steps[0].soak_time if steps else timedelta()))
         elif isinstance(after, Ledger):
@@ -61,7 +59,7 @@ class Canaries:
                 if name not in had or had[name].granted != slot.granted:
                     self._decided[name] = entry.provenance.as_of
         elif isinstance(after, Report) and after.current:
-            self._first_run.setdefault(_contents(after.current), now)
+            self._first_run.setdefault(contents(after.current), now)
         elif isinstance(after, Assignment) and after.granted and after.target:
             granted = isinstance(before, Assignment) and before.granted and before.target
             if granted != after.target:
@@ -71,7 +69,7 @@ class Canaries:
         seen, name = self.world.records.at(as_of), assignment.name
         node, report = seen.all(Node)[name], seen.get(Report, name)
         current = report.current if report else None
-        only_values = bool(current and _contents(current) == _contents(target))
+        only_values = bool(current and contents(current) == contents(target))
         # A node that is out of service or has failed may be fixed without waiting for a canary.
         if expected.known_to_be_out(seen, node) or (report and report.failure):
             self._grants.pop(node.metadata.uid, None)
@@ -84,36 +82,48 @@ class Canaries:
         grant = _Grant(target, assignment.pool, as_of, only_values)
         self._grants[node.metadata.uid] = grant
         if only_values:
-            self._first_new_values.setdefault(_contents(target), self.world.loop.time())
-        again = earlier and _contents(earlier.target) == _contents(target)
+            self._first_new_values.setdefault(contents(target), self.world.loop.time())
+        again = earlier and contents(earlier.target) == contents(target)
         if again and earlier and earlier.only_values == only_values:
             return
         # It is taking this already, under a grant from before another target came and went.
         pending = report.pending if report and report.phase.disrupting else None
-        if pending and _contents(pending) == _contents(target) and not only_values:
+        if pending and contents(pending) == contents(target) and not only_values:
             return
         # A grant that was in the ledger before there were steps may be sent again, if it was lost.
         decided = seen if only_values else self.world.records.at(self._decided.get(name, as_of))
-        if _has_steps(seen) and _has_steps(decided):
+        if has_steps(seen) and has_steps(decided):
             self.world.tally["grants under canary steps"] += 1
+            self._check_label(node, grant, seen, decided)
             for other in expected.members(seen, assignment.pool):
                 if other is not node and self._is_still_the_canary(other, grant):
                     what = "new values" if only_values else target.config
                     message = f"{name} was granted {what} before {other.key} had soaked"
                     self.world.broke("canary-first", message)
 
+    def _check_label(self, node: Node, grant: _Grant, *views: View) -> None:
+        policies = (view.all(RolloutPolicy)[expected.STEPS_POLICY] for view in views)
+        if grant.only_values or not all(it.spec.steps[0].node_selector for it in policies):
+            return
+        self.world.tally["grants under a step's selector"] += 1
+        was_labelled = any(
+            expected.CANARY in view.all(Node).get(node.key, node).metadata.labels for view in views
+        )
+        if not (was_labelled or self._has_soaked(self._first_run.get(contents(grant.target)))):
+            self.world.broke("canary-first", f"{node.key} went first, and has no canary's label")
+
     def _is_still_the_canary(self, node: Node, grant: _Grant) -> bool:
         first = self._grants.get(node.metadata.uid)
         if not first or first.as_of > grant.as_of or not self._has_or_may_take(node, first.target):
             return False
-        if _contents(first.target) != _contents(grant.target):
+        if contents(first.target) != contents(grant.target):
             return False
         if grant.only_values:
             same_change = first.only_values and first.pool == grant.pool
             return same_change and not self._has_soaked(
-                self._first_new_values[_contents(grant.target)]
+                self._first_new_values[contents(grant.target)]
             )
-        return not self._has_soaked(self._first_run.get(_contents(grant.target)))
+        return not self._has_soaked(self._first_run.get(contents(grant.target)))
 
     def _has_or_may_take(self, node: Node, target: Target) -> bool:
         grant = expected.open_grant(self.world.records, node.key)
@@ -131,11 +141,3 @@ class Canaries:
         soaks = [soak for start, soak in self._soaks if start <= since][-1:]
         soaks += [soak for start, soak in self._soaks if start > since]
         return self.world.loop.time() >= since + min(soaks).total_seconds()
-
-
-def _has_steps(view: View) -> bool:
-    return any(policy.spec.steps for policy in view.all(RolloutPolicy).values())
-
-
-def _contents(target: Target) -> _Contents:
-    return target.blob, target.image, target.agent

@@ -25,12 +25,17 @@ from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
+from trueup_schemas.targets import Target
 
 Files = Mapping[str, str]
+Contents = tuple[str, str, str]
+"""A config's blob, an image and an agent."""
 
 SECRET = "hush"
 """Every file's contents have this word, so that a leak shows."""
 RACK = "rack"
+ZONE = "zone"
+CANARY = "canary"
 PER_RACK = f"{SECRET} ${{node.labels.{RACK}}}"
 BOOT_FILE = "/etc/boot"
 """A change to it needs a reboot, and only it can stop one."""
@@ -63,6 +68,7 @@ GOOD_AGENTS = ("1.0", "2.0", "3.0")
 RELEASED_AGENT = "0.1.0"
 """It states no capabilities, and would ignore whatever later releases added."""
 AGENT_POLICY = "agents"
+STEPS_POLICY = "careful"
 
 
 class BadAgent(StrEnum):
@@ -126,6 +132,14 @@ def files_in(blob: bytes, values: tuple[tuple[str, str], ...] | None = None) -> 
     return files_of(spec if values is None else substitute(spec, dict(values)))
 
 
+def contents(target: Target) -> Contents:
+    return target.blob, target.image, target.agent
+
+
+def has_steps(view: View) -> bool:
+    return any(policy.spec.steps for policy in view.all(RolloutPolicy).values())
+
+
 def pool_of(view: View, node: Node) -> MachineConfigPool:
     pools = view.all(MachineConfigPool)
     infra = f"{NODE_ROLE_PREFIX}infra" in node.metadata.labels
@@ -150,6 +164,10 @@ def budgets(view: View, node: Node) -> Iterator[tuple[str, int, list[Node]]]:
         if policy.spec.max_unavailable is not None:
             nodes = list(view.all(Node).values())
             yield f"RolloutPolicy {policy.key}", size(policy.spec.max_unavailable, nodes), nodes
+        if (topology := policy.spec.topology) and topology.max_unavailable is not None:
+            zone = node.metadata.labels.get(ZONE)
+            nodes = [n for n in view.all(Node).values() if n.metadata.labels.get(ZONE) == zone]
+            yield f"the zone {zone}", size(topology.max_unavailable, nodes), nodes
 
 
 def is_cordoned(view: View, node: Node) -> bool:

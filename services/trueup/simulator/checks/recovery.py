@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from trueup.core.domain import conditions
 from trueup.rollout.rules import status
 from trueup.rollout.rules.pool_settings import REBOOT_TIMEOUT
@@ -10,7 +12,8 @@ from trueup.simulator.checks import expected
 from trueup.simulator.checks.expected import BadAgent, BadContent
 from trueup.simulator.checks.safety import has_condition
 from trueup.simulator.fleet import SimulatedFleet
-from trueup.simulator.operator import WINDOWS, Operator
+from trueup.simulator.operator import Operator
+from trueup.simulator.policy_author import WINDOWS
 from trueup.simulator.world import World
 from trueup_schemas import names
 from trueup_schemas.assignments import Assignment, FailureReason, Report
@@ -127,14 +130,28 @@ def _fix_inputs(fleet: SimulatedFleet, operator: Operator) -> bool:
     for pins in list(records.all(PinnedImageSet).values()):
         if any(image.name == expected.UNPINNABLE for image in pins.spec.pinned_images):
             operator.delete(pins)
-    for policy in list(records.all(RolloutPolicy).values()):
-        if policy.spec.windows == WINDOWS[1:]:
-            operator.set_spec(policy, windows=())
     for pool in list(records.all(MachineConfigPool).values()):
         if pool.spec.paused:
             operator.set_spec(pool, paused=False)
     _fix_nodes(fleet, operator)
+    _fix_policies(fleet, operator)
     return len(fleet.world.timeline) > before
+
+
+def _fix_policies(fleet: SimulatedFleet, operator: Operator) -> None:
+    records = fleet.world.records
+    for policy in list(records.all(RolloutPolicy).values()):
+        if policy.spec.windows == WINDOWS[1:]:
+            operator.set_spec(policy, windows=())
+        if policy.spec.after and not expected.members(records, "worker"):
+            operator.delete(policy)
+        # A node that is yet to join would have no label.
+        if policy.spec.steps:
+            steps = (replace(policy.spec.steps[0], node_selector=None),)
+            operator.set_spec(records.all(RolloutPolicy)[policy.key], steps=steps)
+    if fleet.gate.state != "open":
+        fleet.world.note("operator", "opens the gate", notable=True)
+        fleet.gate.state = "open"
 
 
 def _fix_agent_version(fleet: SimulatedFleet, operator: Operator) -> bool:

@@ -24,6 +24,7 @@ from trueup.render.rules import inputs, streams, usage
 from trueup.render.rules.generated import configs as generated
 from trueup.render.rules.merge import merge
 from trueup.render.rules.rendering import fixed, irreconcilable, sets_fixed
+from trueup.rollout.rules import promotion
 from trueup_schemas import catalog
 from trueup_schemas.agent_builds import AgentBuild
 from trueup_schemas.base import Problem, Record
@@ -35,6 +36,7 @@ from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.os_streams import OSImageStream
 from trueup_schemas.owners import KnownOwner
+from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
 
@@ -64,6 +66,8 @@ def admit(
     if terminating.deletes(old, new):
         new = None
     found += _rules(view, old, new)
+    if isinstance(new, RolloutPolicy | MachineConfigPool):
+        found += promotion.cycle_problems(view, new)
     if new and not old:
         found += _creation(view, new, max_objects)
     if refusals := [problem for problem in found if not isinstance(problem, AdmissionWarning)]:

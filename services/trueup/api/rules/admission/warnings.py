@@ -18,7 +18,7 @@ from trueup_schemas.generators import KubeletConfig
 from trueup_schemas.names import OS_LABEL
 from trueup_schemas.nodes import Node
 from trueup_schemas.pins import PinnedImageSet
-from trueup_schemas.policies import RolloutPolicy
+from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import ObjectMeta, Resource
 
@@ -38,11 +38,7 @@ def warnings_for(view: View, new: Resource) -> Iterator[AdmissionWarning]:
         if gap := first_boot_gap(view, left, view, joined):
             yield AdmissionWarning("", f"node {new.key} would {gap}")
     if isinstance(new, RolloutPolicy):
-        selector = new.spec.machine_config_pool_selector
-        if not any(matches(selector, pool.metadata.labels) for pool in pools):
-            message = "matches no pool, so this policy protects nothing"
-            remedy = "see `kubectl get mcp --show-labels`"
-            yield AdmissionWarning("spec.machineConfigPoolSelector", message, remedy)
+        yield from _policy_warnings(view, new.spec)
     if isinstance(new, generated.Source) and (problem := generated.failure(view, new)):
         yield AdmissionWarning(problem.path, problem.message, problem.remedy)
     if isinstance(new, KubeletConfig) and (bare := generated.replaces_kubelet_conf(view, new)):
@@ -52,6 +48,26 @@ def warnings_for(view: View, new: Resource) -> Iterator[AdmissionWarning]:
             "which on a kubeadm node is the kubelet's kubeconfig",
             "do not use it on such nodes; on others, ship the base file in a MachineConfig",
         )
+
+
+def _policy_warnings(view: View, spec: RolloutPolicySpec) -> Iterator[AdmissionWarning]:
+    pools, selector = view.all(MachineConfigPool), spec.machine_config_pool_selector
+    if not any(matches(selector, pool.metadata.labels) for pool in pools.values()):
+        message = "matches no pool, so this policy protects nothing"
+        remedy = "see `kubectl get mcp --show-labels`"
+        yield AdmissionWarning("spec.machineConfigPoolSelector", message, remedy)
+    if spec.after and spec.after.pool not in pools:
+        message = "is no pool, so every change would wait"
+        yield AdmissionWarning("spec.after.pool", message, "see `kubectl get mcp`")
+    labels = [node.metadata.labels for node in view.all(Node).values()]
+    remedy = "see `kubectl get nodes --show-labels`"
+    if labels and spec.topology and not any(spec.topology.key in own for own in labels):
+        message = "is a label of no node, so all nodes are in one zone"
+        yield AdmissionWarning("spec.topology.key", message, remedy)
+    for index, step in enumerate(spec.steps if labels else ()):
+        if step.node_selector and not any(matches(step.node_selector, own) for own in labels):
+            message = "selects no node, so every change would wait"
+            yield AdmissionWarning(f"spec.steps[{index}].nodeSelector", message, remedy)
 
 
 def _token_without_pool(view: View, token: JoinToken) -> Iterator[AdmissionWarning]:

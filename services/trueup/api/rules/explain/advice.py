@@ -5,7 +5,8 @@ from trueup.core.domain.view import View
 from trueup.render.rules.inputs import NoTargetReason
 from trueup.rollout.rules.blockers import Blocker, Reason
 from trueup.rollout.rules.boot_fallback import protection
-from trueup.rollout.rules.fleet import Fleet, Pool, PoolNode
+from trueup.rollout.rules.fleet import Fleet, Pool
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule
 from trueup_schemas.assignments import FailureReason as Failed
 from trueup_schemas.builds import BUILDER_BROKEN, Build, BuildState, ImageResult
@@ -18,6 +19,18 @@ Advice = tuple[str, str]
 
 NOTHING_TO_DO: Advice = ("", "")
 FIX_THE_BUILDER = "trueup keeps trying. The cause is on the builder's machine, so fix it there."
+_HELD_BY_A_NODE = (Reason.BUDGET_IN_USE, Reason.OTHER_ZONE)
+_HELD_BY_A_POLICY: dict[str, tuple[str, str]] = {
+    Reason.OUTSIDE_WINDOW: ("windows", "Wait, or change the policy's windows."),
+    Reason.SOAKING: ("steps", "Wait, or change the policy's steps."),
+    Reason.QUIET_PERIOD: ("quiet_time", "Wait, or change the policy's quietPeriod."),
+    Reason.NO_CANARY: ("steps", "Label a node as a canary, or change the step's nodeSelector."),
+    Reason.GATE_CLOSED: (
+        "gates",
+        "trueup keeps asking. Fix what the gate reports, or change the policy's gates.",
+    ),
+}
+"""For each reason, the field of a RolloutPolicy that causes it, and the advice."""
 _NEEDS_NO_COMMAND: dict[str, str] = {
     Reason.NOT_READY: "Fix the node in its cluster, or undo the change; that costs no budget.",
     Failed.STAGING_FAILED: "The host is untouched. It goes on by itself once the cause is gone.",
@@ -73,7 +86,7 @@ def _usual(view: View, fleet: Fleet, pool: Pool, blocker: Blocker) -> Advice:
     if node := fleet.nodes.get(blocker.node):
         if node.resource.metadata.deletion_timestamp:
             return for_terminating(node.resource)
-        root = node.outage() if blocker.reason == Reason.BUDGET_IN_USE else blocker
+        root = node.outage() if blocker.reason in _HELD_BY_A_NODE else blocker
         if node.unsupported and (root or blocker).reason == Failed.UNSUPPORTED:
             return "The host is untouched. Do what the message says, or undo the change.", ""
         return _for_node(node, root or blocker)
@@ -101,16 +114,12 @@ def _for_pool(view: View, pool: Pool, blocker: Blocker) -> Advice:
             return _for_failed_image(view, image)
         case NoTargetReason.BUILDING if image and image.build:
             return "Follow the build.", f"trueup logs machineosbuild/{image.build} -f"
-        case Reason.OUTSIDE_WINDOW | Reason.SOAKING:
-            field = "windows" if blocker.reason == Reason.OUTSIDE_WINDOW else "steps"
+        case reason if reason in _HELD_BY_A_POLICY:
+            field, words = _HELD_BY_A_POLICY[reason]
             names = " ".join(policy.key for policy in pool.policies if getattr(policy.spec, field))
-            return f"Wait, or change the policy's {field}.", f"kubectl edit rolloutpolicy {names}"
-        case Reason.QUIET_PERIOD:
-            names = " ".join(policy.key for policy in pool.policies if policy.spec.quiet_time)
-            return (
-                "Wait, or change the policy's quietPeriod.",
-                f"kubectl edit rolloutpolicy {names}",
-            )
+            return words, f"kubectl edit rolloutpolicy {names}"
+        case Reason.EARLIER_POOL:
+            return "Wait, or change the policy's `after`.", "trueup status"
         case Reason.REVERTED:
             words = "Fix or undo the change. To try it again as it is, set onFailure to Halt."
             names = " ".join(

@@ -9,8 +9,9 @@ from trueup.core.domain.lookups import status_of
 from trueup.core.domain.view import View
 from trueup.render.rules.inputs import NoTargetReason
 from trueup.rollout.rules.blockers import Blocker
-from trueup.rollout.rules.fleet import Fleet, Pool, PoolNode, read_fleet
+from trueup.rollout.rules.fleet import Fleet, Pool, read_fleet
 from trueup.rollout.rules.node_state import and_agent
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule, make_schedule
 from trueup.rollout.rules.status import main_blocker
 from trueup_schemas.builds import Build
@@ -48,6 +49,8 @@ def _summary(pool: Pool, main: Blocker | None) -> str:
     tally = f"{done} of {size} nodes run {pool.target.config}{and_agent(pool.target)}"
     if pool.updated:
         return f"Pool {pool.name} is updated: {tally}."
+    if pool.failed and not pool.halt:
+        tally += f", and {len(pool.failed)} rolled back (maxFailures allows {pool.max_failures})"
     if main and done == size:
         # The count alone would read as if nothing were left to do.
         return f"Pool {pool.name} is not updated, because {main.message}. {tally}."

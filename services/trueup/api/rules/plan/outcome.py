@@ -6,7 +6,7 @@ from datetime import datetime
 
 from trueup.api.rules.changes.differences import agent_difference, contests, differences
 from trueup.api.rules.plan.forecast import is_unbuilt
-from trueup.api.rules.plan.pace import delays, waves
+from trueup.api.rules.plan.pace import delays, is_stuck, waves
 from trueup.builder.rules import following
 from trueup.core.domain.lookups import settings_of
 from trueup.core.domain.refusal import Refused
@@ -19,8 +19,9 @@ from trueup.render.rules import inputs
 from trueup.render.rules.reconcilable import first_boot_gap, unreachable
 from trueup.rollout.rules.assignments import why_unsupported
 from trueup.rollout.rules.boot_fallback import Protection, protection, setting_of
-from trueup.rollout.rules.budgets import Budget, budgets_by_pool
-from trueup.rollout.rules.fleet import Pool, PoolNode, read_fleet
+from trueup.rollout.rules.budgets import budgets_by_pool
+from trueup.rollout.rules.fleet import Pool, read_fleet
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.pool_settings import settings_for
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.ignition import EMPTY, RenderedSpec
@@ -42,13 +43,14 @@ class Comparison:
 
     def __post_init__(self) -> None:
         self._old, self._new = read_fleet(self.before), read_fleet(self.after)
+        self._budgets = budgets_by_pool(self._new, is_stuck)
+        self._unhindered = budgets_by_pool(self._new, lambda node: False)
 
     def pools(self) -> Iterator[PoolPlan]:
-        budgets = budgets_by_pool(self._new)
-        for name, pool in self._new.pools.items():
+        for pool in self._new.pools.values():
             moving = list(filter(self._moves, pool.nodes))
             if moving or self._is_touched(pool):
-                yield self._plan(pool, moving, budgets[name])
+                yield self._plan(pool, moving)
 
     def warnings(self) -> Iterator[str]:
         for name, pool in self._new.pools.items():
@@ -90,13 +92,13 @@ class Comparison:
         configs = inputs.selected(self.after, pool.resource)
         return configs != inputs.selected(self.before, was.resource)
 
-    def _plan(self, pool: Pool, moving: Sequence[PoolNode], budgets: Sequence[Budget]) -> PoolPlan:
+    def _plan(self, pool: Pool, moving: Sequence[PoolNode]) -> PoolPlan:
         old, new = self._former_target(pool.name), pool.target
         before, after = self._spec(old), self._spec(new or old)
         changes = between(before, after, images=_images(old, new or old))
         groups, errors = self._groups(moving)
         settings = settings_for(self.after, pool)
-        waits = delays(pool, budgets, settings, self.now)
+        waits = delays(self._new, pool, self._budgets[pool.name], settings, self.now)
         refused = ((node.name, why_unsupported(self.after, node, settings)) for node in moving)
         errors += (f"{name} cannot apply its target: {why}" for name, why in refused if why)
         shown = differences(before, after, changes, show_private=self.show_private)
@@ -109,7 +111,7 @@ class Comparison:
             builds_image=bool(new and is_unbuilt(new) and not (old and old.image == new.image)),
             cost=self._cost(changes),
             nodes=groups,
-            waves=waves(pool, moving, budgets),
+            waves=waves(pool, moving, self._budgets[pool.name], self._unhindered[pool.name]),
             holds=unrepeated(waits) if moving else (),
             errors=few([*_errors(pool), *errors]),
             boot_fallback=_fallback_groups(pool, groups),

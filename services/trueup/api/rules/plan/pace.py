@@ -1,73 +1,130 @@
 """How fast a pool's rollout would go, and what it would wait for."""
 
-import itertools
-import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
+from itertools import groupby
 
 from trueup.core.domain.wording import counted, few, moment
-from trueup.rollout.rules import canary, windows
-from trueup.rollout.rules.budgets import Budget
-from trueup.rollout.rules.fleet import Pool, PoolNode
+from trueup.rollout.rules import canary, gates, promotion, queue, windows
+from trueup.rollout.rules.budgets import Budget, Budgets
+from trueup.rollout.rules.fleet import Fleet, Pool
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.pool_settings import PoolSettings
+from trueup.rollout.rules.timers import Timers
 
 
-def waves(pool: Pool, moving: Sequence[PoolNode], budgets: Sequence[Budget]) -> int:
-    """How many groups of nodes would update one after another. Each canary step ends a group."""
-    at_once = max(1, min(budget.limit - len(_stuck(budget)) for budget in budgets))
-    # A node that is cordoned, or not ready (no heartbeat), is in no wave. It follows later.
-    reachable = sum(not node.cordoned and (node.online or not node.report) for node in moving)
-    total = reachable or len(moving)
-    done = len(step.changed) if (step := _next_step(pool)) else 0
-    edges = [0, *(size - done for size in _steps_left(pool) if 0 < size - done < total), total]
-    return sum(math.ceil((end - start) / at_once) for start, end in itertools.pairwise(edges))
+def is_stuck(node: PoolNode) -> bool:
+    """Whether the node uses up budget for some other reason than an update, which would end."""
+    return bool(node.unavailable and node.report and not (node.holds_slot and node.online))
 
 
-def _next_step(pool: Pool) -> canary.NextStep | None:
-    return canary.for_config(pool) or canary.for_values(pool)
+def waves(pool: Pool, moving: Sequence[PoolNode], budgets: Budgets, unhindered: Budgets) -> int:
+    """How many groups of nodes would update one after another. Each canary step ends a group.
+
+    `budgets` count the stuck nodes. A node that is stuck, or that those keep waiting, is in no
+    wave. If that leaves none, the waves are those that would follow once nothing is stuck.
+    """
+    free = [node for node in moving if not node.cordoned and (node.online or not node.report)]
+    return _count_waves(pool, free, budgets) or _count_waves(pool, moving, unhindered)
 
 
-def _steps_left(pool: Pool) -> dict[int, timedelta]:
-    """The canary steps still to pass, except any that includes every node and so delays none."""
-    if not (step := _next_step(pool)):
-        return {}
-    left = canary.steps_left(pool, step.size - 1)
-    return {size: soak for size, soak in left.items() if size < len(step.nodes)}
+def _count_waves(pool: Pool, nodes: Sequence[PoolNode], budgets: Budgets) -> int:
+    steps, labels, count = _steps_left(pool), queue.zone_labels(pool), 0
+
+    def traits(node: PoolNode) -> object:
+        zones = [node.resource.metadata.labels.get(label) for label in labels]
+        return (
+            zones,
+            node.unavailable,
+            [(s.terms.selects(node), s.needs_place(node)) for s in steps],
+        )
+
+    # If one node of a run does not fit into a wave, neither does the next. That keeps this fast.
+    ordered = queue.in_order(pool, nodes, has_steps=bool(steps))
+    runs = [deque(run) for _, run in groupby(ordered, traits)]
+    for in_force in (*([step] for step in steps), []):
+        while wave := _next_wave(runs, budgets, in_force):
+            count, runs = count + 1, [run for run in runs if run]
+            for step in steps:
+                step.canaries.update(node.name for node in wave)
+    return count
 
 
-def _soaks(pool: Pool) -> Iterator[str]:
-    since = step.soaking_since if (step := _next_step(pool)) else None
-    for count, soak in _steps_left(pool).items():
+def _next_wave(
+    runs: Sequence[deque[PoolNode]], budgets: Budgets, steps: Sequence[canary.NextStep]
+) -> list[PoolNode]:
+    with queue.TrialWave(budgets, steps) as wave:
+        for run in runs:
+            while run and wave.add(run[0]):
+                run.popleft()
+            if wave.nodes and any(len(it.unavailable) >= it.limit for it in budgets.whole):
+                break
+    return wave.nodes
+
+
+def _steps_left(pool: Pool) -> list[canary.NextStep]:
+    """The canary steps still to pass, except any that takes every node and so delays none."""
+    if not (first := canary.for_config(pool) or canary.for_values(pool)):
+        return []
+    later = [
+        replace(first, size=size, terms=terms, soaking_since=None)
+        for size, terms in canary.steps_left(pool, first.size).items()
+    ]
+    return [
+        step for step in (first, *later) if min(step.size, len(step.candidates)) < len(step.nodes)
+    ]
+
+
+def _step_delays(pool: Pool) -> Iterator[str]:
+    for step in _steps_left(pool):
+        subject, soak = f"the canary step of {counted(step.size, 'node')}", step.terms.soak
+        if not step.candidates:
+            yield f"{subject} has a nodeSelector that selects no node"
         if soak:
-            end = f"until {moment(since + soak)}" if since else f"for {soak}"
-            yield f"the canary step of {counted(count, 'node')} soaks {end}"
-        since = None
-
-
-def _stuck(budget: Budget) -> list[PoolNode]:
-    """The nodes that use up a budget for some other reason than an update, which would end."""
-    nodes = budget.unavailable.values()
-    return [node for node in nodes if node.report and not (node.holds_slot and node.online)]
+            since = step.soaking_since
+            yield f"{subject} soaks " + (
+                f"until {moment(since + soak)}" if since else f"for {soak}"
+            )
 
 
 def delays(
-    pool: Pool, budgets: Sequence[Budget], settings: PoolSettings, now: datetime
+    fleet: Fleet, pool: Pool, budgets: Budgets, settings: PoolSettings, now: datetime
 ) -> Iterator[str]:
     """Everything that the rollout would wait for, each as a clause."""
     not_retried = [
         node
-        for node in pool.nodes
+        for node in pool.failed
         if node.rollback_failed or not settings.cause_retry(node.assignment)
     ]
     closed_window, _ = windows.state(pool.policies, now)
-    blockers = pool.pause, closed_window, pool.quiet_period, replace(pool, nodes=not_retried).halt
+    blockers = [pool.pause, closed_window, pool.quiet_period, pool.halt_by(not_retried)]
+    updating = [node for node in pool.nodes if not (node.updated or pool.goes_back(node))]
+    if updating:
+        blockers.append(promotion.blocker(fleet, pool, Timers(now, {})))
     yield from (blocker.message for blocker in blockers if blocker)
-    yield from _soaks(pool)
+    yield from _step_delays(pool)
+    if not all(gates.spare(pool, node) for node in updating):
+        yield from _gate_delays(pool)
     if pool.reverted:
         yield f"the pool went back to its last good target: {pool.reverted}"
-    outages = {node.name: node.outage() for budget in budgets for node in _stuck(budget)}
+    yield from _budget_delays(budgets)
+
+
+def _gate_delays(pool: Pool) -> Iterator[str]:
+    """A plan asks no gate, so it knows only what one has said to a rollout that is under way."""
+    for policy in pool.policies:
+        if policy.spec.gates:
+            yield f"each wave needs a yes from the gates of RolloutPolicy {policy.key}"
+    if refusal := gates.refusal(pool):
+        yield refusal.message
+
+
+def _budget_delays(budgets: Budgets) -> Iterator[str]:
+    zones = (budget for _, by_zone in budgets.by_zone for budget in by_zone.values())
+    every: list[Budget] = [*budgets.whole, *zones]
+    outages = {name: node.outage() for it in every for name, node in it.unavailable.items()}
     yield from few([f"{name} {outage.message}" for name, outage in outages.items() if outage])
-    for budget in budgets:
-        if len(_stuck(budget)) >= budget.limit:
-            yield f"the budget of {budget.owner} ({budget.limit}) is used up"
+    full = [budget for budget in every if len(budget.unavailable) >= budget.limit]
+    yield from few([f"the budget of {it.owner} ({it.limit}) is used up" for it in full])

@@ -1,0 +1,108 @@
+"""A node as a member of its pool: what it should run, and whether it does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trueup.core.domain.membership import Membership
+from trueup.rollout.rules.blockers import Blocker, Reason
+from trueup.rollout.rules.node_state import NodeState
+from trueup_schemas.assignments import FailureReason, Phase, PinnedSet, Report
+from trueup_schemas.names import REPAIR
+from trueup_schemas.targets import Target
+
+ROLLBACKS = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
+
+
+@dataclass
+class PoolNode(NodeState):
+    membership: Membership
+    retiring: bool
+    pins: tuple[PinnedSet, ...] = ()
+    desired: Target | None = None
+    """The pool's target with this node's values, if there is one and the node has them all."""
+    missing_values: str = ""
+
+    @property
+    def updated(self) -> bool:
+        return self.runs(self.desired)
+
+    @property
+    def holds_slot(self) -> bool:
+        """Whether the node has a slot in the ledger and still needs it."""
+        return bool(self.slot and (self.retiring or not self.can_release_slot))
+
+    @property
+    def unavailable(self) -> bool:
+        return self.holds_slot or not self.ready
+
+    @property
+    def rolled_back(self) -> bool:
+        """Whether the node has tried its desired target, and failed."""
+        failure = self.failure
+        return bool(failure and failure.reason in ROLLBACKS and failure.target == self.desired)
+
+    @property
+    def failed_its_soak(self) -> bool:
+        return self.unhealthy and self.current == self.desired
+
+    @property
+    def ahead_of_store(self) -> bool:
+        """Whether the node keeps its config because the store was restored from an older backup."""
+        report, assignment, failure = self.report, self.assignment, self.failure
+        if not (report and assignment and report.current):
+            return False
+        if report.current in (self.desired, assignment.target):
+            return False
+        refuses = failure and failure.reason == FailureReason.OLDER_STORE
+        return self.ahead_of_assignment or bool(refuses and report.serial == assignment.serial)
+
+    @property
+    def asks_for_repair(self) -> bool:
+        """Whether the node has a new repair annotation, or has the force file."""
+        asked, report = self.resource.metadata.annotations.get(REPAIR, ""), self.report
+        is_new = asked and self.assignment and asked != self.assignment.repair_asked
+        return bool(is_new or (report and report.forced and not _fails_before_writing(report)))
+
+    @property
+    def repair_started(self) -> bool:
+        """An assignment's `repair` is the serial of the assignment that started the repair."""
+        assignment, report = self.assignment, self.report
+        return bool(assignment and report and int(assignment.repair or -1) >= report.serial)
+
+    @property
+    def pinned(self) -> bool:
+        reports = self.report.pins if self.report else ()
+        have = {(pin.uid, pin.current_generation) for pin in reports}
+        return have == {(pin.uid, pin.generation) for pin in self.pins}
+
+    @property
+    def contested_message(self) -> str:
+        pools = " and ".join(self.membership.contested)
+        return f"{self.name} is in no pool, as {pools} each select it"
+
+    def pin_failures(self) -> Iterator[Blocker]:
+        for pin in self.report.pins if self.report else ():
+            failed = pin.uid, pin.failed_generation
+            if pin.error and any(failed == (own.uid, own.generation) for own in self.pins):
+                message = f"cannot pin PinnedImageSet {pin.name}: {pin.error}"
+                yield Blocker(Reason.PIN_FAILED, message)
+
+    def pin_blockers(self) -> list[Blocker]:
+        pulling = [] if self.pinned else [Blocker(Reason.PINNING, "is pulling its pinned images")]
+        return list(self.pin_failures()) or pulling
+
+    def degradation(self) -> Blocker | None:
+        # A node that is lost in an update must be named for that, whatever else it lacks.
+        if self.missing_values and not (self.assignment and self.assignment.overdue):
+            return Blocker(
+                Reason.MISSING_VALUE, f"cannot be given its target: {self.missing_values}"
+            )
+        return self.fault()
+
+
+def _fails_before_writing(report: Report) -> bool:
+    """Such a node never gets as far as removing the force file, so it would ask without end."""
+    if not report.failure:
+        return False
+    agent = report.failure.target.agent if report.failure.target else ""
+    return report.phase == Phase.STAGING or agent not in ("", report.facts.agent_version)

@@ -1,0 +1,45 @@
+"""Turns a policy's numbers and percentages into numbers of nodes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from trueup.core.domain.selectors import matches
+from trueup.rollout.rules.node_state import NodeState
+from trueup_schemas.policies import RolloutPolicy
+from trueup_schemas.resource import LabelSelector
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the canary steps of one size ask for, taken together."""
+
+    soak: timedelta = timedelta()
+    selectors: tuple[LabelSelector, ...] = ()
+
+    def selects(self, node: NodeState) -> bool:
+        return all(matches(selector, node.resource.metadata.labels) for selector in self.selectors)
+
+
+def share_of(amount: int | str, total: int) -> int:
+    """As in MCO, a percentage rounds down."""
+    return total * int(amount.removesuffix("%")) // 100 if isinstance(amount, str) else amount
+
+
+def node_count(amount: int | str | None, pool_size: int) -> int:
+    """The size of a budget or a step, which is never below one."""
+    return max(1, share_of(amount or 0, pool_size))
+
+
+def canary_steps(policies: Iterable[RolloutPolicy], nodes: Sequence[NodeState]) -> dict[int, Terms]:
+    """The steps by number of nodes, smallest first. None asks for more than it can have."""
+    found: dict[int, Terms] = {}
+    for policy in policies:
+        size = 0
+        for step in policy.spec.steps:
+            own = Terms(step.soak_time, (step.node_selector,) if step.node_selector else ())
+            reach = size + max(1, sum(map(own.selects, nodes))) if own.selectors else len(nodes)
+            size = min(node_count(step.nodes, len(nodes)), reach, len(nodes))
+            other = found.get(size, Terms())
+            found[size] = Terms(max(own.soak, other.soak), other.selectors + own.selectors)
+    return dict(sorted(found.items()))
