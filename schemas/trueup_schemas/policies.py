@@ -220,21 +220,20 @@ class RolloutPolicy(Resource):
             yield Problem(path, "selects no pools", remedy)
         yield from spec.machine_config_pool_selector.problems(path)
         yield from share_problems("spec.maxUnavailable", spec.max_unavailable)
-        if spec.reboot_timeout is not None:
-            yield from _duration_problems("spec.rebootTimeout", spec.reboot_timeout)
-        if spec.quiet_period is not None:
-            yield from _duration_problems("spec.quietPeriod", spec.quiet_period)
         yield from share_problems("spec.maxFailures", spec.max_failures)
-        if spec.topology:
-            yield from spec.topology.problems("spec.topology")
-        if spec.after and spec.after.delay is not None:
-            yield from _duration_problems("spec.after.delay", spec.after.delay)
-        for index, gate in enumerate(spec.gates):
-            yield from gate.problems(f"spec.gates[{index}]")
-        if spec.boot_fallback:
-            yield from spec.boot_fallback.problems("spec.bootFallback")
-        if spec.image_updates:
-            yield from spec.image_updates.problems("spec.imageUpdates")
+        for field, text in (
+            ("rebootTimeout", spec.reboot_timeout),
+            ("quietPeriod", spec.quiet_period),
+            ("after.delay", spec.after.delay if spec.after else None),
+        ):
+            yield from _duration_problems(f"spec.{field}", text) if text is not None else ()
+        for field, part in (
+            ("topology", spec.topology),
+            ("imageUpdates", spec.image_updates),
+            ("bootFallback", spec.boot_fallback),
+            *((f"gates[{index}]", gate) for index, gate in enumerate(spec.gates)),
+        ):
+            yield from part.problems(f"spec.{field}") if part else ()
         version = spec.agent_version
         if version and (len(version) > 63 or not re.fullmatch(VERSION_PATTERN, version)):
             remedy = "give one that `kubectl get agentbuilds` lists"

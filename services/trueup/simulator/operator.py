@@ -72,7 +72,7 @@ class Operator(PolicyAuthor):
             # This comes first, as any other bad config would halt the pool before a node tried it.
             first = [self.stop_the_boot, self.revert, *first]
         if Feature.SHAPES in features:
-            first = [*self._shape_fleet(), *first, self.edit]
+            first = [*self._shape_fleet(), *first, self.edit_and_wait, self.revert]
         going_back = Feature.IMAGES in features and self._rng.random() < 0.5
         return first + [self.edit, self.revert] * going_back
 
@@ -84,6 +84,8 @@ class Operator(PolicyAuthor):
             self.label_nodes,
             self.write_shape,
         ]
+        if {Feature.POLICY, Feature.BAD_CONFIGS} <= {*self._world.features}:
+            actions += [self.allow_a_failure, partial(self.edit, BadContent.CRASH)]
         return actions + [self.write_order, self.relabel] * (Feature.INFRA in self._world.features)
 
     def act(self) -> None:
@@ -98,6 +100,10 @@ class Operator(PolicyAuthor):
         name, role, path = self._rng.choice(places)
         text = text or f"{SECRET} {self._rng.choice('abc')}"
         self._change(manifests.config(name, role, path, text), f"writes {name}: {text[5:].strip()}")
+
+    def edit_and_wait(self) -> None:
+        self.edit()
+        self._long_pause = True
 
     def write_bad_config(self) -> None:
         self.edit(self._rng.choice((*BadContent, BadContent.CRASH, BadContent.NO_BOOT)))

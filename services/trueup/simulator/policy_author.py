@@ -56,6 +56,10 @@ class PolicyAuthor(Writer):
         spec = {key: value for key, value in choices.items() if rng.random() < 0.6}
         self._change(manifests.policy("shape", **spec), f"writes a policy with {', '.join(spec)}")
 
+    def allow_a_failure(self) -> None:
+        policy = manifests.policy(steps=(CanaryStep(nodes=1),), max_failures=1)
+        self._change(policy, "writes a policy with steps and max_failures")
+
     def write_order(self) -> None:
         after = After(pool="worker", delay=self._rng.choice((None, "20s")))
         self._change(manifests.policy("order", "infra", after=after), "puts infra after worker")

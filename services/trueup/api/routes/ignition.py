@@ -11,7 +11,7 @@ import nkeys
 from trueup.api.http.errors import HttpError, not_found
 from trueup.api.http.exchange import Access, Request, Response, Route, as_json
 from trueup.core.domain.failure import Failure
-from trueup.core.domain.lookups import status_of
+from trueup.core.domain.lookups import policies_for, status_of
 from trueup.core.domain.membership import Membership, membership, memberships
 from trueup.core.domain.refusal import Refused
 from trueup.core.domain.view import View
@@ -41,7 +41,7 @@ def safe_target(view: View, pool: MachineConfigPool) -> Target | None:
     last_good = progress.last_good if progress and progress.uid == pool.metadata.uid else None
     if not newest or newest == last_good:
         return last_good
-    policies = fleet.policies_for(view, pool)
+    policies = policies_for(view, pool)
     steps = any(policy.spec.steps for policy in policies)
     if not last_good:
         return None if steps and _step_is_full(view, pool) else newest

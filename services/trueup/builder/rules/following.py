@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from trueup.builder.rules import layering
 from trueup.core.domain.events import announce
+from trueup.core.domain.lookups import policies_for
 from trueup.core.domain.steps import Put, Step
 from trueup.core.domain.view import View
 from trueup.core.versions import newer
-from trueup.rollout.rules.fleet import policies_for
 from trueup_schemas.builds import NewerImage, Resolution
 from trueup_schemas.explanations import Cause
 from trueup_schemas.policies import RolloutPolicy

@@ -2,8 +2,10 @@
 
 from typing import TypeVar
 
+from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import View
 from trueup_schemas.configs import Rendering, RenderResult
+from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource, Status
 from trueup_schemas.settings import MachineConfiguration, SettingsSpec
@@ -26,3 +28,11 @@ def last_rendering(view: View, pool: MachineConfigPool) -> Rendering | None:
 def settings_of(view: View) -> SettingsSpec:
     settings = view.get(MachineConfiguration, MachineConfiguration.NAME)
     return settings.spec if settings else SettingsSpec()
+
+
+def policies_for(view: View, pool: MachineConfigPool) -> list[RolloutPolicy]:
+    return [
+        policy
+        for _, policy in sorted(view.all(RolloutPolicy).items())
+        if matches(policy.spec.machine_config_pool_selector, pool.metadata.labels)
+    ]

@@ -11,9 +11,9 @@ from functools import cache, cached_property, partial
 from msgspec.structs import replace
 
 from trueup.core.domain.builtin import MASTER, WORKER
+from trueup.core.domain.lookups import policies_for
 from trueup.core.domain.membership import Membership, memberships
 from trueup.core.domain.refusal import Refused
-from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import R, View
 from trueup.core.ignition.variables import values_for
 from trueup.core.versions.capabilities import SOAK_CHECKS
@@ -200,14 +200,6 @@ def read_fleet(view: View, *, only: str = "") -> Fleet:
     for pool in pools.values():
         _set_desired(pool)
     return Fleet(pools, nodes)
-
-
-def policies_for(view: View, pool: MachineConfigPool) -> list[RolloutPolicy]:
-    return [
-        policy
-        for _, policy in sorted(view.all(RolloutPolicy).items())
-        if matches(policy.spec.machine_config_pool_selector, pool.metadata.labels)
-    ]
 
 
 def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from trueup.core.domain import digests
+from trueup.core.domain.lookups import policies_for
 from trueup.core.domain.view import View
 from trueup.rollout.rules.blockers import Blocker, Reason
-from trueup.rollout.rules.fleet import Pool, policies_for
+from trueup.rollout.rules.fleet import Pool
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup_schemas.gates import Gate, GateAnswer, GateQuestion
 from trueup_schemas.ledger import Ledger

@@ -7,11 +7,12 @@ call for now. A change to both therefore reaches that one first.
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
+from trueup.core.domain.lookups import policies_for
 from trueup.core.domain.view import Draft, View
 from trueup.core.domain.wording import moment
 from trueup.rollout.rules.blockers import Blocker, Reason
 from trueup.rollout.rules.coverage import all_possible_updated
-from trueup.rollout.rules.fleet import Fleet, Pool, policies_for
+from trueup.rollout.rules.fleet import Fleet, Pool
 from trueup.rollout.rules.timers import Timers
 from trueup_schemas.base import Problem
 from trueup_schemas.policies import After, RolloutPolicy

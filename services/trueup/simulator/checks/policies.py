@@ -104,9 +104,8 @@ class Policies:
             for name in question.nodes if question and question != earlier.gate_question else ():
                 asked = seen.all(Node)[name].metadata.annotations.get(REPAIR, "")
                 is_repair = asked not in ("", seen.all(Assignment)[name].repair_asked)
-                report, assignment = seen.all(Report)[name], seen.all(Assignment)[name]
-                same_aim = progress.target == earlier.target and assignment.pool == pool
-                is_undo = same_aim and report.previous == progress.target and not progress.reverted
+                report = seen.all(Report)[name]
+                is_undo = report.previous == progress.target and not earlier.reverted
                 is_revert = earlier.reverted and progress.reverted and report.current
                 if is_repair or is_undo or is_revert:
                     self.world.broke("way-back", f"a gate holds a repair or a revert of {name}")

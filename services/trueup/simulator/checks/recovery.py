@@ -143,7 +143,9 @@ def _fix_policies(fleet: SimulatedFleet, operator: Operator) -> None:
     for policy in list(records.all(RolloutPolicy).values()):
         if policy.spec.windows == WINDOWS[1:]:
             operator.set_spec(policy, windows=())
-        if policy.spec.after and not expected.members(records, "worker"):
+        # Machines come and go, so a pool of nothing else may yet be left empty.
+        hosts = [node for node in expected.members(records, "worker") if not node.spec.provider_id]
+        if policy.spec.after and not hosts:
             operator.delete(policy)
         # A node that is yet to join would have no label.
         if policy.spec.steps:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 from trueup.api.rules.changes.proposal import Proposal
 from trueup.builder.rules import layering
+from trueup.core.domain.lookups import policies_for
 from trueup.core.domain.membership import members
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.steps import Address
 from trueup.core.domain.view import View
 from trueup.core.objects.deletion import is_terminating
 from trueup.render.rules import inputs
-from trueup.rollout.rules.fleet import policies_for
 from trueup_schemas import catalog
 from trueup_schemas.core import Secret
 from trueup_schemas.pins import PinnedImageSet
