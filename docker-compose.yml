@@ -23,7 +23,6 @@ x-service: &service
   environment: &service-environment
     <<: *environment
     TRUEUP_STATE: /state
-  volumes: [state:/state:ro]
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -51,7 +50,8 @@ x-node: &node
   healthcheck: *ready
 
 services:
-  # Makes the keys the first time, and gives the kubeconfig to whoever owns this file.
+  # Makes the keys the first time, gives each service its own in a volume, and gives the
+  # kubeconfig to whoever owns this file.
   init:
     <<: *trueup
     build:
@@ -64,6 +64,9 @@ services:
       - -ec
       - |
         trueup init --state /state --api https://api:7443 --nats tls://nats:4222 >/dev/null
+        for old in /state/nodes /state/machines; do  # The first release kept sandboxes here.
+          [ ! -d $$old ] || mv $$old /state/services/machines/
+        done
         umask 077
         for file in kubeconfig kubeconfig-read-only; do
           sed "s|//api:7443|//127.0.0.1:${TRUEUP_API_PORT:-7443}|" /state/$$file >/out/$$file
@@ -73,6 +76,14 @@ services:
     volumes:
       - state:/state
       - nats:/state/nats
+      - render:/state/services/render
+      - rollout:/state/services/rollout
+      - gateway:/state/services/gateway
+      - drain:/state/services/drain
+      - bootimage:/state/services/bootimage
+      - races:/state/services/races
+      - machines:/state/services/machines
+      - builder:/state/services/builder
       - ./.compose:/out:z
       - ./docker-compose.yml:/owner:ro,z
 
@@ -115,30 +126,31 @@ services:
   api:
     <<: *service
     command: [run, api]
+    volumes: [state:/state:ro]  # It needs every key, to make backups.
     environment:
       <<: *service-environment
       TRUEUP_JAEGER_URL: http://127.0.0.1:${TRUEUP_JAEGER_PORT:-16686}
     ports: ["127.0.0.1:${TRUEUP_API_PORT:-7443}:7443"]
 
-  render: {<<: *service, command: [run, render]}
-  rollout: {<<: *service, command: [run, rollout]}
-  gateway: {<<: *service, command: [run, gateway]}
-  drain: {<<: *service, command: [run, drain]}
-  bootimage: {<<: *service, command: [run, bootimage]}
-  races: {<<: *service, command: [run, races]}
+  render: {<<: *service, command: [run, render], volumes: ["render:/state:ro"]}
+  rollout: {<<: *service, command: [run, rollout], volumes: ["rollout:/state:ro"]}
+  gateway: {<<: *service, command: [run, gateway], volumes: ["gateway:/state:ro"]}
+  drain: {<<: *service, command: [run, drain], volumes: ["drain:/state:ro"]}
+  bootimage: {<<: *service, command: [run, bootimage], volumes: ["bootimage:/state:ro"]}
+  races: {<<: *service, command: [run, races], volumes: ["races:/state:ro"]}
 
   # The Machines of a MachineSet are sandbox nodes in this container, under /state/nodes.
   machines:
     <<: *service
     command: [run, machines]
-    volumes: [state:/state]
+    volumes: [machines:/state]
     cap_drop: []
 
   # Each build gets namespaces and mounts of its own, which Docker's defaults forbid.
   builder:
     <<: *service
     command: [run, builder, --build-dir, /builds]
-    volumes: [state:/state:ro, builds:/builds]
+    volumes: [builder:/state:ro, builds:/builds]
     read_only: false
     cap_drop: []
     cap_add: [SYS_ADMIN]
@@ -168,6 +180,14 @@ services:
 volumes:
   state:
   nats:
+  render:
+  rollout:
+  gateway:
+  drain:
+  bootimage:
+  races:
+  machines:
+  builder:
   registry:
   builds:
   tokens:

@@ -16,6 +16,16 @@ users:
   admin: admin
   viewer: viewer
 
+# To rotate the fleet's keys, raise `generation` by one. To stop trusting the old keys, raise `oldest`
+# to match in a later upgrade, which fails while nodes are still on them unless `force` is set.
+keys:
+  generation: 1
+  oldest: 1
+  force: false
+
+# A Secret of type kubernetes.io/tls, which the API serves for DNS names other than `host`.
+tlsSecret: ""
+
 cluster:
   # `observe` reads the cluster that the chart is installed in, and `manage` also writes to it.
   mode: none

@@ -66,6 +66,13 @@ class Identity(Named):
 
     node: str
     public_key: str
+    generation: Annotated[int, doc("The generation of the fleet's keys that the node is on.")] = 1
+
+
+class Suspension(Named):
+    """A credential that is shut out for flooding the gateway. Named after its public key."""
+
+    until: datetime
 
 
 class Revocation(Named):

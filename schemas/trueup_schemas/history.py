@@ -50,7 +50,8 @@ class StoreInfo(Named):
     """The record that describes the store itself."""
 
     NAME: ClassVar[str] = "store"
-    FORMAT: ClassVar[int] = 1
+    FORMAT: ClassVar[int] = 2
+    """From format 2 on, Secrets are encrypted."""
 
     format: int
     epoch: Annotated[str, doc("The store's unique ID, which changes if the store is replaced.")]

@@ -4,12 +4,20 @@ from typing import Annotated
 
 from trueup_schemas.assignments import Delivery, Report
 from trueup_schemas.base import Struct, doc
+from trueup_schemas.enrolment import Entrance
 
 
 class Join(Struct):
     name: str
     public_key: str
     proof: Annotated[bytes, doc("The token's public key, signed with the node's own key.")]
+
+
+class Check(Struct):
+    """Asks whether the node is still a member and, with a JWT, what its credential should be."""
+
+    jwt: Annotated[str, doc("The JWT that the node has saved.")] = ""
+    proof: Annotated[bytes, doc("That JWT, signed with the node's own key.")] = b""
 
 
 class Exchange(Struct):
@@ -31,6 +39,7 @@ class Answer(Struct, tag=True):
 class Joined(Answer):
     name: str
     jwt: Annotated[str, doc("The node's credential; empty if it only checked its membership.")] = ""
+    entrance: Annotated[Entrance | None, doc("What to log in with, if it sent its JWT.")] = None
 
 
 class Delivered(Answer):

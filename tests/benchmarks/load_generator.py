@@ -24,7 +24,7 @@ from trueup.core.runtime.service import Service
 from trueup.core.runtime.tracing import Tracer
 from trueup.core.trust.keys import Key, uid_of
 from trueup_schemas.assignments import HostFacts
-from trueup_schemas.enrolment import Entrance, Identity
+from trueup_schemas.enrolment import Identity
 from trueup_schemas.nodes import Node
 
 ARRIVALS_AT_ONCE = 200
@@ -140,11 +140,10 @@ async def enrol(fleet, names):
     state, nodes, identities, credentials = fleet.directory, [], [], []
     for name in names:
         key, worker = Key.new(), node(name)
-        uid, jwt = uid_of(key.public), state.accounts.node_jwt(name, key.public)
+        uid, entrance = uid_of(key.public), state.issuer.for_node(name, key.public)
         metadata = replace(worker.metadata, uid=uid, creation_timestamp=NOW)
         nodes.append(replace(worker, metadata=metadata))
         identities.append(Identity(name=uid, node=name, public_key=key.public))
-        entrance = Entrance(servers=state.site.nats, authority=state.authority_pem, jwt=jwt)
         credentials.append(Credential(name=name, entrance=entrance, seed=key.seed))
     async with fleet.store() as store, anyio.create_task_group() as tasks:
         runtime = await tasks.start(

@@ -3,15 +3,16 @@
 import asyncio
 import re
 import time
+from dataclasses import replace
 
 import httpx2
 import pytest
 
 from rigs.fleet import SplitFleet
 from rigs.waiting import eventually
+from trueup.cli import wiring
 from trueup.core.runtime.bus import connect
-from trueup.core.trust import accounts, files
-from trueup.core.trust.keys import Key, Role
+from trueup.core.trust import service_keys
 
 pytestmark = pytest.mark.slow
 
@@ -21,14 +22,14 @@ READY, NOT_READY = [200, 200, "1.0"], [200, 503, "0.0"]
 
 @pytest.fixture
 def fleet(tmp_path):
-    with SplitFleet(tmp_path, "", services=()) as fleet:
+    with SplitFleet(tmp_path, "", services=("api",)) as fleet:
         yield fleet
 
 
 def start_gateway(fleet):
     """The process, and a probe that gives its /healthz, /readyz and metric of readiness."""
     address = f"127.0.0.1:{fleet.port()}"
-    settings = {"TRUEUP_STATE": str(fleet.state), "TRUEUP_HEALTH": address}
+    settings = {"TRUEUP_STATE": str(fleet.state_of("gateway")), "TRUEUP_HEALTH": address}
 
     def health():
         with httpx2.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as http:
@@ -55,30 +56,32 @@ def test_a_service_is_ready_only_while_it_has_the_store_and_stops_cleanly(fleet)
 
 
 def test_a_gateway_is_ready_only_while_nodes_can_reach_it(fleet):
-    credentials = fleet.directory.bus("nodes").credentials
-    good, bad = credentials.read_bytes(), accounts.credentials(Key.new(Role.ACCOUNT), "stranger")
-    files.write(credentials, bad)
+    state = fleet.directory
+    keys = service_keys.issue(state, "gateway", wiring.declared("gateway"))
+    # With this right, the gateway would undo the revocation itself.
+    service_keys.save(state, replace(keys, revoking=replace(keys.revoking, subject="nobody")))
+    tell_nats(state, "nodes", revoked=["*"])
     gateway, health = start_gateway(fleet)
     gateway.wait_for("Authorization Violation")
     assert health() == NOT_READY
     assert "ready" not in gateway.log.read_text()
 
-    files.write(credentials, good)
+    tell_nats(state, "nodes", revoked=[])
     gateway.wait_for("ready")
     assert health() == READY
 
-    fleet.kill("nats")
-    files.write(credentials, bad)
-    fleet.start("nats")
-    gateway.wait_for("reconnected to NATS")
-    assert health() == NOT_READY
 
+def tell_nats(state, account, revoked):
+    jwt = state.keys.account(account).jwt(
+        state.keys.operator, revoked=revoked, issued=int(time.time())
+    )
+    address = state.bus("system")
 
-async def revoke_everyone(state, account):
-    claims = {"limits": accounts._ACCOUNT, "revocations": {"*": accounts.LONG_AGO}}
-    jwt = state.accounts._account(account, "revoked", claims, int(time.time()))
-    async with connect(state.bus("system"), "test") as client:
-        await client.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode(), timeout=10)
+    async def send():
+        async with connect(address, "test") as client:
+            await client.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode(), timeout=10)
+
+    asyncio.run(send())
 
 
 @pytest.mark.parametrize("account", ["store", "nodes"])
@@ -86,7 +89,7 @@ def test_a_service_that_nats_revokes_ends_so_that_it_is_started_again(fleet, acc
     (gateway, _), state = start_gateway(fleet), fleet.directory
     gateway.wait_for("ready")
 
-    asyncio.run(revoke_everyone(state, getattr(state.accounts, account)))
+    tell_nats(state, account, revoked=["*"])
 
     assert gateway.process.wait(30) == 1
     assert "the connection to NATS has ended for good" in gateway.log.read_text()

@@ -56,6 +56,9 @@ def test_every_service_has_a_container_that_is_checked_and_kept_to_loopback():
         assert service["image"].startswith("${TRUEUP_"), name
         assert "healthcheck" in service or name in ONE_SHOTS, name
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ())), name
+    for name in services - {"api"}:
+        assert COMPOSE[name]["volumes"][0].startswith(f"{name}:/state")
+        assert f"{name}:/state/services/{name}" in COMPOSE["init"]["volumes"]
     for name in NODES:
         assert COMPOSE[name]["volumes"] == ["tokens:/tokens:ro", f"{name}:/node"]
 

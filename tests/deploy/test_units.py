@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -14,11 +15,11 @@ UNITS = CHECKOUT / "deploy/systemd"
 @pytest.fixture
 def units(tmp_path):
     """The units, with their programs where this machine has them."""
-    for unit in UNITS.glob("trueup*"):
+    for unit in filter(Path.is_file, (*UNITS.glob("trueup*"), *UNITS.glob("trueup*/*"))):
         text = unit.read_text().replace("/opt/trueup", sys.prefix)
-        (tmp_path / unit.name).write_text(
-            text.replace("=nats-server", f"={require('nats-server')}")
-        )
+        copy = tmp_path / unit.relative_to(UNITS)
+        copy.parent.mkdir(exist_ok=True)
+        copy.write_text(text.replace("=nats-server", f"={require('nats-server')}"))
     return tmp_path
 
 
@@ -28,7 +29,8 @@ def analyze(*words):
 
 
 def test_systemd_finds_no_error_in_the_units(units):
-    assert analyze("verify", "--man=no", *units.iterdir()) == (0, [])
+    files = filter(Path.is_file, units.iterdir())
+    assert analyze("verify", "--man=no", *files, units / "trueup@api.service") == (0, [])
 
 
 @pytest.mark.parametrize("unit", ["trueup@.service", "trueup-nats.service"])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from released import surface
 from rigs.fleet import Fleet
-from rigs.programs import require_root
+from rigs.programs import CHECKOUT, lacking, require, require_root
 
 RELEASE = "6059f2c"
 RECORDED = Path(__file__).with_name(RELEASE)
@@ -34,6 +34,20 @@ CHECKED_UNIT = "etc/systemd/system/checked.service"
 def python_of(source):
     """A command that runs Python with the trueup of another checkout."""
     return ("env", f"PYTHONPATH={source}/services:{source}/schemas", sys.executable)
+
+
+def old_program(folder):
+    """The command that runs the release, which this unpacks from the repository's history."""
+    git = (require("git"), "-C", CHECKOUT)
+    if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
+        lacking(f"this checkout's history lacks the release {RELEASE}; use a full clone")
+    archive = subprocess.check_output([*git, "archive", RELEASE, "services", "schemas"])
+    (source := folder / "release").mkdir()
+    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    where = "import trueup, trueup_schemas; print(trueup.__file__, trueup_schemas.__file__)"
+    imported = subprocess.check_output([*python_of(source), "-c", where], text=True)
+    assert imported.count(str(source)) == 2
+    return (*python_of(source), "-m", "trueup")
 
 
 def new_fleet(folder, drain_command="true", **options):

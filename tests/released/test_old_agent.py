@@ -1,17 +1,15 @@
 """An agent of the release works with today's control plane."""
 
 import shutil
-import subprocess
 
 import pytest
 
 from builders import machine_config, rollout_policy
-from released.fleets import RELEASE, python_of
+from released.fleets import old_program, python_of
 from rigs import agent_builds
 from rigs.broken_agents import ask_for, node_info, why_degraded
 from rigs.fleet import Fleet
 from rigs.nspawn import Debian
-from rigs.programs import CHECKOUT, lacking, require
 from rigs.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -21,17 +19,7 @@ APP = {"name": "app.service", "contents": "[Service]\nExecStart=/bin/true\n"}
 
 @pytest.fixture
 def old_trueup(tmp_path):
-    """The command that runs the release, from this repository's history."""
-    git = (require("git"), "-C", CHECKOUT)
-    if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
-        lacking(f"this checkout's history lacks the release {RELEASE}; use a full clone")
-    archive = subprocess.check_output([*git, "archive", RELEASE, "services", "schemas"])
-    (source := tmp_path / "release").mkdir()
-    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-    where = "import trueup, trueup_schemas; print(trueup.__file__, trueup_schemas.__file__)"
-    imported = subprocess.check_output([*python_of(source), "-c", where], text=True)
-    assert imported.count(str(source)) == 2
-    return (*python_of(source), "-m", "trueup")
+    return old_program(tmp_path)
 
 
 def test_an_old_agent_joins_updates_and_rolls_back(old_trueup, tmp_path):

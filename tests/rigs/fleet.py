@@ -297,6 +297,11 @@ class SplitFleet(_Fleet):
         """A port that stays free for a part, through its restarts."""
         return self._stack.enter_context(reserved_port())
 
+    def state_of(self, service):
+        """A service gets only its own keys, as in production. `machines` keeps sandboxes there."""
+        own = self.state / "services" / service
+        return own if own.exists() and service != "machines" else self.state
+
     def _launch(self):
         self.api_ports = [self.port() for _ in range(self._copies)]
         self.nats_ports = [self.port() for _ in range(self._servers)]
@@ -307,7 +312,13 @@ class SplitFleet(_Fleet):
         for copy in range(self._copies):
             for service in self._services:
                 listen = [f"--listen=127.0.0.1:{self.api_ports[copy]}"] * (service == "api")
-                words = ("run", service, "--state", self.state, *self._flags.get(service, ()))
+                words = (
+                    "run",
+                    service,
+                    "--state",
+                    self.state_of(service),
+                    *self._flags.get(service, ()),
+                )
                 self.add(f"{service}-2" if copy else service, *self.program, *words, *listen)
         for name in self.parts:
             self._wait_ready(name)

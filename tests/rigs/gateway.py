@@ -5,6 +5,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from anyio.to_thread import run_sync
 
 from rigs.programs import require
 from rigs.services import WRITES_ANYTHING, World
@@ -15,10 +16,10 @@ from trueup.core.protocol import joining
 from trueup.core.protocol.credentials import Invitation
 from trueup.core.runtime.bus import connect
 from trueup.core.runtime.jetstream.records import JetStreamStore
-from trueup.core.trust import init, nats_server
+from trueup.core.trust import init, nats_server, service_keys
 from trueup.core.trust.keys import Key
 from trueup.core.trust.state import Site
-from trueup.gateway.service import service
+from trueup.gateway.service import WITHOUT_NATS, service
 from trueup_schemas import names
 from trueup_schemas.enrolment import JoinToken, JoinTokenSpec
 from trueup_schemas.resource import ObjectMeta
@@ -32,7 +33,8 @@ class GatewayRig(World):
 
     async def open(self, beat_seconds=10):
         """Start a gateway, and return its runtime."""
-        return await self.start(service(self.state, beat_seconds=beat_seconds))
+        keys = await run_sync(service_keys.issue, self.state, "gateway", [WITHOUT_NATS])
+        return await self.start(service(keys, beat_seconds=beat_seconds))
 
     async def invite(self, name=None, lasts=timedelta(hours=1), **spec):
         key = Key.new()

@@ -27,10 +27,10 @@ class World:
         self.store = store
         self._tasks = {}
 
-    async def start(self, service):
+    async def start(self, service, keyring=None):
         """Run a service until the test ends, and return its runtime."""
         status = Started()
-        task = asyncio.create_task(service.run(self.store, task_status=status))
+        task = asyncio.create_task(service.run(self.store, keyring=keyring, task_status=status))
         await asyncio.wait([task, status.runtime], return_when=asyncio.FIRST_COMPLETED)
         if task.done():
             task.result()

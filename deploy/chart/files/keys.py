@@ -1,7 +1,7 @@
 """Runs `trueup init` on a state directory that is kept in a Secret. The chart's Job runs this.
 
 Keys are made only if the Secret is absent. Each later run renews the server's certificate, and
-brings the API's users into line with the chart's values.
+brings the API's users and the rotation of the keys into line with the chart's values.
 """
 
 import base64
@@ -42,13 +42,27 @@ def set_users(state: StateFolder, roles: dict[str, str]) -> None:
         files.write(state.path / "kubeconfigs" / name, kubeconfig)
 
 
+def rotate(folder: str, generation: int, oldest: int, force: bool) -> None:
+    keys = StateFolder(Path(folder)).keys
+    command = ["trueup", "rotate", f"--state={folder}"]
+    if generation > keys.generation:
+        if keys.retiring or generation > keys.generation + 1 or oldest > keys.generation:
+            sys.exit(
+                f"the keys are of generation {keys.generation}; raise keys.generation by one, "
+                "and keys.oldest in a later upgrade, before you raise keys.generation again"
+            )
+        subprocess.run(command, check=True)
+    elif keys.retiring and oldest >= keys.generation:
+        subprocess.run([*command, "--drop", *["--force"] * force], check=True)
+
+
 def checked(response: httpx2.Response) -> httpx2.Response:
     if not response.is_success:
         sys.exit(f"{response.request.method} {response.url} failed: {response.text}")
     return response
 
 
-def main(url: str, account: str, folder: str, roles: str, *flags: str) -> None:
+def main(url: str, account: str, folder: str, roles: str, keys: str, *flags: str) -> None:
     state, (secrets, _, name) = StateFolder(Path(folder)), url.rpartition("/")
     with httpx2.Client(
         verify=ssl.create_default_context(cafile=Path(account, "ca.crt")),
@@ -60,13 +74,15 @@ def main(url: str, account: str, folder: str, roles: str, *flags: str) -> None:
         is_new = found.status_code == HTTPStatus.NOT_FOUND
         secret = {"metadata": {"name": name}} if is_new else checked(found).json()
         for key, value in secret.get("data", {}).items():
-            files.write(state.path / path_of(key), base64.b64decode(value))
+            if not key.startswith("services_"):  # `trueup init` issues these again.
+                files.write(state.path / path_of(key), base64.b64decode(value))
         subprocess.run(["trueup", "init", f"--state={folder}", *flags], check=True)
+        rotate(folder, **json.loads(keys))
         set_users(state, json.loads(roles))
         kept = [state.site_file, *(it for top in FOLDERS for it in (state.path / top).iterdir())]
         secret["data"] = {
             key_of(str(file.relative_to(state.path))): base64.b64encode(file.read_bytes()).decode()
-            for file in kept
+            for file in (*kept, *state.services.glob("*/*"))
             if file.is_file()
         }
         # Either request fails if another run has written the Secret since it was read.

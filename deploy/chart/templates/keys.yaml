@@ -54,10 +54,13 @@ spec:
             - /mnt/cluster
             - /mnt/scratch/state
             - {{ toJson .Values.users | include "trueup.text" }}
+            - {{ toJson .Values.keys | toJson }}
             - {{ printf "--api=https://%s:%d" $host (int .Values.service.apiPort) | toJson }}
             - {{ printf "--nats=tls://%s:%d" $host (int .Values.service.natsPort) | toJson }}
             - --host={{ include "trueup.name" . }}-nats
             - --host={{ include "trueup.name" . }}.{{ .Release.Namespace }}.svc
+          env:
+            - {name: TRUEUP_NATS, value: "tls://{{ include "trueup.name" . }}-nats:4222"}
           resources: {{ toJson .Values.resources }}
           securityContext: {{- include "trueup.confined" . | nindent 12 }}
           volumeMounts:

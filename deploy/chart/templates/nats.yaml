@@ -29,7 +29,7 @@ spec:
         app.kubernetes.io/component: nats
         {{- include "trueup.labels" . | nindent 8 }}
       annotations:
-        trueup.dev/site: {{ sha256sum .Values.host | quote }}
+        trueup.dev/site: {{ list .Values.host .Values.keys.generation .Values.keys.oldest | toJson | sha256sum | quote }}
     spec:
       {{- include "trueup.pod" . | nindent 6 }}
       containers:

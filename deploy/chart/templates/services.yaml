@@ -1,13 +1,11 @@
 {{- $name := include "trueup.name" . }}
 {{- range $service := splitList " " (include "trueup.services" .) }}
 {{- $inCluster := or (eq $service "cluster") (and (eq $service "drain") $.Values.cluster.drain) }}
+{{- $tlsSecret := and (eq $service "api") $.Values.tlsSecret }}
 {{- /* Each service sees only the keys that it needs. The API needs them all, to make backups. */}}
-{{- $files := list "site.json" "trust/ca.crt" "trust/store.creds" }}
-{{- if has $service (list "api" "gateway") }}
-{{- $files = concat $files (list "trust/accounts.json" "trust/system.creds" "trust/nodes.creds") }}
-{{- end }}
+{{- $files := list }}
 {{- if eq $service "api" }}
-{{- $files = concat $files (list "trust/ca.key" "trust/server.crt" "trust/server.key") }}
+{{- $files = list "site.json" "trust/accounts.json" "trust/ca.crt" "trust/ca.key" "trust/server.crt" "trust/server.key" }}
 {{- range $user, $_ := $.Values.users }}
 {{- $files = append $files (print "trust/users/" $user) }}
 {{- end }}
@@ -30,8 +28,8 @@ spec:
         app.kubernetes.io/component: {{ $service }}
         {{- include "trueup.labels" $ | nindent 8 }}
       annotations:
-        # A service reads its addresses and its certificate only when it starts.
-        trueup.dev/site: {{ list $.Values.host $.Values.service $.Values.cluster.server | toJson | sha256sum | quote }}
+        # A service reads its addresses and its keys only when it starts.
+        trueup.dev/site: {{ list $.Values.host $.Values.service $.Values.cluster.server $.Values.keys.generation $.Values.keys.oldest | toJson | sha256sum | quote }}
     spec:
       {{- include "trueup.pod" $ | nindent 6 }}
       {{- if $inCluster }}
@@ -57,6 +55,10 @@ spec:
             - --health=0.0.0.0:9100
             {{- if eq $service "api" }}
             - --listen=0.0.0.0:7443
+            {{- if $tlsSecret }}
+            - --tls-cert=/mnt/tls/tls.crt
+            - --tls-key=/mnt/tls/tls.key
+            {{- end }}
             {{- else if eq $service "builder" }}
             - --build-dir=/mnt/scratch/builds
             {{- else if $inCluster }}
@@ -100,6 +102,9 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /mnt/state, readOnly: true}
             - {name: scratch, mountPath: /mnt/scratch}
+            {{- if $tlsSecret }}
+            - {name: tls, mountPath: /mnt/tls, readOnly: true}
+            {{- end }}
             {{- if $inCluster }}
             - {name: cluster, mountPath: /mnt/cluster, readOnly: true}
             {{- end }}
@@ -111,8 +116,13 @@ spec:
             items:
               {{- range $files }}
               - {key: {{ replace "/" "_" . | toJson }}, path: {{ toJson . }}}
+              {{- else }}
+              - {key: services_{{ $service }}_keys.json, path: keys.json}
               {{- end }}
         - {name: scratch, emptyDir: {}}
+        {{- if $tlsSecret }}
+        - {name: tls, secret: {secretName: {{ toJson $tlsSecret }}, defaultMode: 0440}}
+        {{- end }}
         {{- if $inCluster }}
         - name: cluster
           projected:

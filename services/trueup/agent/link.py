@@ -11,11 +11,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 import anyio
-from msgspec.structs import replace
 
 from trueup.core.domain import digests
 from trueup.core.domain.failure import Failure
-from trueup.core.protocol import gateway_client, joining
+from trueup.core.protocol import gateway_client, joining, renewal
 from trueup.core.protocol.credentials import Credential
 from trueup.core.protocol.gateway_client import GatewayClient, Unanswered
 from trueup.core.runtime import backoff
@@ -34,16 +33,20 @@ CONNECTION_SECONDS = 5
 """How long a request waits for there to be a connection."""
 STEADY_SECONDS = 1
 TRIES = 4
+RENEWAL_BEATS = 30
+"""A node asks for a newer credential when it connects, and then after this many heartbeats."""
 
 log = Log("link")
 
 
 class Link:
-    """Implements `ControlPlane` over NATS."""
+    """Implements `ControlPlane` over NATS. Given a folder, it renews the credential there."""
 
-    def __init__(self, credential: Credential) -> None:
+    def __init__(
+        self, credential: Credential, folder: Path | None = None, servers: tuple[str, ...] = ()
+    ) -> None:
         self.name = credential.name
-        self._credential = credential
+        self._credential, self._folder, self._servers = credential, folder, servers
         self._uid = uid_of(credential.key.public)
         self._client: GatewayClient | None = None
         self._last_error = "not connected yet"
@@ -99,27 +102,35 @@ class Link:
         await self._notified.take()
 
     async def probe(self) -> None:
-        async with gateway_client.connect_to_gateway(self._credential, self._uid):
+        async with self._connect():
             return
 
     async def keep_up(self) -> None:
         failures = 0
         while True:
-            began = anyio.current_time()
+            began, held = anyio.current_time(), self._credential
             try:
-                async with gateway_client.connect_to_gateway(self._credential, self._uid) as client:
+                async with self._connect() as client:
                     await self._use(client)
-                self._set_error("the connection to NATS was lost")
+                if self._credential is held:
+                    self._set_error("the connection to NATS was lost")
                 failures = 0 if anyio.current_time() - began > STEADY_SECONDS else failures
             except gateway_client.Unauthorized as error:
-                self._set_error(f"{error}; if its Node was deleted, run `trueup join` again")
+                self._set_error(
+                    f"{error}; if its Node was deleted, or it has missed a rotation of the keys, "
+                    "run `trueup join` again"
+                )
             except Unanswered as error:
                 self._set_error(str(error))
             failures += 1
             # The jitter matters, as the whole fleet may have lost its connections at once.
             await anyio.sleep(backoff.delay(failures) * random.uniform(0.5, 1))
 
+    def _connect(self) -> contextlib.AbstractAsyncContextManager[GatewayClient]:
+        return gateway_client.connect_to_gateway(self._credential.at(self._servers), self._uid)
+
     async def _use(self, client: GatewayClient) -> None:
+        """Return once the connection is lost, or there is a new credential to connect with."""
         await client.on_notify(self._notified.mark)
         self._client = client
         self._notified.mark()
@@ -128,6 +139,8 @@ class Link:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._send_heartbeats, client)
+                if self._folder:
+                    tasks.start_soon(self._renew, client, self._folder, tasks.cancel_scope)
                 await client.closed.wait()
                 tasks.cancel_scope.cancel()
         finally:
@@ -135,11 +148,30 @@ class Link:
 
     async def _send_heartbeats(self, client: GatewayClient) -> None:
         while True:
-            seconds = self._beat_seconds
-            with anyio.move_on_after(seconds * random.uniform(0.8, 1)):
-                while seconds == self._beat_seconds:
-                    await self._changed.wait()
+            await self._sleep_for_beats(1)
             await client.tell(Verb.BEAT, f"{self._mark} {self._agent}".encode())
+
+    async def _renew(self, client: GatewayClient, folder: Path, use: anyio.CancelScope) -> None:
+        held, failures = self._credential, 0
+        while True:
+            try:
+                self._credential = await renewal.renew(client, folder, held, self._servers)
+            except Unanswered:
+                failures += 1
+                await anyio.sleep(backoff.delay(failures))
+                continue
+            except (Failure, OSError) as error:
+                log.warning("cannot renew the credential", node=self.name, cause=str(error))
+            if self._credential is not held:
+                use.cancel()
+            await self._sleep_for_beats(RENEWAL_BEATS)
+
+    async def _sleep_for_beats(self, beats: int) -> None:
+        """Wake early if the gateway sets another time between beats."""
+        seconds = self._beat_seconds
+        with anyio.move_on_after(beats * seconds * random.uniform(0.8, 1)):
+            while seconds == self._beat_seconds:
+                await self._changed.wait()
 
     async def _ask(self, verb: Verb, request: Struct) -> Answer:
         with anyio.move_on_after(CONNECTION_SECONDS):
@@ -167,9 +199,7 @@ async def connect(folder: Path, servers: tuple[str, ...] = ()) -> AsyncIterator[
     credential = joining.credential(folder)
     if credential is None:
         raise Failure(f"{folder} holds no credential; enrol this host with `trueup join`")
-    if servers:
-        credential = replace(credential, entrance=replace(credential.entrance, servers=servers))
-    link = Link(credential)
+    link = Link(credential, folder, servers)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(link.keep_up)
         yield link

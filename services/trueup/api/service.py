@@ -3,6 +3,7 @@
 import socket
 import ssl
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from trueup.api.http import listening
 from trueup.api.http.application import Application
@@ -22,9 +23,18 @@ from trueup.core.runtime.service import Service
 from trueup_schemas.access import Grant
 from trueup_schemas.base import Record
 from trueup_schemas.drains import DrainSetup
+from trueup_schemas.history import Transaction
 from trueup_schemas.owners import KnownOwner
 
 DEFAULT_LIMITS = Limits()
+
+SERVICE = Service(
+    "api",
+    reads=(*projections.READS, *checks.READS, DrainSetup),
+    writes=(*projections.STORED, KnownOwner, Grant, Transaction),
+    tasks=(),
+    for_users=True,
+)
 
 
 def service(
@@ -47,12 +57,10 @@ def service(
             await listening.serve(application, listener, tls, limits)
 
     for_routes = [kind for route in routes for kind in route.reads]
-    return Service(
-        "api",
-        reads=(*projections.READS, *checks.READS, DrainSetup, *reads, *for_routes),
-        writes=(*projections.STORED, KnownOwner, Grant),
+    return replace(
+        SERVICE,
+        reads=(*SERVICE.reads, *reads, *for_routes),
         tasks=(serve, Controller("collect", dependents.collect, keys=("all",), background=True)),
-        for_users=True,
     )
 
 

@@ -1,5 +1,6 @@
 """The builder service: `planning` decides which builds should exist, and `building` runs them."""
 
+from dataclasses import replace
 from functools import partial
 
 from trueup.builder import building, comparing, image_gc, resolving
@@ -20,20 +21,27 @@ from trueup_schemas.os_images import (
 BUILD_SECONDS = 3600
 
 
+SERVICE = Service(
+    "builder",
+    reads=(*following.READS, *layering.READS, *pruning.READS, *reuse.READS),
+    writes=(
+        Build,
+        Event,
+        ImageResult,
+        MachineOSBuild,
+        MachineOSBuildStatus,
+        MachineOSConfig,
+        MachineOSConfigStatus,
+        Resolution,
+    ),
+    tasks=(),
+    opens_secrets=True,
+)
+
+
 def service(tool: BuildTool, build_seconds: float = BUILD_SECONDS) -> Service:
-    return Service(
-        "builder",
-        reads=(*following.READS, *layering.READS, *pruning.READS, *reuse.READS),
-        writes=(
-            Build,
-            Event,
-            ImageResult,
-            MachineOSBuild,
-            MachineOSBuildStatus,
-            MachineOSConfig,
-            MachineOSConfigStatus,
-            Resolution,
-        ),
+    return replace(
+        SERVICE,
         tasks=(
             comparing.plan_builds,
             Controller("plan", planning.plan_orphans, keys=("orphans",)),

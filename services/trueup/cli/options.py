@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import click
 
@@ -77,6 +77,23 @@ def namespace(default: str = "the context's") -> Callable[[_Command], _Command]:
 
 def state(meaning: str) -> Callable[[_Command], _Command]:
     return click.option("--state", required=True, type=FOLDER, envvar="TRUEUP_STATE", help=meaning)
+
+
+def passphrase(meaning: str) -> Callable[[_Command], _Command]:
+    def read(_: click.Context, option: click.Parameter, file: BinaryIO | None) -> bytes:
+        line = file.readline().rstrip(b"\r\n") if file else b""
+        if file and not line:
+            raise click.BadParameter("its first line is empty", param=option)
+        return line
+
+    return click.option(
+        "--passphrase-file",
+        "passphrase",
+        type=click.File("rb"),
+        callback=read,
+        envvar="TRUEUP_PASSPHRASE_FILE",
+        help=f"{meaning} It is this file's first line; - is standard input.",
+    )
 
 
 def agent_state(meaning: str) -> Callable[[_Command], _Command]:

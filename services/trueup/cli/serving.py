@@ -15,7 +15,9 @@ from trueup.core.runtime import bus
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.jetstream.shared import SharedStore
 from trueup.core.runtime.store import Store
+from trueup.core.trust.service_keys import ServiceKeys
 from trueup.core.trust.state import StateFolder
+from trueup_schemas.history import StoreInfo
 
 API_PORT = 7443
 
@@ -36,20 +38,24 @@ def run(main: daemon.Main, *, log_level: str = "info") -> None:
 
 @contextlib.asynccontextmanager
 async def service_context(
-    name: str, state: StateFolder, listener: Callable[[], socket.socket], values: Mapping[str, Any]
+    state: StateFolder,
+    keys: ServiceKeys,
+    listener: Callable[[], socket.socket],
+    values: Mapping[str, Any],
 ) -> AsyncIterator[tuple[ServiceContext, list[Callable[[], bool]]]]:
     """Serve health checks and connect to NATS. `values` holds the command's flags."""
-    address = state.bus("store", values.get("nats", ()))
+    address = keys.bus(values.get("nats", ()))
     async with contextlib.AsyncExitStack() as stack:
         checks = stack.enter_context(daemon.health_checks(values["health_address"]))
         context = ServiceContext(
             state=state,
-            client=await stack.enter_async_context(bus.connect(address, name)),
+            keys=keys,
+            client=await stack.enter_async_context(bus.connect(address, keys.name)),
             servers=address.servers,
             listener=lambda: stack.enter_context(listener()),
             insecure_registries=values["insecure_registries"],
             resources=stack,
-            dev=name == "dev",
+            dev=keys.name == "dev",
         )
         yield context, checks
 
@@ -61,7 +67,8 @@ async def services(
     """Run services. Once all are ready, yield the store and a check that all are connected."""
     built = [service for name in names for service in wiring.services(name, context, values)]
     kind = SharedStore if len(built) > 1 else JetStreamStore
-    store = kind(context.client, replicas=context.state.site.replicas)
+    sets_up = any(StoreInfo in service.writes for service in built)
+    store = kind(context.client, replicas=context.keys.site.replicas, sets_up=sets_up)
 
     def connected() -> bool:
         return context.client.is_connected
@@ -72,6 +79,7 @@ async def services(
             tasks.start_soon(store.relay)
         async with anyio.create_task_group() as starting:
             for service in built:
-                starting.start_soon(tasks.start, partial(service.run, connected=connected), store)
+                run = partial(service.run, keyring=context.keys.keyring, connected=connected)
+                starting.start_soon(tasks.start, run, store)
         yield store, lambda: connected() and all(service.has_connections() for service in built)
         tasks.cancel_scope.cancel()

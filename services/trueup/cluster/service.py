@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -38,13 +39,20 @@ def _degraded(view: View) -> Iterator[Sample]:
         yield (), any(condition.status == "True" for condition in record.conditions)
 
 
+SERVICE = Service(
+    mirroring.NAME,
+    reads=(*checks.READS, *reports.READS, BootImageResult, SeenStream),
+    writes=(*_MIRRORED, ClusterLink, Event),
+    tasks=(),
+    for_users=True,
+)
+
+
 def service(client: Client, *, observe: bool) -> Service:
     session = Session(client, observe)
     writing: tuple[Task, ...] = () if observe else (partial(_write_back, session),)
-    return Service(
-        mirroring.NAME,
-        reads=(*checks.READS, *reports.READS, BootImageResult, SeenStream),
-        writes=(*_MIRRORED, ClusterLink, Event),
+    return replace(
+        SERVICE,
         tasks=(
             Worker("follow", partial(sources.followed, observe=observe), partial(follow, session)),
             partial(_mirror, session),
@@ -52,7 +60,6 @@ def service(client: Client, *, observe: bool) -> Service:
             *writing,
             GAUGES,
         ),
-        for_users=True,
     )
 
 

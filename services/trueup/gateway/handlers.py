@@ -13,12 +13,23 @@ from trueup.core.runtime import change_log
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.tracing import trace_id, traceparent
 from trueup.core.runtime.wakeup import Dirty
+from trueup.core.trust.issuer import Issuer
 from trueup.core.trust.keys import uid_of
 from trueup.gateway.rules import deliveries, enrolment, presence
 from trueup.gateway.rules.duplicates import Agents, record_duplicates
 from trueup.gateway.rules.enrolment import Forbidden
 from trueup_schemas.assignments import Assignment, Presence, Report
-from trueup_schemas.messages import Chunk, Delivered, Exchange, Fetch, Join, Overtaken
+from trueup_schemas.enrolment import Identity
+from trueup_schemas.messages import (
+    Check,
+    Chunk,
+    Delivered,
+    Exchange,
+    Fetch,
+    Join,
+    Joined,
+    Overtaken,
+)
 
 CHUNK_BYTES = 256 * 1024
 BLOB_BYTES_KEPT = 64 * 2**20
@@ -34,7 +45,7 @@ class Handlers:
         self._blobs: dict[str, bytes] = {}
         self._joining, self._loading = anyio.Lock(), anyio.Lock(fast_acquire=True)
 
-    async def join(self, token_key: str, join: Join) -> str:
+    async def join(self, token_key: str, join: Join, generation: int = 1) -> str:
         """Enrol a node, and return its name."""
         runtime = self._runtime
         await runtime.sync()
@@ -42,7 +53,7 @@ class Handlers:
         async with self._joining:
             with runtime.tracer.span("enrol", parent=""):
                 await runtime.update(
-                    lambda view: enrolment.enrol(view, token_key, join, runtime.now())
+                    lambda view: enrolment.enrol(view, token_key, join, runtime.now(), generation)
                 )
         name = self._name_of(runtime.cache, uid_of(join.public_key))
         runtime.log.info("a node has joined", node=name)
@@ -53,6 +64,18 @@ class Handlers:
         # Sync first, so that no node is given an older state than another gateway gave it.
         await self._runtime.sync()
         return self._name_of(self._runtime.cache, uid)
+
+    async def renew(self, uid: str, check: Check, issuer: Issuer) -> Joined:
+        """Offer a node its present credential, which works only with the node's own key."""
+        name = await self.check(uid)
+        if not check.jwt:
+            return Joined(name=name)
+        entrance = issuer.for_node(name, self._runtime.cache.all(Identity)[uid].public_key)
+        if check.jwt == entrance.jwt:
+            await self._runtime.update(
+                lambda view: enrolment.note_renewal(view, uid, check, issuer.generation)
+            )
+        return Joined(name=name, entrance=entrance)
 
     async def exchange(self, uid: str, exchange: Exchange) -> Delivered | Overtaken:
         runtime, cache = self._runtime, self._runtime.cache

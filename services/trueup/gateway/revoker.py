@@ -1,4 +1,4 @@
-"""Tells NATS which credentials are revoked, so that it cuts them off and keeps them out.
+"""Tells NATS which credentials are revoked or suspended, so that it shuts them out.
 
 The gateway does not rely on this: it answers no caller whose Node is gone.
 """
@@ -14,32 +14,35 @@ from trueup.core.domain.view import View
 from trueup.core.runtime.bus import BusAddress, connect
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.wakeup import Wakeup
-from trueup.core.trust.accounts import Accounts
-from trueup_schemas.enrolment import Revocation
+from trueup.core.trust.accounts import Account
+from trueup.core.trust.service_keys import Revoking
+from trueup_schemas.enrolment import Revocation, Suspension
 
 ANSWER_SECONDS = 5
 REPEAT_SECONDS = 5
 
 
 def wanted(view: View) -> dict[str, tuple[str, ...]]:
-    revoked = tuple(sorted(view.all(Revocation)))
-    return {"nodes": revoked} if revoked else {}
+    """An empty list is sent too, as NATS may still have one that names a suspended node."""
+    return {"nodes": tuple(sorted({*view.all(Revocation), *view.all(Suspension)}))}
 
 
 @dataclass(frozen=True)
 class Revoker:
     system: BusAddress
-    accounts: Accounts
+    rights: Revoking
+    nodes: Account
     revoked_heard: Wakeup
     """Notified when a revoked node is heard: some server has missed the list, or lost it."""
 
     async def __call__(self, runtime: Runtime, _: str, revoked: tuple[str, ...]) -> None:
         while True:
-            jwt = self.accounts.nodes_jwt(revoked, int(runtime.now().timestamp()))
+            now = int(runtime.now().timestamp())
+            jwt = self.nodes.jwt(self.rights.operator, revoked=revoked, issued=now)
             try:
                 async with connect(self.system, "gateway") as client:
                     reply = await client.request(
-                        "$SYS.REQ.CLAIMS.UPDATE", jwt.encode(), timeout=ANSWER_SECONDS
+                        self.rights.subject, jwt.encode(), timeout=ANSWER_SECONDS
                     )
             except nats.errors.Error as error:
                 raise Failure(f"NATS did not take the list of revoked nodes ({error})") from None

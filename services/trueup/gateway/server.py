@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 import msgspec
@@ -16,50 +17,18 @@ from trueup.core.runtime.cache import Change
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.wakeup import Dirty, Wakeup
 from trueup.core.trust import subjects
-from trueup.core.trust.accounts import Accounts
+from trueup.core.trust.issuer import Issuer
 from trueup.core.trust.subjects import Verb
 from trueup.core.versions import newer
+from trueup.gateway.backlog import Backlog
 from trueup.gateway.handlers import Handlers
-from trueup.gateway.rules import deliveries
+from trueup.gateway.rules import deliveries, flooding
 from trueup.gateway.rules.enrolment import Forbidden
-from trueup_schemas.messages import Answer, Exchange, Fetch, Join, Joined, Refusal
+from trueup_schemas.messages import Answer, Check, Exchange, Fetch, Join, Joined, Refusal
 from trueup_schemas.nodes import Node
 
 WORKERS = {Verb.JOIN: 2, Verb.CHECK: 2, Verb.EXCHANGE: 64, Verb.FETCH: 8}
 """Each kind of request has its own workers, so that a burst of one does not delay the others."""
-WAITING_BYTES = 64 * 2**20
-
-
-class Backlog:
-    """A queue of requests. A node has one place in it, which its newest request takes."""
-
-    def __init__(self) -> None:
-        self._waiting: dict[str, Msg] = {}
-        self._bytes = 0
-        self._count = anyio.Semaphore(0)
-
-    async def add(self, request: Msg) -> None:
-        caller = subjects.caller_at(request.subject)
-        # NATS does not check where a reply is asked for, and it could be another node's inbox.
-        if (
-            not request.reply.startswith(f"{subjects.inbox(caller)}.")
-            or self._bytes > WAITING_BYTES
-        ):
-            return
-        # Many machines may share one token.
-        place = request.reply if request.subject.endswith(Verb.JOIN) else caller
-        if earlier := self._waiting.get(place):
-            self._bytes -= len(earlier.data)
-        else:
-            self._count.release()
-        self._waiting[place] = request
-        self._bytes += len(request.data)
-
-    async def take(self) -> Msg:
-        await self._count.acquire()
-        request = self._waiting.pop(next(iter(self._waiting)))
-        self._bytes -= len(request.data)
-        return request
 
 
 @dataclass
@@ -67,10 +36,15 @@ class Server:
     runtime: Runtime
     handlers: Handlers
     client: Client
-    accounts: Accounts
+    issuer: Issuer
     revoked_heard: Wakeup
     _me: str = field(default_factory=lambda: f"gateway-{secrets.token_hex(8)}")
     _to_notify: Dirty = field(default_factory=Dirty)
+    _backlogs: dict[Verb, Backlog] = field(
+        default_factory=lambda: {it: Backlog() for it in WORKERS}
+    )
+    _flood: flooding.Allowance = field(default_factory=lambda: flooding.Allowance(*flooding.FLOOD))
+    _to_suspend: Dirty = field(default_factory=Dirty)
 
     async def run(self) -> None:
         # Every gateway receives each heartbeat, but only one of them receives each request.
@@ -78,31 +52,56 @@ class Server:
         with self.runtime.cache.listening(self._on_changes):
             async with anyio.create_task_group() as tasks:
                 for verb, workers in WORKERS.items():
-                    backlog = Backlog()
                     await self.client.subscribe(
-                        subjects.request_subject("*", verb), "gateway", backlog.add
+                        subjects.request_subject("*", verb), "gateway", partial(self._receive, verb)
                     )
                     for _ in range(workers):
-                        tasks.start_soon(self._serve, verb, backlog)
+                        tasks.start_soon(self._serve, verb)
                 tasks.start_soon(bus.guard, self.client)
                 tasks.start_soon(self.handlers.keep_presence)
                 tasks.start_soon(self._send_own_beats)
                 tasks.start_soon(self._send_notifications)
+                tasks.start_soon(self._suspend_flooders)
                 self._notify(deliveries.waiting(self.runtime.cache))
 
-    async def _serve(self, verb: Verb, backlog: Backlog) -> None:
+    async def _receive(self, verb: Verb, request: Msg) -> None:
+        # A whole fleet may join with one token at once, and joins have workers of their own.
+        if verb is Verb.JOIN or not self._floods(request):
+            self._backlogs[verb].add(request)
+
+    def _floods(self, message: Msg) -> bool:
+        caller = subjects.caller_at(message.subject)
+        if over := self._flood.spend(caller, len(message.data), anyio.current_time()) > 0:
+            self._to_suspend.mark(caller)
+        return over
+
+    async def _suspend_flooders(self) -> None:
+        runtime = self.runtime
         while True:
-            request = await backlog.take()
-            caller = subjects.caller_at(request.subject)
-            try:
-                answer = await self._answer(verb, caller, request.data)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                answer = Refusal(message="the gateway cannot read that request", final=True)
-            except Exception as error:
-                self.runtime.log.failure("refused a request", error, verb=verb, caller=caller)
-                message = str(error) if isinstance(error, Failure) else "see the gateway's log"
-                answer = Refusal(message=message, final=isinstance(error, Forbidden))
-            await self._send(request.reply, msgspec.json.encode(answer))
+            for uid in await self._to_suspend.take():
+                try:
+                    await runtime.update(partial(flooding.suspend, uid=uid, now=runtime.now()))
+                except Failure as error:
+                    runtime.log.failure("cannot suspend a node that floods", error, caller=uid)
+                self._flood.forget(uid)
+                self.revoked_heard.notify()
+
+    async def _serve(self, verb: Verb) -> None:
+        while True:
+            async with self._backlogs[verb].next() as request:
+                answer = await self._answer_or_refuse(verb, request)
+                await self._send(request.reply, msgspec.json.encode(answer))
+
+    async def _answer_or_refuse(self, verb: Verb, request: Msg) -> Answer:
+        caller = subjects.caller_at(request.subject)
+        try:
+            return await self._answer(verb, caller, request.data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return Refusal(message="the gateway cannot read that request", final=True)
+        except Exception as error:
+            self.runtime.log.failure("refused a request", error, verb=verb, caller=caller)
+            message = str(error) if isinstance(error, Failure) else "see the gateway's log"
+            return Refusal(message=message, final=isinstance(error, Forbidden))
 
     async def _answer(self, verb: Verb, caller: str, data: bytes) -> Answer:
         if verb is Verb.EXCHANGE:
@@ -111,16 +110,17 @@ class Server:
         if verb is Verb.FETCH:
             return await self.handlers.fetch(caller, msgspec.json.decode(data, type=Fetch))
         if verb is Verb.CHECK:
-            return Joined(name=await self.handlers.check(caller))
+            check = msgspec.json.decode(data, type=Check)
+            return await self.handlers.renew(caller, check, self.issuer)
         join = msgspec.json.decode(data, type=Join)
-        name = await self.handlers.join(caller, join)
-        return Joined(name=name, jwt=self.accounts.node_jwt(name, join.public_key))
+        name = await self.handlers.join(caller, join, self.issuer.generation)
+        return Joined(name=name, jwt=self.issuer.for_node(name, join.public_key).jwt)
 
     async def _beat(self, beat: Msg) -> None:
         caller = subjects.caller_at(beat.subject)
         if caller == self._me:
             self.handlers.own_beat(float(beat.data))
-        elif not caller.startswith("gateway-"):
+        elif not caller.startswith("gateway-") and not self._floods(beat):
             try:
                 if self.handlers.beat(caller, beat.data.decode("latin-1")):
                     await self._send(subjects.notify_subject(caller), b"")
@@ -132,6 +132,8 @@ class Server:
             await self._send(
                 subjects.request_subject(self._me, Verb.BEAT), b"%f" % anyio.current_time()
             )
+            for allowance in (self._flood, *(it.pace for it in self._backlogs.values())):
+                allowance.forget_idle(anyio.current_time())
             await anyio.sleep(self.handlers.heartbeats.beat_seconds / 2)
 
     def _on_changes(self, changes: Sequence[Change]) -> None:

@@ -6,23 +6,27 @@ from dataclasses import dataclass
 import nkeys
 
 from trueup.core.protocol.credentials import Invitation
+from trueup.core.trust.issuer import Issuer
 from trueup.core.trust.keys import Key, Role
-from trueup.core.trust.state import StateFolder
 from trueup_schemas.enrolment import JoinTokenSpec
 
 
 @dataclass(frozen=True)
 class DerivedKeys:
-    state: StateFolder
+    issuer: Issuer
 
     def public_key(self, uid: str) -> str:
-        return self._key(uid).public
+        return _key(self.issuer.account.signer, uid).public
 
     def invitation(self, uid: str, token: JoinTokenSpec) -> str:
-        entrance, seed = self.state.entrance(token), self._key(uid).seed
-        return Invitation(entrance=entrance, seed=seed, expires=token.expires).encode()
+        account = self.issuer.account
+        key = _key(account.signer, uid)
+        if account.retiring and key.public != token.public_key:
+            key = _key(account.retiring, uid)  # The token is from before a rotation.
+        entrance = self.issuer.for_token(token)
+        return Invitation(entrance=entrance, seed=key.seed, expires=token.expires).encode()
 
-    def _key(self, uid: str) -> Key:
-        secret = self.state.accounts.nodes.seed.encode()
-        seed = hmac.digest(secret, f"join token of machine {uid}".encode(), "sha256")
-        return Key(nkeys.encode_seed(seed, Role.USER).decode())
+
+def _key(signer: Key, uid: str) -> Key:
+    seed = hmac.digest(signer.seed.encode(), f"join token of machine {uid}".encode(), "sha256")
+    return Key(nkeys.encode_seed(seed, Role.USER).decode())

@@ -1,5 +1,6 @@
 """The machines service: what it reads and writes, and the rules that it runs."""
 
+from dataclasses import replace
 from functools import partial
 
 from trueup.core.runtime.controller import Controller
@@ -25,27 +26,32 @@ from trueup_schemas.machines import (
 from trueup_schemas.nodes import Node
 from trueup_schemas.pools import MachineConfigPool
 
+SERVICE = Service(
+    NAME,
+    reads=(
+        *(MachineSet, MachineConfigPool, Ledger),
+        *(Report, Presence, ClusterNode, DrainSetup, DrainResult),
+    ),
+    writes=(
+        Roster,
+        MachineSetStatus,
+        Machine,
+        MachineStatus,
+        JoinToken,
+        Retirement,
+        Node,
+        Event,
+    ),
+    tasks=(),
+)
+
 
 def service(provider: Provider, keys: Keys, *tasks: Task) -> Service:
     """`tasks` are the provider's own background tasks, if it has any."""
     reconcile = partial(lifecycle.reconcile_machine, keys.public_key)
     call = partial(call_provider, provider, keys)
-    return Service(
-        NAME,
-        reads=(
-            *(MachineSet, MachineConfigPool, Ledger),
-            *(Report, Presence, ClusterNode, DrainSetup, DrainResult),
-        ),
-        writes=(
-            Roster,
-            MachineSetStatus,
-            Machine,
-            MachineStatus,
-            JoinToken,
-            Retirement,
-            Node,
-            Event,
-        ),
+    return replace(
+        SERVICE,
         tasks=(
             Controller("scale", scaling.scale, keyed_by=(MachineSet, Roster)),
             Controller("count", scaling.count, keyed_by=(MachineSet, MachineSetStatus)),

@@ -118,7 +118,7 @@ def test_a_client_that_dies_half_way_stores_nothing(fleet, link, tmp_path):
     assert stored(fleet, "cut") == 0
 
 
-async def test_an_api_that_is_killed_half_way_stores_nothing_and_stops_nobody(fleet, tmp_path):
+async def test_an_api_that_is_killed_half_way_stores_nothing_once_it_is_back(fleet, tmp_path):
     before, path = reboots(fleet), saved(tmp_path, "killed", 2000, 10)
     async with fleet.store() as store:
         applying = fleet.add("apply", *fleet.program, "apply", "-f", path)
@@ -131,11 +131,11 @@ async def test_an_api_that_is_killed_half_way_stores_nothing_and_stops_nobody(fl
         async def rolled_back():
             return not await store.read("Transaction", "open")
 
+        await anyio.to_thread.run_sync(fleet.start, "api")
         await until(rolled_back)
 
     def check():
         applying.wait_for("the change is stored whole or not at all")
-        fleet.start("api")
         fleet.wait()
         assert (stored(fleet, "killed"), reboots(fleet)) == (0, before)
         assert "killed" not in fleet.trueup("history").stdout

@@ -42,16 +42,18 @@ def test_only_the_owner_can_read_any_secret(state):
 def test_nats_is_given_no_key_that_can_sign(state):
     given = b"".join(path.read_bytes() for path in state.nats.iterdir())
     assert (state.trust / "ca.key").read_bytes() not in given
-    assert not any(key.seed.encode() in given for key in vars(state.accounts).values())
+    keys = state.keys
+    for key in (keys.operator, keys.system, keys.store, keys.nodes):
+        assert key.seed.encode() not in given
 
 
 def test_init_again_keeps_the_keys_and_takes_new_addresses(state):
-    before = (state.authority_pem, state.accounts, state.users.find("admin"))
+    before = (state.authority_pem, state.keys, state.users.find("admin"))
     assert run(init.command, "--state", state.path).exit_code == 0
     assert StateFolder.open(state.path).site == state.site
     run(init.command, "--state", state.path, "--host", "fd00::1", "--host", "b.example")
     moved = StateFolder.open(state.path)
-    assert (moved.authority_pem, moved.accounts, moved.users.find("admin")) == before
+    assert (moved.authority_pem, moved.keys, moved.users.find("admin")) == before
     assert hosts(moved) >= {"fd00::1", "b.example"}
     assert "https://[fd00::1]:7443" in moved.kubeconfig.read_text()
 

@@ -21,6 +21,7 @@ from trueup_schemas.plans import Edit, Part, StoredPart
 T = TypeVar("T", bound=Struct)
 
 _MARK = b"part of a change "
+_NAME = "a part of this change"
 _SALT_BYTES = 16
 """With a salt, a part's digest tells nothing of its Secrets, and no two changes share a part."""
 
@@ -34,7 +35,8 @@ def body(request: Request, schema: type[T], what: str) -> T:
 
 async def upload(request: Request) -> Response:
     body(request, Part, "a part of a change")
-    data = _MARK + secrets.token_bytes(_SALT_BYTES) + request.body
+    data, keyring = secrets.token_bytes(_SALT_BYTES) + request.body, request.runtime.cache.keyring
+    data = _MARK + (keyring.encrypt(data, _NAME) if keyring else data)
     return as_json(StoredPart(digest=await request.runtime.store.blobs.put(data)), 201)
 
 
@@ -47,11 +49,13 @@ async def take(request: Request, digests: Sequence[str]) -> list[Edit]:
         data = await blobs.get(digest)
         if not (data and data.startswith(_MARK)):
             raise HttpError(410, "a part of this change is used or over an hour old; send it again")
+        data, keyring = data.removeprefix(_MARK), request.runtime.cache.keyring
+        data = (keyring.decrypt(data, _NAME) if keyring else data)[_SALT_BYTES:]
         size, values = size + len(data), values + count_values(data)
         if size > limits.change_bytes or values > limits.change_values:
             most = f"{limits.change_bytes} bytes or {limits.change_values} values"
             raise HttpError(413, f"the change is over {most}; split it up")
-        edits += msgspec.json.decode(data[len(_MARK) + _SALT_BYTES :], type=Part).edits
+        edits += msgspec.json.decode(data, type=Part).edits
         with contextlib.suppress(Failure):
             await blobs.drop(digest, put_before=request.runtime.now() + timedelta(days=1))
     return edits

@@ -18,7 +18,7 @@ from trueup.cli.local_fleet import nats_process, sandboxes
 from trueup.cli.local_fleet.nats_process import HOST
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.wording import counted
-from trueup.core.trust import files, init, nats_server
+from trueup.core.trust import files, init, nats_server, service_keys
 from trueup.core.trust.state import Site, StateFolder
 
 DEFAULT_NODES = "worker=3,master=1"
@@ -117,8 +117,10 @@ def _listen(port: int, last: int) -> socket.socket:
 async def _serve(
     state: StateFolder, listener: socket.socket, roles: dict[str, list[str]], values: dict[str, Any]
 ) -> None:
+    declared = [service for name in wiring.names() for service in wiring.declared(name)]
+    keys = service_keys.issue(state, "dev", declared)
     async with (
-        serving.service_context("dev", state, lambda: listener, values) as (context, checks),
+        serving.service_context(state, keys, lambda: listener, values) as (context, checks),
         serving.services(wiring.names(), context, values) as (store, connected),
         anyio.create_task_group() as tasks,
     ):

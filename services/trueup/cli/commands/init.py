@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from trueup.cli import options
+from trueup.cli import options, wiring
 from trueup.cli.serving import API_PORT
 from trueup.core.trust import init, nats_server
 from trueup.core.trust.state import Site, StateFolder
@@ -31,8 +31,20 @@ NATS_PORT = 4222
     metavar="URL",
     help=f"A NATS server's URL. The default is tls://HOST:{NATS_PORT}. Give three for a cluster.",
 )
-def command(state: Path, hosts: tuple[str, ...], api: str | None, nats: tuple[str, ...]) -> None:
+@click.option(
+    "--only-services",
+    is_flag=True,
+    help="Only issue the keys under services/ again, as each upgrade needs.",
+)
+def command(
+    state: Path, hosts: tuple[str, ...], api: str | None, nats: tuple[str, ...], only_services: bool
+) -> None:
     """Create a control plane's keys, NATS settings and kubeconfigs."""
+    if only_services:
+        if hosts or api or nats:
+            raise click.UsageError("--only-services changes no address")
+        wiring.save_keys(StateFolder.open(state))
+        return
     last = StateFolder(state).site if StateFolder(state).site_file.exists() else None
     for host in hosts:
         if not re.fullmatch(r"[A-Za-z0-9.-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*", host):
@@ -52,6 +64,7 @@ def command(state: Path, hosts: tuple[str, ...], api: str | None, nats: tuple[st
         other_hosts=hosts,
     )
     made = init.create_state(state, site, nats_server.find())
+    wiring.save_keys(made)
     click.echo(f"{made.path} is set up for {site.api}. Next:")
     click.echo(f"  cd {made.nats} && nats-server -c nats.conf")
     click.echo(f"  trueup run SERVICE --state {made.path}")

@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio
 import click
 
-from trueup.cli import options
+from trueup.cli import options, wiring
 from trueup.cli.local_fleet import nats_process
 from trueup.core.backup import archive
 from trueup.core.backup.archive import Backup
@@ -27,12 +27,13 @@ from trueup.core.trust.state import StateFolder
     metavar="URL",
     help="Write the keys, then wait for you to start NATS here. A cluster needs this.",
 )
-def command(file: Path, state: Path, nats: tuple[str, ...]) -> None:
+@options.passphrase("The passphrase of an encrypted backup.")
+def command(file: Path, state: Path, nats: tuple[str, ...], passphrase: bytes) -> None:
     """Restore a control plane from a backup.
 
     Its nodes reconnect without joining again or rebooting.
     """
-    backup, directory = archive.unpack(file), StateFolder(state.absolute())
+    backup, directory = archive.unpack(file, passphrase), StateFolder(state.absolute())
     program = nats_server.find() if nats else nats_server.require()
     logs.configure("warning")
     with nats_process.locked(state) as lock:
@@ -40,7 +41,7 @@ def command(file: Path, state: Path, nats: tuple[str, ...]) -> None:
         files.write(directory.restoring, f"{file.absolute()}\n")
         for name, data in backup.files.items():
             files.write(directory.path / name, data)
-        init.create_state(directory.path, backup.site, program)
+        wiring.save_keys(init.create_state(directory.path, backup.site, program))
         if program and not nats:
             anyio.run(_load_locally, backup, directory, program, lock)
         else:

@@ -11,6 +11,7 @@ import click
 from trueup.cli import daemon, options, serving, wiring
 from trueup.core.runtime import metrics
 from trueup.core.runtime.logs import Log
+from trueup.core.trust import service_keys
 from trueup.core.trust.state import StateFolder
 
 NATS = click.Option(
@@ -44,7 +45,10 @@ class _Services(click.Group):
 
         summary = inspect.getdoc(wiring.build_function(cmd_name))
         command = click.Command(cmd_name, callback=start, help=summary)
-        options.state("The directory that `trueup init` made.")(command)
+        options.state(
+            "The directory that `trueup init` made or, for any service but the API, "
+            "its own folder under services/ there."
+        )(command)
         command.params += [NATS, daemon.HEALTH, daemon.INSECURE_REGISTRY]
         command.params += [*([LISTEN] if cmd_name == "api" else []), *wiring.options(cmd_name)]
         return command
@@ -59,14 +63,15 @@ def command() -> None:
 
 
 async def _serve(name: str, values: dict[str, Any]) -> None:
-    state = StateFolder.open(values["state"])
+    state = StateFolder(values["state"].absolute())
+    keys = service_keys.load(values["state"], name, wiring.declared(name))
     metrics.READY.labels(name)  # An alert needs a series to fire on while NATS is out of reach.
 
     def listen() -> socket.socket:
         return serving.listen(*values["listen"])
 
     async with (
-        serving.service_context(name, state, listen, values) as (context, checks),
+        serving.service_context(state, keys, listen, values) as (context, checks),
         serving.services([name], context, values) as (_, connected),
     ):
         checks.append(connected)

@@ -3,6 +3,9 @@
 Each module here builds the service of that name. Its function `build` takes a `ServiceContext` and
 returns the `Service` (or several). Any `click.option` on `build` becomes a flag of both commands
 and an environment variable (TRUEUP_FLAG_NAME), and is passed to `build` by keyword.
+
+A process's keys are issued before anything is built, from what its services declare. That is the
+module's `SERVICE` or, if it has one, what its function `declared` returns.
 """
 
 import importlib
@@ -17,12 +20,16 @@ import click
 from nats.aio.client import Client
 
 from trueup.core.runtime.service import Service
+from trueup.core.trust import service_keys
+from trueup.core.trust.service_keys import ServiceKeys
 from trueup.core.trust.state import StateFolder
 
 
 @dataclass(frozen=True)
 class ServiceContext:
     state: StateFolder
+    """Only `api` and `dev` are sure to have the whole of it. Other services use only its path."""
+    keys: ServiceKeys
     client: Client
     """The connection that the store uses."""
     servers: tuple[str, ...]
@@ -41,6 +48,18 @@ class ServiceContext:
 
 def names() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(__path__))
+
+
+def declared(name: str) -> tuple[Service, ...]:
+    module = importlib.import_module(f"{__name__}.{name}")
+    return module.declared() if hasattr(module, "declared") else (module.SERVICE,)
+
+
+def save_keys(state: StateFolder) -> None:
+    """Give each service a folder of its own keys. The API needs them all, to make backups."""
+    for name in names():
+        if name != "api":
+            service_keys.save(state, service_keys.issue(state, name, declared(name)))
 
 
 def options(name: str) -> list[click.Parameter]:

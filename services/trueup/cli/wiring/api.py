@@ -1,26 +1,33 @@
 import os
 import re
-import ssl
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import click
 
 from trueup.api.changes import history
 from trueup.api.changes import routes as changes
 from trueup.api.dashboard import feed, pages
+from trueup.api.http.certificates import Certificates
 from trueup.api.http.exchange import Access, Request, Response, Route
 from trueup.api.identity.callers import Callers
 from trueup.api.routes import agent_builds, build_logs, explanations, ignition, timelines
-from trueup.api.service import service
+from trueup.api.service import SERVICE, service
 from trueup.cli import options
 from trueup.cli.wiring import ServiceContext
 from trueup.core.backup import archive
+from trueup.core.runtime import store_gc
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.service import Service
 
 _LOCAL_COLLECTOR = re.compile(r"(?:https?://)?(localhost|127\.0\.0\.1|\[::1\]):431[78](/.*)?")
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def declared() -> tuple[Service, ...]:
+    return SERVICE, store_gc.SERVICE
 
 
 def local_jaeger() -> str:
@@ -36,10 +43,24 @@ def local_jaeger() -> str:
     metavar="AGE",
     help="Set how long history keeps a change; older ones go. It is 400d until it is set.",
 )
-def build(context: ServiceContext, jaeger_url: str, keep_changes: str | None) -> Service:
-    """Serve the HTTPS API."""
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(context.state.certificate, context.state.key)
+@click.option(
+    "--tls-cert",
+    type=_FILE,
+    help="A certificate chain in PEM, for the names that the fleet's own certificate lacks.",
+)
+@click.option("--tls-key", type=_FILE, help="Its private key. Both are read again if they change.")
+def build(
+    context: ServiceContext,
+    jaeger_url: str,
+    keep_changes: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+) -> tuple[Service, ...]:
+    """Serve the HTTPS API, and prune old records."""
+    if bool(tls_cert) != bool(tls_key):
+        raise click.UsageError("give both --tls-cert and --tls-key, or neither")
+    supplied = (tls_cert, tls_key) if tls_cert and tls_key else None
+    tls = Certificates((context.state.certificate, context.state.key), supplied)
     callers = Callers(context.state.users)
 
     async def backup(request: Request) -> Response:
@@ -63,14 +84,14 @@ def build(context: ServiceContext, jaeger_url: str, keep_changes: str | None) ->
     ]
     api = service(
         context.listener(),
-        tls,
+        tls.context,
         callers.authenticate,
         investigate=callers.investigate,
         routes=routes,
     )
-    api = replace(api, tasks=(*api.tasks, *callers.tasks()))
+    api = replace(api, tasks=(*api.tasks, *callers.tasks(), tls.keep_current))
     if keep_changes is None:
-        return api
+        return api, store_gc.SERVICE
     age = options.duration(keep_changes, "--keep-changes")
     if not timedelta(hours=1) <= age <= timedelta(days=36500):
         raise click.BadParameter("give from 1h to 36500d", param_hint="--keep-changes")
@@ -78,4 +99,4 @@ def build(context: ServiceContext, jaeger_url: str, keep_changes: str | None) ->
     async def keep(_: Runtime) -> None:
         await JetStreamStore(context.client).keep_changes_for(age)
 
-    return replace(api, tasks=(*api.tasks, keep))
+    return replace(api, tasks=(*api.tasks, keep)), store_gc.SERVICE

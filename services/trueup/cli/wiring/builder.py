@@ -3,10 +3,14 @@ from pathlib import Path
 import click
 
 from trueup.builder.buildah import open_buildah
-from trueup.builder.service import BUILD_SECONDS, service
+from trueup.builder.service import BUILD_SECONDS, SERVICE, service
 from trueup.cli import options
 from trueup.cli.wiring import ServiceContext
 from trueup.core.runtime.service import Service
+
+
+def declared() -> tuple[Service, ...]:
+    return (SERVICE,)
 
 
 @click.option(

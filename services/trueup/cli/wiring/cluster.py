@@ -7,6 +7,14 @@ from trueup.core.domain.failure import Failure
 from trueup.core.runtime.service import Service
 
 
+def declared() -> tuple[Service, ...]:
+    try:
+        from trueup.cluster.service import SERVICE
+    except ModuleNotFoundError:
+        return ()  # `build` says what to install.
+    return (SERVICE,)
+
+
 @click.option(
     "--cluster-kubeconfig",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),

@@ -8,6 +8,8 @@ from trueup.core.runtime.service import Service
 from trueup.drain import service
 from trueup.drain.commands import Commands
 
+SERVICE = service.with_nothing()
+
 
 @click.option(
     "--drain-kubeconfig",

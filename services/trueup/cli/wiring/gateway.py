@@ -1,9 +1,10 @@
 import click
 
 from trueup.cli.wiring import ServiceContext
-from trueup.core.runtime import store_gc
 from trueup.core.runtime.service import Service
-from trueup.gateway.service import BEAT_SECONDS, service
+from trueup.gateway.service import BEAT_SECONDS, WITHOUT_NATS, service
+
+SERVICE = WITHOUT_NATS
 
 
 @click.option(
@@ -13,6 +14,6 @@ from trueup.gateway.service import BEAT_SECONDS, service
     show_default=True,
     help="Seconds between a node's heartbeats. A node that misses four is not Ready.",
 )
-def build(context: ServiceContext, heartbeat_seconds: float) -> tuple[Service, ...]:
-    """Enrol nodes and talk to them, and prune old records."""
-    return service(context.state, context.servers, heartbeat_seconds), store_gc.SERVICE
+def build(context: ServiceContext, heartbeat_seconds: float) -> Service:
+    """Enrol nodes and talk to them."""
+    return service(context.keys, context.servers, heartbeat_seconds)

@@ -18,8 +18,12 @@ from trueup.core.runtime.service import Service
 from trueup.machines import first_boot
 from trueup.machines.keys import DerivedKeys
 from trueup.machines.local import LocalProvider
-from trueup.machines.service import service
+from trueup.machines.service import SERVICE, service
 from trueup_schemas.ignition import Config
+
+
+def declared() -> tuple[Service, ...]:
+    return (SERVICE,)
 
 
 @click.option(
@@ -32,7 +36,8 @@ from trueup_schemas.ignition import Config
 def build(context: ServiceContext, max_sandboxes: int) -> Service:
     """Make each MachineSet's Machines, as sandbox nodes. It makes no cloud instances."""
     provider = LocalProvider(context.state.path / "machines", _Sandboxes(context), max_sandboxes)
-    return service(provider, DerivedKeys(context.state), provider.keep_running)
+    assert context.keys.issuer
+    return service(provider, DerivedKeys(context.keys.issuer), provider.keep_running)
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,8 @@ class _Sandboxes:
     context: ServiceContext
 
     async def boot(self, name: str, pool: str, invitation: str) -> None:
-        state = self.context.state
-        config = await first_boot.fetch(state.site.api, state.authority_pem, pool, invitation)
+        keys = self.context.keys
+        config = await first_boot.fetch(keys.site.api, keys.authority, pool, invitation)
         await self.erase(name)
         await blocking(_ignite, self.context.sandbox(name), config)
 

@@ -23,6 +23,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from trueup.core.backup import encryption
 from trueup.core.domain import digests
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime import change_log
@@ -126,13 +127,18 @@ def holds_other_data(path: Path) -> bool:
     if not path.exists():
         return False
     with path.open("rb") as file:
-        return file.read(2) not in (b"", b"\x1f\x8b")
+        start = file.read(len(encryption.MAGIC))
+    return bool(start) and not start.startswith((b"\x1f\x8b", encryption.MAGIC))
 
 
-def unpack(path: Path) -> Backup:
+def unpack(path: Path, passphrase: bytes = b"") -> Backup:
     """Read and check a whole backup. No name in it is used as a path without a check."""
     try:
-        with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+        with (
+            encryption.opened(path, passphrase) as plain,
+            gzip.open(plain) as stream,
+            tarfile.open(fileobj=stream, mode="r|") as archive,
+        ):
             members = {
                 member.name: file.read()
                 for member in archive

@@ -5,8 +5,10 @@ import contextlib
 import ssl
 import zlib
 from datetime import datetime
+from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
 from trueup.core.domain.failure import Failure
 from trueup.core.trust.keys import Key
@@ -27,6 +29,10 @@ class GatewayLogin(Struct):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.key.public})"
+
+    def at(self, servers: tuple[str, ...]) -> Self:
+        """The same login at other addresses, if any are given."""
+        return replace(self, entrance=replace(self.entrance, servers=servers)) if servers else self
 
     def tls(self) -> ssl.SSLContext:
         """A TLS context that trusts the fleet's own CA, and no other."""

@@ -1,5 +1,6 @@
 """A node's side of enrolment: it trades a join token for a credential of its own."""
 
+import contextlib
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,10 +15,10 @@ from trueup.core.protocol.credentials import Credential, Invitation
 from trueup.core.runtime import backoff
 from trueup.core.runtime.logs import Log
 from trueup.core.trust import files
+from trueup.core.trust.accounts import issuer_of
 from trueup.core.trust.keys import Key, uid_of
 from trueup.core.trust.subjects import Verb
-from trueup_schemas.base import Struct
-from trueup_schemas.messages import Join, Joined
+from trueup_schemas.messages import Check, Join, Joined
 
 CREDENTIAL = "credential.json"
 _PENDING = "joining.key"
@@ -35,6 +36,10 @@ def credential(folder: Path) -> Credential | None:
         raise Failure(
             f"{folder / CREDENTIAL} is damaged; remove it, delete the Node, and join again"
         ) from None
+
+
+def save(folder: Path, made: Credential) -> None:
+    files.write(folder / CREDENTIAL, msgspec.json.encode(made))
 
 
 async def join(folder: Path, invitation: Invitation, name: str, *, seconds: float) -> Credential:
@@ -55,18 +60,24 @@ async def _still_valid(folder: Path, invitation: Invitation) -> Credential | Non
     held = await run_sync(credential, folder)
     if held is None:
         return None
-    if held.entrance.authority != invitation.entrance.authority:
+    fleet, signer = issuer_of(invitation.entrance.jwt)
+    held_fleet, held_signer = issuer_of(held.entrance.jwt)
+    if held_fleet != fleet:
         raise Failure(
             f"this host is {held.name} in another fleet; to move it, delete that Node, "
             f"remove {folder / CREDENTIAL}, and join again"
         )
-    held = replace(held, entrance=replace(held.entrance, servers=invitation.entrance.servers))
+    if held_signer != signer:
+        # The host has missed a rotation. Enrolling its own key again keeps its Node.
+        with contextlib.suppress(gateway_client.GatewayRefused):
+            return await _enrol_key(folder, invitation, held.name, held.key)
+    held = held.at(invitation.entrance.servers)
     try:
         async with gateway_client.connect_to_gateway(held, uid_of(held.key.public)) as gateway:
-            await gateway.ask(Verb.CHECK, Struct(), ANSWER_SECONDS)
+            await gateway.ask(Verb.CHECK, Check(), ANSWER_SECONDS)
     except gateway_client.GatewayRefused:
         return None
-    await run_sync(files.write, folder / CREDENTIAL, msgspec.json.encode(held))
+    await run_sync(save, folder, held)
     return held
 
 
@@ -75,6 +86,16 @@ async def _enrol(folder: Path, invitation: Invitation, name: str) -> Credential:
     pending = anyio.Path(folder, _PENDING)
     key = Key(await pending.read_text()) if await pending.exists() else Key.new()
     await run_sync(files.write, Path(pending), key.seed)
+    try:
+        made = await _enrol_key(folder, invitation, name, key)
+    except gateway_client.GatewayRefused:
+        await pending.unlink()
+        raise
+    await pending.unlink()
+    return made
+
+
+async def _enrol_key(folder: Path, invitation: Invitation, name: str, key: Key) -> Credential:
     token = invitation.key.public
     request = Join(name=name, public_key=key.public, proof=key.sign(token.encode()))
     try:
@@ -86,12 +107,8 @@ async def _enrol(folder: Path, invitation: Invitation, name: str) -> Credential:
         raise gateway_client.GatewayRefused(
             "the join token has expired; make another with `trueup token create`"
         ) from None
-    except gateway_client.GatewayRefused:
-        await pending.unlink()
-        raise
     assert isinstance(joined, Joined)
     entrance = replace(invitation.entrance, jwt=joined.jwt)
     made = Credential(name=joined.name, entrance=entrance, seed=key.seed)
-    await run_sync(files.write, folder / CREDENTIAL, msgspec.json.encode(made))
-    await pending.unlink()
+    await run_sync(save, folder, made)
     return made

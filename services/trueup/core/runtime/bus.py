@@ -3,11 +3,10 @@
 import contextlib
 import ssl
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 import anyio
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime.logs import Log
@@ -24,9 +23,11 @@ log = Log("bus")
 @dataclass(frozen=True)
 class BusAddress:
     servers: tuple[str, ...]
-    credentials: Path | None = None
-    authority: Path | None = None
+    credentials: str = field(default="", repr=False)
+    """The text of a .creds file."""
+    authority: str = ""
     """The CA certificate to trust. With it, the connection uses TLS."""
+    inbox: str = "_INBOX"
 
 
 @contextlib.asynccontextmanager
@@ -50,8 +51,9 @@ async def connect(address: BusAddress, name: str) -> AsyncIterator[Client]:
         await client.connect(
             list(address.servers),
             name=name,
-            user_credentials=str(address.credentials) if address.credentials else None,
-            tls=ssl.create_default_context(cafile=address.authority) if address.authority else None,
+            user_credentials=RawCredentials(address.credentials) if address.credentials else None,
+            tls=ssl.create_default_context(cadata=address.authority) if address.authority else None,
+            inbox_prefix=address.inbox,
             max_reconnect_attempts=-1,
             reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
             ping_interval=PING_SECONDS,

@@ -12,11 +12,13 @@ from trueup.core.domain.failure import Failure
 from trueup.core.domain.steps import Address
 from trueup.core.domain.view import R, View
 from trueup.core.runtime.errors import Undeclared
+from trueup.core.runtime.keyring import Keyring, decrypted
 from trueup.core.runtime.store import Entry, Store, read_provenance
 from trueup.core.runtime.transactions import Gate
 from trueup.core.runtime.wakeup import Wakeup
 from trueup.core.versions import newer
 from trueup_schemas.base import Record
+from trueup_schemas.core import Secret
 from trueup_schemas.history import Provenance, Version
 
 DELETIONS_KEPT = 1024
@@ -48,8 +50,12 @@ Listener = Callable[[Sequence[Change]], None]
 class Cache(View):
     """The records of the declared kinds, which `follow` keeps up to date."""
 
-    def __init__(self, service: str, kinds: Iterable[type[Record]]) -> None:
+    def __init__(
+        self, service: str, kinds: Iterable[type[Record]], keyring: Keyring | None = None
+    ) -> None:
         self._service = service
+        self.keyring = keyring
+        """Without one, an encrypted Secret shows fingerprints in place of its values."""
         self._tables: dict[type[Record], dict[str, Record]] = {kind: {} for kind in kinds}
         self._kinds = {kind.__name__: kind for kind in self._tables}
         self._last: dict[type[Record], dict[str, Change]] = {kind: {} for kind in self._tables}
@@ -78,7 +84,7 @@ class Cache(View):
 
     def copy(self) -> "Cache":
         """The cache as it is now, for a thread to read while this one goes on changing."""
-        copy = Cache(self._service, self._tables)
+        copy = Cache(self._service, self._tables, self.keyring)
         copy._tables = {kind: dict(table) for kind, table in self._tables.items()}
         copy._last = {kind: dict(table) for kind, table in self._last.items()}
         return copy
@@ -108,16 +114,15 @@ class Cache(View):
     def _apply(self, entry: Entry) -> Change:
         kind, key = self._kinds[entry.kind], entry.key
         try:
-            record, has_more = (
-                newer.decode_record(entry.data, kind) if entry.data else (None, False)
-            )
+            data = decrypted(self.keyring, key, entry.data) if kind is Secret else entry.data
+            record, has_more = newer.decode_record(data, kind) if data else (None, False)
         except msgspec.DecodeError as error:
             # Skipping the record would look like its deletion, which every node would act on.
             raise Failure(
                 f"the store's {entry.kind} {entry.key} cannot be read ({error}); "
                 "run the release that wrote it, or restore a backup"
             ) from None
-        change = Change(kind, key, entry.revision, record, entry.origin, entry.data * has_more)
+        change = Change(kind, key, entry.revision, record, entry.origin, data * has_more)
         self.deleted.pop((kind, key), None)
         if record is None:
             self.deleted[kind, key] = entry.revision

@@ -20,14 +20,16 @@ from trueup.core.runtime import metrics, transactions
 from trueup.core.runtime.cache import Cache, Change, Reading
 from trueup.core.runtime.change_log import Recording
 from trueup.core.runtime.errors import Conflict, Unavailable, Undeclared, leaves
+from trueup.core.runtime.keyring import encrypted
 from trueup.core.runtime.logs import Log
 from trueup.core.runtime.parallel import run_parallel
 from trueup.core.runtime.revisions import Revisions
-from trueup.core.runtime.store import Store
+from trueup.core.runtime.store import Entry, Store
 from trueup.core.runtime.tracing import Tracer, nanoseconds, traceparent
 from trueup.core.runtime.writes import Decision, Write
 from trueup.core.versions import newer
 from trueup_schemas.base import Record
+from trueup_schemas.core import Secret
 from trueup_schemas.history import Attempt, Provenance, Version
 from trueup_schemas.resource import Resource
 
@@ -214,7 +216,7 @@ class Runtime:
         by: Provenance,
         span: Span,
     ) -> Change:
-        kind, key, data = write.kind.__name__, write.key, write.data
+        kind, key, data = write.kind.__name__, write.key, self._as_stored(write, write.data)
         # The API's own creations are the built-in objects, which are nobody's change.
         built_in = by.writer == self.name and not (write.before or write.mirrored)
         logged = [write.versions] if write.logged and not built_in else []
@@ -243,7 +245,7 @@ class Runtime:
             logged = [write.versions for write in writes]
             recording = Recording(self.store, logged, by, decision.undoes)
             by = recording.by
-            pairs = [(write.replaced, write.data) for write in writes]
+            pairs = [(self._replaced(it), self._as_stored(it, it.data)) for it in writes]
             revisions = await recording.alongside(transactions.commit(self.store, pairs, by))
             await recording.confirm(max(revisions))
         made, origin = [], msgspec.json.encode(by)
@@ -252,6 +254,13 @@ class Runtime:
             await self._add_to_history(write.attempt(paths, revision, by))
             made.append(Change(write.kind, write.key, revision, write.record, origin))
         return made
+
+    def _as_stored(self, write: Write, data: bytes) -> bytes:
+        return encrypted(self.cache.keyring, write.key, data) if write.kind is Secret else data
+
+    def _replaced(self, write: Write) -> Entry:
+        entry = write.replaced
+        return replace(entry, data=self._as_stored(write, entry.data))
 
     async def _add_to_history(self, attempt: Attempt) -> None:
         metrics.writes(self.name, attempt.kind, attempt.outcome).inc()

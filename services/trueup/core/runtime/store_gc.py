@@ -1,4 +1,7 @@
-"""Keeps the store bounded: it drops old Events, changes and deletions, and unused blobs."""
+"""Keeps the store bounded: it drops old Events, changes and deletions, and unused blobs.
+
+It runs beside the API, because the right to purge a stream is the right to remove any record.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -10,7 +13,7 @@ from msgspec.structs import replace
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.steps import Delete, Put, Step, Wake
 from trueup.core.domain.view import View
-from trueup.core.runtime import change_log
+from trueup.core.runtime import backoff, change_log, keyring
 from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.service import Service
@@ -18,7 +21,7 @@ from trueup.core.runtime.store import Entry
 from trueup.core.runtime.transactions import whole_snapshot
 from trueup.core.versions import newer
 from trueup_schemas import catalog
-from trueup_schemas.core import Event
+from trueup_schemas.core import Event, Secret
 from trueup_schemas.history import StoreInfo
 
 EVENTS_KEPT = 5000
@@ -82,6 +85,30 @@ async def _drop_blobs(runtime: Runtime, live: Collection[Entry], before: datetim
             await runtime.store.blobs.drop(digest, put_before=before)
 
 
+async def encrypt_secrets(runtime: Runtime) -> None:
+    """Encrypt the Secrets that an earlier release stored, or that have a retiring key."""
+    if not (keys := runtime.cache.keyring):
+        return
+    for key in list(runtime.cache.all(Secret)):
+        entry = await runtime.store.read(Secret.__name__, key)
+        if entry and keyring.generation_of(entry.data) != keys.generation:
+            data = keyring.encrypted(keys, key, keyring.decrypted(keys, key, entry.data))
+            await runtime.store.write(
+                entry.kind, key, data, replaces=entry.revision, provenance=entry.provenance
+            )
+
+
+async def _keep_encrypting(runtime: Runtime) -> None:
+    while True:
+        async for _ in backoff.Attempts():
+            try:
+                await encrypt_secrets(runtime)
+                break
+            except Failure as error:
+                runtime.log.failure("cannot encrypt every Secret yet", error)
+        await anyio.sleep(SWEEP_SECONDS)
+
+
 async def _keep_sweeping(runtime: Runtime) -> None:
     while True:
         await anyio.sleep(SWEEP_SECONDS)
@@ -94,6 +121,10 @@ async def _keep_sweeping(runtime: Runtime) -> None:
 SERVICE = Service(
     "upkeep",
     reads=(),
-    writes=(Event, StoreInfo),
-    tasks=(Controller("expire", expire_events, keys=("events",), background=True), _keep_sweeping),
+    writes=(Event, StoreInfo, Secret),
+    tasks=(
+        Controller("expire", expire_events, keys=("events",), background=True),
+        _keep_sweeping,
+        _keep_encrypting,
+    ),
 )

@@ -5,7 +5,8 @@ and deletes that record. The deletion is the commit. While the record exists, ev
 back all that it receives, so none sees a part of the writes.
 
 If one of the writes loses its compare-and-set, the writer puts the saved records back. If the
-writer dies, any service does so after `PATIENCE_SECONDS`.
+writer dies, a copy of the API does so after `PATIENCE_SECONDS`. Other services can only wait for
+that, as their credentials cannot write the records.
 """
 
 import contextlib
@@ -29,7 +30,10 @@ PATIENCE_SECONDS = 5
 WRITES_IN_FLIGHT = 256
 
 SNAPSHOT_SECONDS = 120
-STUCK = "a change is half-written, and is not rolled back yet; check that NATS's disk is not full"
+STUCK = (
+    "a change is half-written, and is not rolled back yet; "
+    "check that the api service runs, and that NATS's disk is not full"
+)
 
 _KIND = Transaction.__name__
 
@@ -108,7 +112,7 @@ async def commit(
         await run_parallel(write, range(len(writes)), WRITES_IN_FLIGHT)
         await _close(store, record, opened, provenance)
     except* Failure as errors:
-        with contextlib.suppress(Failure):  # Another service will do it, then.
+        with contextlib.suppress(Failure):  # `roll_back_abandoned` will do it, then.
             await _roll_back(store, record, opened, provenance)
         raise next(leaves(errors)) from None
     return revisions
@@ -124,7 +128,7 @@ async def roll_back_abandoned(store: Store, gate: Gate) -> None:
         try:
             await _roll_back(store, record, entry.revision, entry.provenance)
         except Conflict:
-            continue  # Its writer was only slow, or another service has come first.
+            continue  # Its writer was only slow, or another copy has come first.
         except Failure as error:
             log.failure("cannot roll back an unfinished change; will retry", error)
         else:
@@ -196,7 +200,7 @@ async def _put_back(store: Store, saved: _Saved, by: Provenance) -> bool:
 
 async def _close(store: Store, record: Transaction, revision: int, by: Provenance) -> None:
     await store.write(_KIND, record.key, b"", replaces=revision, provenance=replace(by, change=""))
-    with contextlib.suppress(Failure):  # It may hold Secrets. The sweep would take an hour.
+    with contextlib.suppress(Failure):  # The sweep would take an hour.
         await store.blobs.drop(record.saved, put_before=by.time + timedelta(days=1))
 
 

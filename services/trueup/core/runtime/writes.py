@@ -54,7 +54,7 @@ class Write(msgspec.Struct, frozen=True):
 
     @property
     def replaced(self) -> Entry:
-        """What the store holds now."""
+        """What the store holds now, but for a Secret's encryption."""
         if not (last := self.last):
             return Entry(self.kind.__name__, self.key, 0, b"", b"")
         data = last.stored or msgspec.json.encode(last.record)

@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
@@ -21,33 +21,49 @@ class Pair:
     """A certificate and its private key, in PEM."""
 
     certificate: bytes
-    key: bytes
+    key: bytes = field(repr=False)
 
 
-def new_authority() -> Pair:
+def new_authority(common_name: str = "trueup CA") -> Pair:
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=trueup CA")
+    name = x509.Name.from_rfc4514_string(f"CN={common_name}")
     builder = _builder(name, key, AUTHORITY_LIFE, authority=True).issuer_name(name)
     return _pair(builder.sign(key, hashes.SHA256()), key)
 
 
+def cross_signed(authority: Pair, *, by: Pair) -> bytes:
+    """A certificate that lets a client that trusts only `by` accept what `authority` signs."""
+    name = x509.load_pem_x509_certificate(authority.certificate).subject
+    builder = _builder(name, _key(authority), AUTHORITY_LIFE, authority=True)
+    return _signed(builder, by).public_bytes(serialization.Encoding.PEM)
+
+
 def new_server(authority: Pair, hosts: Iterable[str]) -> Pair:
-    issuer = x509.load_pem_x509_certificate(authority.certificate)
-    signer = serialization.load_pem_private_key(authority.key, None)
-    assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key = ec.generate_private_key(ec.SECP256R1())
     # The servers of a NATS cluster are each other's clients.
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     builder = (
         _builder(x509.Name.from_rfc4514_string("CN=trueup"), key, SERVER_LIFE, authority=False)
-        .issuer_name(issuer.subject)
         .add_extension(x509.SubjectAlternativeName(map(_address, hosts)), critical=False)
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
-        )
     )
-    return _pair(builder.sign(signer, hashes.SHA256()), key)
+    return _pair(_signed(builder, authority), key)
+
+
+def _signed(builder: x509.CertificateBuilder, authority: Pair) -> x509.Certificate:
+    signer = _key(authority)
+    identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    return (
+        builder.issuer_name(x509.load_pem_x509_certificate(authority.certificate).subject)
+        .add_extension(identifier, critical=False)
+        .sign(signer, hashes.SHA256())
+    )
+
+
+def _key(pair: Pair) -> ec.EllipticCurvePrivateKey:
+    key = serialization.load_pem_private_key(pair.key, None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key
 
 
 def _builder(

@@ -1,4 +1,4 @@
-"""Creates a state directory, or gives one new addresses. Its keys are made only once."""
+"""Creates a state directory, or gives one new addresses. Only a rotation changes its keys."""
 
 import shutil
 from pathlib import Path
@@ -6,9 +6,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from trueup.core.trust import accounts, certificates, files, nats_server, users
-from trueup.core.trust.accounts import Accounts
-from trueup.core.trust.certificates import Pair
+from trueup.core.trust import certificates, files, nats_server, users
+from trueup.core.trust.fleet_keys import FleetKeys
 from trueup.core.trust.state import Site, StateFolder
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -21,18 +20,21 @@ def create_state(path: Path, site: Site, program: nats_server.Program | None) ->
     state.path.mkdir(parents=True, exist_ok=True, mode=0o700)
     if not state.trust.exists():
         _make_keys(state.trust)
-    authority = Pair(state.authority.read_bytes(), (state.trust / "ca.key").read_bytes())
+    authority, retiring = state.keys.authority, state.keys.retiring
+    files.write(state.trust / "ca.key", authority.key)
+    files.write(state.authority, authority.certificate, mode=0o644)
     hosts = [urlsplit(url).hostname or "" for url in (site.api, *site.nats)]
     server = certificates.new_server(
         authority, dict.fromkeys([*hosts, *site.other_hosts, *LOOPBACK])
     )
+    chain = server.certificate + (retiring.bridge if retiring else b"")
     for folder in (state.trust, state.nats):
         files.write(folder / "server.key", server.key)
-        files.write(folder / "server.crt", server.certificate)
+        files.write(folder / "server.crt", chain)
     files.write(state.nats / "ca.crt", authority.certificate)
     port = urlsplit(site.nats[0]).port or 4222
-    files.write(state.nats / "nats.conf", nats_server.config(state.accounts, port, program))
     write_kubeconfigs(state, site)
+    files.write(state.nats / "nats.conf", nats_server.config(state.keys, port, program))
     files.write(state.site_file, msgspec.json.format(msgspec.json.encode(site)))
     return state
 
@@ -46,13 +48,7 @@ def write_kubeconfigs(state: StateFolder, site: Site) -> None:
 def _make_keys(folder: Path) -> None:
     draft = folder.with_name(f".{folder.name}.draft")
     shutil.rmtree(draft, ignore_errors=True)
-    authority, keys = certificates.new_authority(), Accounts()
-    files.write(draft / "ca.key", authority.key)
-    files.write(draft / "ca.crt", authority.certificate, mode=0o644)
-    files.write(draft / "accounts.json", msgspec.json.encode(keys))
-    files.write(draft / "system.creds", accounts.credentials(keys.system, "gateway"))
-    files.write(draft / "nodes.creds", accounts.credentials(keys.nodes, "gateway"))
-    files.write(draft / "store.creds", accounts.credentials(keys.store, "services"))
+    files.write(draft / "accounts.json", msgspec.json.encode(FleetKeys()))
     users.Users(draft / "users").grant("admin", read_only=False)
     users.Users(draft / "users").grant("viewer", read_only=True)
     draft.rename(folder)

@@ -7,7 +7,8 @@ import subprocess
 from dataclasses import dataclass
 
 from trueup.core.domain.failure import Failure
-from trueup.core.trust.accounts import Accounts
+from trueup.core.trust import accounts
+from trueup.core.trust.fleet_keys import FleetKeys
 
 VARIABLE = "TRUEUP_NATS_SERVER"
 OLDEST = (2, 9, 10)
@@ -47,11 +48,19 @@ def require() -> Program:
     )
 
 
-def config(accounts: Accounts, port: int, program: Program | None) -> str:
+def config(keys: FleetKeys, port: int, program: Program | None) -> str:
     """The text of nats.conf for this nats-server or, if none is installed, for a recent one."""
     syncs = program is None or program.version >= FIRST_WITH_SYNC
     sync = "sync_interval: always" if syncs else "# From 2.10 on, add sync_interval: always"
-    preload = "".join(f"  {key}: {jwt}\n" for key, jwt in accounts.account_jwts().items())
+    system, store, nodes = keys.account("system"), keys.account("store"), keys.account("nodes")
+    jwts = {
+        system.id: system.jwt(keys.operator),
+        store.id: store.jwt(keys.operator, limits=accounts.WITH_JETSTREAM),
+        nodes.id: nodes.jwt(keys.operator),
+    }
+    preload = "".join(f"  {key}: {jwt}\n" for key, jwt in jwts.items())
+    # NATS prefers the accounts that it has saved to these, even if an earlier operator signed them.
+    saved = f"accounts-{keys.operator.public[-8:]}" if keys.generation > 1 else "accounts"
     return f"""\
 # Written by trueup. Run `nats-server -c nats.conf` with this folder as the working directory.
 port: {port}
@@ -70,9 +79,9 @@ jetstream {{
   {sync}
 }}
 
-operator: {accounts.operator_jwt()}
-system_account: {accounts.system.public}
-resolver {{ type: full, dir: accounts }}
+operator: {accounts.operator_jwt(keys.operator, system)}
+system_account: {system.id}
+resolver {{ type: full, dir: {saved} }}
 resolver_preload {{
 {preload}}}
 """

@@ -1,27 +1,29 @@
 """A state directory, as the services read it. `init` creates one.
 
 site.json     where the API and NATS are
-trust/        keys, credentials and the API's users
+trust/        the fleet's keys and the API's users
+services/     a folder for each service, with only the keys that it needs
 nats/         all that nats-server needs, and its data
 kubeconfig    the admin's; kubeconfig-read-only is beside it
 """
 
-import hmac
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime.bus import BusAddress
-from trueup.core.trust.accounts import Accounts
+from trueup.core.trust.certificates import Pair
+from trueup.core.trust.fleet_keys import AccountName, FleetKeys
+from trueup.core.trust.issuer import Issuer
 from trueup.core.trust.users import Users
 from trueup_schemas.base import Struct
 from trueup_schemas.enrolment import Entrance, JoinTokenSpec
 
 T = TypeVar("T")
-Account = Literal["system", "store", "nodes"]
 
 
 class Site(Struct):
@@ -47,6 +49,8 @@ class StateFolder:
         self.nats = path / "nats"
         self.kubeconfig = path / "kubeconfig"
         self.trust = path / "trust"
+        self.services = path / "services"
+        self.keys_file = self.trust / "accounts.json"
         self.authority = self.trust / "ca.crt"
         self.certificate = self.trust / "server.crt"
         self.key = self.trust / "server.key"
@@ -66,31 +70,41 @@ class StateFolder:
 
     @cached_property
     def site(self) -> Site:
-        return _read(self.site_file, Site)
+        return read_json(self.site_file, Site)
 
     @cached_property
-    def accounts(self) -> Accounts:
-        return _read(self.trust / "accounts.json", Accounts)
+    def keys(self) -> FleetKeys:
+        keys = read_json(self.keys_file, FleetKeys)
+        if "authority" in read_json(self.keys_file, dict):
+            return keys
+        # The first release kept the CA only in these two files.
+        authority = Pair(self.authority.read_bytes(), (self.trust / "ca.key").read_bytes())
+        return replace(keys, authority=authority)
 
-    def bus(self, account: Account, servers: tuple[str, ...] = ()) -> BusAddress:
-        credentials = self.trust / f"{account}.creds"
-        return BusAddress(servers or self.site.nats, credentials, self.authority)
+    def bus(self, account: AccountName, servers: tuple[str, ...] = ()) -> BusAddress:
+        """A connection with every right in an account, which no service gets."""
+        credentials = self.keys.account(account).credentials("admin")
+        return BusAddress(servers or self.site.nats, credentials, self.authority_pem)
 
     @cached_property
     def authority_pem(self) -> str:
-        return self.authority.read_text()
+        return self.keys.authority.certificate.decode()
+
+    @property
+    def plan_key(self) -> bytes:
+        """Seals saved plans."""
+        return self.keys.derived("saved plans")
 
     @cached_property
-    def plan_key(self) -> bytes:
-        """Seals saved plans. It is derived, so that every copy of the API has the same."""
-        return hmac.digest((self.trust / "ca.key").read_bytes(), b"saved plans", "sha256")
+    def issuer(self) -> Issuer:
+        keys = self.keys
+        return Issuer(self.site.nats, self.authority_pem, keys.account("nodes"), keys.generation)
 
     def entrance(self, token: JoinTokenSpec) -> Entrance:
-        jwt = self.accounts.joiner_jwt(token.public_key, token.expires)
-        return Entrance(servers=self.site.nats, authority=self.authority_pem, jwt=jwt)
+        return self.issuer.for_token(token)
 
 
-def _read(path: Path, schema: type[T]) -> T:
+def read_json(path: Path, schema: type[T]) -> T:
     try:
         return msgspec.json.decode(path.read_bytes(), type=schema)
     except msgspec.DecodeError as error:

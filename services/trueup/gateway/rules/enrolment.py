@@ -24,7 +24,7 @@ from trueup_schemas.enrolment import (
     JoinTokenStatus,
     Revocation,
 )
-from trueup_schemas.messages import Join
+from trueup_schemas.messages import Check, Join
 from trueup_schemas.nodes import Node, NodeSpec
 from trueup_schemas.resource import ObjectMeta
 
@@ -59,13 +59,15 @@ def check_first_report(view: View, report: Report) -> None:
         )
 
 
-def enrol(view: View, token_key: str, join: Join, now: datetime) -> Iterator[Step]:
+def enrol(
+    view: View, token_key: str, join: Join, now: datetime, generation: int = 1
+) -> Iterator[Step]:
     """Count a use of the token, then create the Node. Retrying a join uses no further one."""
     token = _token(view, token_key, now)
     if not signed_by(join.public_key, token_key.encode(), join.proof):
         raise Forbidden("the node did not prove that the key is its own")
     uid, node = uid_of(join.public_key), _node(token.spec, join)
-    identity = Identity(name=uid, node=node.key, public_key=join.public_key)
+    identity = Identity(name=uid, node=node.key, public_key=join.public_key, generation=generation)
     known, holder = view.get(Identity, uid), view.get(Node, node.key)
     if view.get(Revocation, join.public_key) or (known and member(view, uid) != node.key):
         raise Forbidden("this key was another node's, or its Node was deleted; join again")
@@ -83,6 +85,17 @@ def enrol(view: View, token_key: str, join: Join, now: datetime) -> Iterator[Ste
         message = f"Joined with the token {token.key}"
         yield announce(node.reference(), "Joined", message, source="gateway", now=now)
     yield Put(identity)
+
+
+def note_renewal(view: View, uid: str, check: Check, generation: int) -> Iterator[Step]:
+    """Note that a node has saved a JWT of this generation.
+
+    The proof is needed because whoever has the old keys can connect in the node's name.
+    """
+    identity = view.get(Identity, uid)
+    is_news = identity and identity.generation != generation
+    if identity and is_news and signed_by(identity.public_key, check.jwt.encode(), check.proof):
+        yield Put(replace(identity, generation=generation))
 
 
 def _token(view: View, key: str, now: datetime) -> JoinToken:

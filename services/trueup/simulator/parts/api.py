@@ -15,6 +15,7 @@ from trueup.core.runtime.service import Service
 from trueup.core.runtime.wakeup import Wakeup
 from trueup.simulator.checks.safety import OPERATOR
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.history import Transaction
 
 Request = Callable[[Proposal], None]
 
@@ -31,7 +32,9 @@ class FakeApi:
         self._sent.notify()
 
     def service(self) -> Service:
-        return Service("api", checks.READS, (MachineConfig,), (self._serve,), for_users=True)
+        return Service(
+            "api", checks.READS, (MachineConfig, Transaction), (self._serve,), for_users=True
+        )
 
     async def _serve(self, runtime: Runtime) -> None:
         async with anyio.create_task_group() as tasks:

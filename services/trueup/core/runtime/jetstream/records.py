@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 from nats.aio.client import Client
 
 from trueup.core.domain.failure import Failure
@@ -34,8 +35,10 @@ log = Log("store")
 
 
 class JetStreamStore:
-    def __init__(self, client: Client, *, replicas: int = 1) -> None:
+    def __init__(self, client: Client, *, replicas: int = 1, sets_up: bool = True) -> None:
+        """Without `sets_up`, it waits for another process to create or upgrade the store."""
         self._client = client
+        self._sets_up = sets_up
         self._replicas = replicas
         self._stream = Stream(client, "TRUEUP_STATE")
         self._compacted = Revisions(self._read_compacted)
@@ -59,6 +62,19 @@ class JetStreamStore:
                 version=f"{server.major}.{server.minor}.{server.patch}",
                 remedy="in production, use 2.10.23 or later",
             )
+        if self._sets_up:
+            await self._set_up()
+        while (info := await self._info()) is None or info.format < StoreInfo.FORMAT:
+            log.once("waiting for the api service to set up the store")
+            await anyio.sleep(RETRY_SECONDS)
+        if info.format > StoreInfo.FORMAT:
+            raise Failure(
+                f"the store has format {info.format} and this release reads up to "
+                f"{StoreInfo.FORMAT}; upgrade trueup, or restore an older backup"
+            )
+        return info.epoch
+
+    async def _set_up(self) -> None:
         await self._stream.ensure(
             subjects=["state.>"], max_msgs_per_subject=1, num_replicas=self._replicas
         )
@@ -68,22 +84,20 @@ class JetStreamStore:
         await self.changes.prepare(self._replicas, max_age=age)
         await self.change_contents.prepare(self._replicas, max_age=age)
         await self.arrivals.prepare(self._replicas, max_age=age, max_msgs_per_subject=ARRIVALS_KEPT)
-        while (info := await self._info()) is None:
-            fresh = StoreInfo(name=StoreInfo.NAME, format=StoreInfo.FORMAT, epoch=uuid.uuid4().hex)
+        while True:
+            entry = await self.read(StoreInfo.__name__, StoreInfo.NAME)
+            info = StoreInfo(name=StoreInfo.NAME, format=0, epoch=uuid.uuid4().hex)
+            info = msgspec.json.decode(entry.data, type=StoreInfo) if entry else info
+            if info.format >= StoreInfo.FORMAT:
+                return
             with suppress(Conflict):
                 await self.write(
                     StoreInfo.__name__,
-                    fresh.key,
-                    msgspec.json.encode(fresh),
-                    replaces=0,
+                    info.key,
+                    msgspec.json.encode(replace(info, format=StoreInfo.FORMAT)),
+                    replaces=entry.revision if entry else 0,
                     provenance=Provenance(writer="store", time=datetime.now(UTC)),
                 )
-        if info.format > StoreInfo.FORMAT:
-            raise Failure(
-                f"the store has format {info.format} and this release reads up to "
-                f"{StoreInfo.FORMAT}; upgrade trueup, or restore an older backup"
-            )
-        return info.epoch
 
     async def trim_changes(self) -> None:
         # NATS would reserve a stream's `max_bytes`, and so refuse to start on a small disk.
@@ -192,5 +206,9 @@ def _subject(kind: str, key: str) -> str:
 
 def _entry(message: Message) -> Entry:
     _, kind, key = message.subject.split(".")
+    if _PROVENANCE not in message.headers:
+        raise Failure(
+            f"the store's {kind} {unquote(key)} was not written by trueup; restore a backup"
+        )
     origin = message.headers[_PROVENANCE].encode()
     return Entry(kind, unquote(key), message.sequence, message.data, origin)

@@ -15,8 +15,8 @@ from trueup.core.runtime.wakeup import Wakeup
 class SharedStore(JetStreamStore):
     """A store whose watches share one consumer. They wait until `relay` is running."""
 
-    def __init__(self, client: Client, *, replicas: int = 1) -> None:
-        super().__init__(client, replicas=replicas)
+    def __init__(self, client: Client, *, replicas: int = 1, sets_up: bool = True) -> None:
+        super().__init__(client, replicas=replicas, sets_up=sets_up)
         self._watchers: dict[object, deque[Sequence[Entry]]] = {}
         """The batches that each watcher has yet to take."""
         self._changed = Wakeup()

@@ -1,0 +1,126 @@
+"""`trueup rotate`: replace a fleet's keys, first beside the old ones and then without them."""
+
+import os
+from pathlib import Path
+
+import anyio
+import click
+import msgspec
+
+from trueup.cli import options, wiring
+from trueup.core.domain.failure import Failure
+from trueup.core.domain.wording import listed
+from trueup.core.runtime import bus, logs
+from trueup.core.runtime.jetstream.records import JetStreamStore
+from trueup.core.runtime.service import utc_now
+from trueup.core.runtime.transactions import whole_snapshot
+from trueup.core.trust import accounts, files, init, nats_server, rotation
+from trueup.core.trust.fleet_keys import FleetKeys
+from trueup.core.trust.rotation import Straggler
+from trueup.core.trust.state import StateFolder
+
+CONNECT_SECONDS = 5
+
+_RESTART = "restart NATS and every service"
+
+
+@click.command()
+@options.state("The directory that `trueup init` made.")
+@click.option("--status", is_flag=True, help="Only show what is still on the old keys.")
+@click.option("--drop", is_flag=True, help="Stop trusting the old keys, if nothing is on them.")
+@click.option("--force", is_flag=True, help="With --drop, cut off the nodes and tokens on them.")
+@click.option(
+    "--nats",
+    multiple=True,
+    metavar="URL",
+    envvar="TRUEUP_NATS",
+    help="The NATS URL for this command, if it differs from the nodes' URL. May be repeated.",
+)
+def command(state: Path, status: bool, drop: bool, force: bool, nats: tuple[str, ...]) -> None:
+    """Replace the CA, the NATS signing keys and the key for Secrets.
+
+    The first run makes new keys, and nodes then move to them by themselves. Later runs show what is
+    still on the old keys, which are trusted until you give --drop.
+    """
+    if (status and drop) or (force and not drop):
+        raise click.UsageError("give --status, --drop, --drop with --force, or none of them")
+    logs.configure("warning")
+    directory = StateFolder.open(state)
+    keys = directory.keys
+    if status:
+        _show(directory, nats)
+    elif drop:
+        _drop(directory, nats, force=force)
+    elif keys.retiring:
+        if not _is_written(directory):
+            _write(directory, keys)
+        _show(directory, nats)
+    else:
+        _write(directory, keys.rotated(utc_now()))
+        click.echo(f"made the keys of generation {keys.generation + 1}; the old ones stay trusted")
+        click.echo(f"Next, {_RESTART}, and then run `trueup rotate --status`.")
+
+
+def _show(state: StateFolder, servers: tuple[str, ...]) -> None:
+    left, generation = anyio.run(_stragglers, state, servers), state.keys.generation
+    old = "; the old ones are still trusted" if state.keys.retiring else ", and no others work"
+    click.echo(f"the keys are of generation {generation}{old}")
+    for each in left:
+        click.echo(f"{each.kind}/{each.name} is on the old keys: {each.why}")
+    if state.keys.retiring and not left:
+        click.echo(f"nothing is on the old keys, but for kubeconfigs that lack {state.authority}")
+        click.echo("Next, update those, and run `trueup rotate --drop`.")
+
+
+def _drop(state: StateFolder, servers: tuple[str, ...], *, force: bool) -> None:
+    if not state.keys.retiring:
+        if _is_written(state):
+            raise Failure("there are no old keys to drop; `trueup rotate` begins a rotation")
+        _write(state, state.keys)
+    else:
+        left = anyio.run(_stragglers, state, servers)
+        if secrets := [each.name for each in left if each.kind == "secret"]:
+            raise Failure(
+                f"the Secret {listed(secrets)} would be lost, as it still has the old key; "
+                "start the api service, and try again"
+            )
+        names = listed([f"{each.kind}/{each.name}" for each in left]) if left else ""
+        if names and not force:
+            raise Failure(
+                f"the old keys are still used by {names}; see `trueup rotate --status`, "
+                "or give --force to cut them off"
+            )
+        _write(state, state.keys.without_old())
+        if names:
+            click.echo(f"this cuts off {names}")
+    click.echo(f"dropped the old keys; they work until you {_RESTART}")
+
+
+def _write(state: StateFolder, keys: FleetKeys) -> None:
+    if state.keys_file.stat().st_uid != os.geteuid():
+        raise Failure(f"run this as the owner of {state.path}, or the services could not read it")
+    program = nats_server.find()
+    files.write(state.keys_file, msgspec.json.encode(keys))
+    for unused in state.trust.glob("*.creds"):  # The first release's services shared these.
+        unused.unlink()
+    wiring.save_keys(StateFolder(state.path))
+    init.create_state(state.path, state.site, program)
+
+
+def _is_written(state: StateFolder) -> bool:
+    """Whether the last step was not interrupted. Of what holds keys, nats.conf is written last."""
+    keys = state.keys
+    operator = accounts.operator_jwt(keys.operator, keys.account("system"))
+    return operator in (state.nats / "nats.conf").read_text()
+
+
+async def _stragglers(state: StateFolder, servers: tuple[str, ...]) -> list[Straggler]:
+    address = state.bus("store", servers)
+    with anyio.move_on_after(CONNECT_SECONDS) as connecting:
+        async with bus.connect(address, "rotate") as client:
+            connecting.deadline = float("inf")
+            entries = await whole_snapshot(JetStreamStore(client))
+            return list(rotation.stragglers(entries, state.keys, utc_now()))
+    raise Failure(
+        f"NATS at {address.servers[0]} is down, or does not have the present keys; {_RESTART}"
+    )

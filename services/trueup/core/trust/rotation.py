@@ -1,0 +1,60 @@
+"""Finds what is still on the old keys during a rotation, from a snapshot of the store."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from trueup.core.domain.view import R
+from trueup.core.runtime.keyring import generation_of
+from trueup.core.runtime.store import Entry
+from trueup.core.trust.fleet_keys import FleetKeys
+from trueup.core.versions import newer
+from trueup_schemas.assignments import Presence, Report
+from trueup_schemas.core import Secret
+from trueup_schemas.enrolment import Identity, JoinToken, JoinTokenStatus
+
+
+@dataclass(frozen=True)
+class Straggler:
+    kind: str
+    name: str
+    why: str
+
+
+def stragglers(entries: Sequence[Entry], keys: FleetKeys, now: datetime) -> Iterator[Straggler]:
+    """After the old keys are dropped, these are the nodes that were left behind."""
+    stored = {(entry.kind, entry.key): entry.data for entry in entries}
+
+    def records(kind: type[R]) -> dict[str, R]:
+        return {
+            key: newer.decode(data, kind)[0]
+            for (name, key), data in stored.items()
+            if data and name == kind.__name__
+        }
+
+    reports, presences = records(Report), records(Presence)
+    for identity in sorted(records(Identity).values(), key=lambda it: it.node):
+        if identity.generation < keys.generation:
+            why = _why(keys, reports.get(identity.node), presences.get(identity.node))
+            yield Straggler("node", identity.node, why)
+    if not keys.retiring:
+        return
+    statuses = records(JoinTokenStatus)
+    for name, token in sorted(records(JoinToken).items()):
+        created, used = token.metadata.creation_timestamp, statuses.get(name)
+        usable = token.spec.expires > now and not (used and used.used >= token.spec.uses)
+        if usable and not (created and created > keys.retiring.since):
+            yield Straggler("jointoken", name, "it is older than the new keys; delete it")
+    for (kind, key), data in sorted(stored.items()):
+        if data and kind == Secret.__name__ and generation_of(data) != keys.generation:
+            yield Straggler("secret", key, "the api service encrypts it anew when it starts")
+
+
+def _why(keys: FleetKeys, report: Report | None, presence: Presence | None) -> str:
+    if not keys.retiring:
+        return "it is cut off; run a new join command on it"
+    if report and not report.facts.capabilities:
+        return "its agent is too old to renew; run a new join command on it"
+    if presence and presence.online:
+        return "it is online, and renews within 30 heartbeats"
+    return "it is offline, and renews when it is back"
