@@ -47,6 +47,7 @@ class Rollout(Struct):
     started: datetime
     ended: datetime | None = None
     nodes: Annotated[int, doc("How many nodes had the target when the rollout ended.")] = 0
+    image: Annotated[str, doc("The OS image, which can change while the config stays.")] = ""
 
 
 class KeptRollout(Struct):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from trueup.simulator import groups, manifests
+from trueup.simulator import groups, image_tags, manifests
 from trueup.simulator.checks import expected
 from trueup.simulator.checks.expected import SECRET, BadAgent, BadContent
 from trueup.simulator.fleet import SimulatedFleet
@@ -73,6 +73,8 @@ class Operator(PolicyAuthor):
             first = [self.stop_the_boot, self.revert, *first]
         if Feature.SHAPES in features:
             first = [*self._shape_fleet(), *first, self.edit_and_wait, self.revert]
+        if Feature.IMAGES in features and self._rng.random() < 0.4:
+            first += [self.follow_tag, self._fleet.registry.move_tag]
         going_back = Feature.IMAGES in features and self._rng.random() < 0.5
         return first + [self.edit, self.revert] * going_back
 
@@ -193,6 +195,10 @@ class Operator(PolicyAuthor):
         config = manifests.os_config(pool, text, reads=self._rng.random() < 0.3)
         self._change(config, f"builds {pool} with {text.splitlines()[-1]}")
 
+    def follow_tag(self) -> None:
+        policy = image_tags.policy(self._rng)
+        self._change(policy, f"sets imageUpdates to {policy.spec.image_updates}")
+
     def rebuild(self) -> None:
         if config := self._any(MachineOSConfig):
             self.set_metadata(config, "annotations", names.REBUILD, "")
@@ -272,6 +278,7 @@ class Operator(PolicyAuthor):
             Feature.POLICY: [self.write_policy, lambda: self.remove(RolloutPolicy)],
             Feature.IMAGES: [
                 *(self.set_image, self.set_image, self.rebuild),
+                *(self.follow_tag, self._fleet.registry.move_tag),
                 *[lambda: self.set_image(expected.BROKEN_CONTAINERFILES)] * 2,
                 lambda: self.remove(MachineOSConfig, MachineOSBuild),
             ],

@@ -41,7 +41,13 @@ def note_rollouts(view: View, pool: Pool, seen: int, now: datetime) -> Iterator[
         if is_new:
             changed = sorted({name for name, _ in before.items() ^ after.items()})
             rollouts[-1:] = (_superseded(last, pool.nodes, now) for last in rollouts[-1:])
-            rollout = Rollout(pool=pool.name, config=target.config, state="InProgress", started=now)
+            rollout = Rollout(
+                pool=pool.name,
+                config=target.config,
+                state="InProgress",
+                started=now,
+                image=target.image,
+            )
             rollouts.append(
                 KeptRollout(
                     rollout=rollout,
@@ -82,7 +88,8 @@ def _superseded(kept: KeptRollout, nodes: Iterable[PoolNode], now: datetime) -> 
     rollout = kept.rollout
     if rollout.ended:
         return kept
-    reached = sum(bool(node.current and node.current.config == rollout.config) for node in nodes)
+    current = (node.current for node in nodes if node.current)
+    reached = sum(it.config == rollout.config and rollout.image in ("", it.image) for it in current)
     rollout = replace(rollout, ended=now, nodes=reached)
     return replace(
         kept, rollout=rollout if rollout.state == "Halted" else replace(rollout, state="Superseded")

@@ -8,7 +8,7 @@ from trueup.core.domain import conditions
 from trueup.rollout.rules import status
 from trueup.rollout.rules.pool_settings import REBOOT_TIMEOUT
 from trueup.simulator import manifests
-from trueup.simulator.checks import expected
+from trueup.simulator.checks import expected, tags
 from trueup.simulator.checks.expected import BadAgent, BadContent
 from trueup.simulator.checks.safety import has_condition
 from trueup.simulator.fleet import SimulatedFleet
@@ -216,6 +216,8 @@ def _unfinished_pools(fleet: SimulatedFleet) -> str:
     for name, host in fleet.hosts.items():
         if not host.gone and (host.drifted or host.forced or not records.get(Node, name)):
             return f"{name} is not repaired, or has no Node"
+        if not host.gone and tags.is_behind(records, fleet.registry, host.image):
+            return f"{name} does not run an image of the base that has the tag"
     return ""
 
 

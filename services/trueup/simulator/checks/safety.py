@@ -12,7 +12,7 @@ from trueup.core.runtime.store import Entry
 from trueup.core.runtime.tracing import trace_id, traceparent
 from trueup.rollout.rules import status
 from trueup.simulator import manifests
-from trueup.simulator.checks import expected
+from trueup.simulator.checks import expected, tags
 from trueup.simulator.checks.canaries import Canaries
 from trueup.simulator.checks.expected import BadContent, DesiredState, Files
 from trueup.simulator.checks.images import Images
@@ -47,6 +47,7 @@ class Safety:
         self._desired: dict[str, DesiredState] = {}
         self._images = Images(world, self.registry)
         world.write_observers += [self._written, self._images, Canaries(world, hosts)]
+        world.write_observers.append(tags.Tags(world, self.registry))
 
     def difference(self, pool: str) -> str:
         """How a pool's hosts really differ from what its manifests call for, if they do."""

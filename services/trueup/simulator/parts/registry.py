@@ -32,6 +32,16 @@ class FakeRegistry:
     """Every image that was ever pushed."""
     present: dict[str, str] = field(default_factory=dict)
     """The tag of each image that the registry still has, by digest."""
+    bases: dict[str, float] = field(default_factory=lambda: {f"{BASE}@sha256:{0:064}": 0.0})
+    """Each image that has had the base's tag, and when it got it."""
+
+    @property
+    def base(self) -> str:
+        return next(reversed(self.bases))
+
+    def move_tag(self) -> None:
+        self.bases[f"{BASE}@sha256:{len(self.bases):064}"] = self.world.loop.time()
+        self.world.note("registry", f"moves the base's tag to {self.base}", notable=True)
 
     async def pull(self, image: str) -> None:
         await asyncio.sleep(2 * self.world.rng.random())
@@ -40,7 +50,7 @@ class FakeRegistry:
     async def resolve(self, image: str, auth: Auth) -> str:
         await self.reach()
         if image.startswith(BASE):
-            return f"{BASE}@sha256:{'0' * 64}"
+            return image if image in self.bases else self.base
         if image not in self.present and image not in PINNABLE:
             raise ImageMissing("manifest unknown")
         return image
