@@ -9,7 +9,9 @@ from trueup.core.versions.capabilities import stated
 from trueup_schemas import names
 from trueup_schemas.assignments import HostFacts, Phase, Report
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec
+from trueup_schemas.core import Secret
 from trueup_schemas.disruption import Action, DisruptionPolicy, FilePolicy, UnitPolicy
+from trueup_schemas.host_configs import HostConfig, HostConfigSpec, HostFile, KeyReference
 from trueup_schemas.nodes import Node, NodeSpec
 from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
 from trueup_schemas.pools import MachineConfigPool, PoolSpec
@@ -127,3 +129,21 @@ def disruption_policy(*paths, units=(), action="None"):
     return MachineConfiguration(
         metadata=ObjectMeta(name="cluster"), spec=SettingsSpec(node_disruption_policy=policy)
     )
+
+
+def host_config(name, *files, role="worker", packages=()):
+    """`files` are HostFiles."""
+    return HostConfig(
+        metadata=ObjectMeta(name=name, labels={names.ROLE_LABEL: role}),
+        spec=HostConfigSpec(files=files, packages=tuple(packages)),
+    )
+
+
+def secret_file(path, name, key="key", **fields):
+    reference = KeyReference(namespace="default", name=name, key=key)
+    return HostFile(path=path, secret_key_ref=reference, **fields)
+
+
+def secret(name, **values):
+    data = {key: value.encode() for key, value in values.items()}
+    return Secret(metadata=ObjectMeta(name=name, namespace="default"), data=data)

@@ -162,6 +162,139 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: hostconfigs.trueup.dev
+spec:
+  group: trueup.dev
+  names:
+    kind: HostConfig
+    listKind: HostConfigList
+    plural: hostconfigs
+    shortNames:
+    - hc
+    singular: hostconfig
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Files and packages. Pools select, order and merge it as a MachineConfig of that name.
+        properties:
+          apiVersion:
+            description: Always trueup.dev/v1.
+            enum:
+            - trueup.dev/v1
+            type: string
+          kind:
+            description: Always HostConfig.
+            enum:
+            - HostConfig
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The files and packages to put on a node.
+            properties:
+              files:
+                items:
+                  description: A file. Give one of text, secretKeyRef, configMapKeyRef and url.
+                  properties:
+                    configMapKeyRef:
+                      description: One key of a Secret or a ConfigMap.
+                      properties:
+                        key:
+                          description: The key in its data.
+                          pattern: ^[A-Za-z0-9._-]{1,253}$
+                          type: string
+                        name:
+                          description: The object's name.
+                          pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: The object's namespace.
+                          pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                          type: string
+                      required:
+                      - namespace
+                      - name
+                      - key
+                      type: object
+                    group:
+                      description: The group's name or ID. The default is root.
+                      x-kubernetes-int-or-string: true
+                    mode:
+                      description: The default is 0600 for a reference, or else 0644.
+                      type: integer
+                    path:
+                      description: An absolute path.
+                      type: string
+                    secretKeyRef:
+                      description: Only nodes are sent the value.
+                      properties:
+                        key:
+                          description: The key in its data.
+                          pattern: ^[A-Za-z0-9._-]{1,253}$
+                          type: string
+                        name:
+                          description: The object's name.
+                          pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: The object's namespace.
+                          pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                          type: string
+                      required:
+                      - namespace
+                      - name
+                      - key
+                      type: object
+                    sha256:
+                      description: The hash of the download, in hex.
+                      type: string
+                    text:
+                      description: The contents.
+                      type: string
+                    url:
+                      description: Each node downloads this. It needs sha256.
+                      maxLength: 4000
+                      type: string
+                    user:
+                      description: The owner's name or ID. The default is root.
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - path
+                  type: object
+                type: array
+              packages:
+                description: Packages for apt or dnf, as NAME or NAME=VERSION.
+                items:
+                  type: string
+                maxItems: 1000
+                type: array
+            type: object
+          status:
+            description: Written by trueup. The condition Accepted says whether the spec is in force.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - apiVersion
+        - kind
+        - metadata
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: imagedigestmirrorsets.config.openshift.io
 spec:
   group: config.openshift.io

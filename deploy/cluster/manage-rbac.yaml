@@ -44,10 +44,10 @@ rules:
     resources: [imagedigestmirrorsets/status, imagetagmirrorsets/status]
     verbs: [patch]
   - apiGroups: [trueup.dev]
-    resources: [osstreams, rolloutpolicies]
+    resources: [hostconfigs, osstreams, rolloutpolicies]
     verbs: [list, watch]
   - apiGroups: [trueup.dev]
-    resources: [osstreams/status, rolloutpolicies/status]
+    resources: [hostconfigs/status, osstreams/status, rolloutpolicies/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
@@ -70,13 +70,14 @@ rules:
     verbs: [list]
 ---
 # Do not bind this one cluster-wide. Give it a RoleBinding in each of openshift-config,
-# openshift-machine-api and openshift-machine-config-operator. trueup asks only for the Secrets
-# that mirrored objects refer to, each by name, so you may also limit it with resourceNames.
+# openshift-machine-api and openshift-machine-config-operator, and in any that a HostConfig names.
+# trueup asks only for the Secrets and ConfigMaps that mirrored objects refer to, each by name, so
+# you may also limit it with resourceNames.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: trueup-secrets
 rules:
   - apiGroups: [""]
-    resources: [secrets]
+    resources: [configmaps, secrets]
     verbs: [list, watch]

@@ -14,6 +14,7 @@ from trueup_schemas.base import Struct
 
 VERSION = "3.5.0"
 """The version of rendered configs. It is part of their digests, so a change updates every node."""
+SECRET_SCHEME = "secret://"
 DEFAULT_FILE_MODE = 0o644
 DEFAULT_DIRECTORY_MODE = 0o755
 
@@ -34,6 +35,15 @@ class Contents(Struct, gc=False):
     compression: str | None = None
     verification: Verification = Verification()
     http_headers: tuple[HttpHeader, ...] = ()
+
+    @property
+    def is_fetched(self) -> bool:
+        return is_fetched(self.source)
+
+
+def is_fetched(source: str | None) -> bool:
+    """Whether a node must fetch these bytes. Only a HostConfig gives such a source."""
+    return source is not None and source.startswith((SECRET_SCHEME, "http://", "https://"))
 
 
 class Owner(Struct, gc=False):
@@ -270,3 +280,5 @@ class RenderedSpec(Struct):
     base_os_extensions_container_image: str = field(
         default="", name="baseOSExtensionsContainerImage"
     )
+    packages: tuple[str, ...] = ()
+    """Each is NAME or NAME=VERSION. They are in order of name."""

@@ -30,6 +30,9 @@ class Exchange(Struct):
 class Fetch(Struct):
     digest: str
     offset: Annotated[int, doc("The offset in the blob at which the chunk starts.", ge=0)] = 0
+    secret: Annotated[
+        str, doc("If given, fetch the Secret's key of this version, which that config names.")
+    ] = ""
 
 
 class Answer(Struct, tag=True):

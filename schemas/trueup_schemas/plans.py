@@ -127,6 +127,7 @@ class NodeGroup(Struct):
     units: tuple[str, ...]
     users: tuple[str, ...]
     cost: Cost
+    packages: tuple[str, ...] = ()
 
 
 class FallbackGroup(Struct):

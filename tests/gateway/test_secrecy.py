@@ -6,12 +6,14 @@ import json
 
 import pytest
 
-from builders import file, machine_config
+from builders import file, host_config, machine_config, secret_file
 from rigs.fleet import Fleet
 from trueup.core.protocol import joining
 from trueup.core.protocol.credentials import Invitation
 
 MARKER = "xyzzy7plugh7marker"
+KEY = "frotz7gnusto7marker"
+"""A Secret's value, which even an admin finds only in that Secret."""
 
 
 def spellings(text):
@@ -33,6 +35,25 @@ def test_a_marker_in_a_file_or_secret_is_in_no_log_span_event_status_or_error(tm
         fleet.apply(machine_config("50-a", {"/etc/a": MARKER}, units=[unit], users=[user]))
         fleet.wait()
         assert fleet.read("worker-0", "/etc/a") == MARKER
+
+        fleet.kubectl("create", "secret", "generic", "tls", f"--from-literal=key={KEY}")
+        web = json.dumps(host_config("web", secret_file("/etc/key", "tls")).manifest())
+        planned = fleet.trueup("plan", "--show-private", "-f", "-", stdin=web).stdout
+        fleet.trueup("apply", "-f", "-", stdin=web)
+        fleet.wait()
+        assert fleet.read("worker-0", "/etc/key") == KEY
+        with fleet.http() as client:
+            accept = {"Accept": "application/vnd.coreos.ignition+json;version=3.4.0"}
+            ignition = client.get("/config/worker", headers=accept).raise_for_status().text
+        number = json.loads(fleet.trueup("history", "-ojson").stdout)["items"][0]["number"]
+        for_admins = {
+            "plan": planned,
+            "rendered": fleet.kubectl("get", "mc,hostconfigs", "-o", "json").stdout,
+            "change": fleet.trueup("undo", number, "--show-private", check=False).stdout,
+            "blame": fleet.trueup("blame", "node/worker-0", "/etc/key").stdout,
+        }
+        assert all("/etc/key" in text for text in for_admins.values()), for_admins
+        assert "/etc/key" not in ignition
 
         broken = file("/etc/b", MARKER)
         broken["contents"]["compression"] = "gzip"
@@ -64,7 +85,11 @@ def test_a_marker_in_a_file_or_secret_is_in_no_log_span_event_status_or_error(tm
     places["nats"] = (fleet.state / "nats/nats.log").read_text()
     for place in ("status", "logs", "spans", "events", "history"):
         assert "worker-0" in places[place], f"nothing was caught in {place}"
+    stored = b"".join(path.read_bytes() for path in (fleet.state / "nats").rglob("*.blk"))
+    for_admins["store"] = stored.decode("latin-1")
+    assert [at for at, text in for_admins.items() if any(it in text for it in spellings(KEY))] == []
     secrets = [
+        *spellings(KEY),
         *spellings(MARKER),
         Invitation.decode(token).seed,
         joining.credential(fleet.root("worker-0").parent).seed,

@@ -42,7 +42,7 @@ def explain(error: Exception) -> str:
 
 @dataclass(frozen=True)
 class Goal:
-    """A target and its spec, with this node's values put in."""
+    """A target and its spec, with this node's values and the Secrets' values put in."""
 
     target: Target
     spec: RenderedSpec
@@ -67,8 +67,8 @@ class ControlPlane(Protocol):
     async def exchange(self, report: Report, traceparent: str) -> Delivery:
         """Store the report as part of that trace, and return what the node should do."""
 
-    async def fetch(self, digest: str) -> bytes:
-        """Download the spec of the node's target."""
+    async def fetch(self, digest: str, secret: str = "") -> bytes:
+        """Download the spec of the node's target, or a Secret's key by the version it gives."""
 
     async def changed(self) -> None:
         """Return once the delivery may differ from that of the last exchange. Safe to cancel.

@@ -86,15 +86,17 @@ class Link:
                     return answer.delivery
         raise Unanswered(f"another agent is reporting as {self.name}; was this disk cloned?")
 
-    async def fetch(self, digest: str) -> bytes:
+    async def fetch(self, digest: str, secret: str = "") -> bytes:
         blob = bytearray()
         while True:
-            chunk = await self._ask(Verb.FETCH, Fetch(digest=digest, offset=len(blob)))
+            chunk = await self._ask(
+                Verb.FETCH, Fetch(digest=digest, offset=len(blob), secret=secret)
+            )
             assert isinstance(chunk, Chunk)
             blob += chunk.data
             if not chunk.data or len(blob) >= chunk.size:
                 break
-        if digests.of_bytes(bytes(blob)) != digest:
+        if not secret and digests.of_bytes(bytes(blob)) != digest:
             raise Unanswered("the config was damaged on its way")
         return bytes(blob)
 

@@ -20,7 +20,7 @@ from trueup.core.ignition.registries.settings import Settings
 from trueup.core.runtime import backoff
 from trueup.core.runtime.logs import Log
 from trueup.core.runtime.tracing import Tracer
-from trueup.core.versions.capabilities import why_unsupported
+from trueup.core.versions.capabilities import FETCHED_FILES, why_unsupported
 from trueup_schemas.assignments import Assignment, Delivery, FailureReason
 from trueup_schemas.disruption import DisruptionPolicy
 from trueup_schemas.targets import Target
@@ -29,6 +29,10 @@ QUICK_SECONDS = 0.25
 """Staging that takes less time than this is not reported, which saves a write to the store."""
 UNSUPPORTED_SECONDS = 30
 """How often to check whether someone has given the host what it lacked, such as a user."""
+REST_FACTOR = 3
+"""After a failure, a node rests this many times as long as it worked. A large download with a wrong
+hash would otherwise keep its server busy for the whole fleet."""
+LONGEST_REST_SECONDS = 600
 
 _Staged = tuple[Changes, Work] | Upgrade
 
@@ -88,7 +92,7 @@ class Stager:
     async def _prepare(
         self, target: Target, policy: DisruptionPolicy, delivery: Delivery
     ) -> float | None:
-        node = self._node
+        node, began = self._node, anyio.current_time()
         outcome = await self._stage_unless_superseded(target, policy, delivery)
         # The grant is read only now, as it may have come or gone in the meantime.
         assignment, newest, journal = node.assignment, self._sync.delivery, node.journal
@@ -97,7 +101,8 @@ class Stager:
         if _staged_parts(assignment) != _staged_parts(delivery.assignment):
             return 0
         if isinstance(outcome, Exception):
-            return await self._record_failure(assignment, outcome)
+            rest = min(REST_FACTOR * (anyio.current_time() - began), LONGEST_REST_SECONDS)
+            return max(await self._record_failure(assignment, outcome), rest)
         self._failures = 0
         if isinstance(outcome, Upgrade):
             boot, trace = node.facts.boot_id, newest.traceparent
@@ -153,8 +158,8 @@ class Stager:
             # Pinned images do not wait for a grant, so neither can the mirrors that they need.
             self.registry_settings = {target.blob: await host.registry_settings(goal)}
             self._sync.wakeup.notify()
-        if target.image:
-            # Images that were staged and superseded would otherwise pile up in a paused pool.
+        if target.image or FETCHED_FILES in target.needs:
+            # What was staged and superseded would otherwise pile up in a paused pool.
             await node.prune(target)
         changes = await host.stage(goal, delivery.registry_auth)
         if old := current and await self._goals.find(current):

@@ -12,7 +12,6 @@ from trueup.core.domain.wording import clauses
 from trueup.core.runtime.cache import Reading
 from trueup.core.runtime.errors import Conflict, TooLarge
 from trueup.core.runtime.runtime import Runtime
-from trueup_schemas.core import Secret
 from trueup_schemas.names import MIRRORED_FROM
 
 
@@ -34,7 +33,7 @@ async def mirror(session: Session, runtime: Runtime) -> None:
                 refusals[change.digest] = refusal
                 faults.append(Fault("Refused", f"{change} is refused: {refusal}"))
         if collections:
-            await runtime.update(lambda v: [Delete(Secret, k) for k in sources.unused_secrets(v)])
+            await runtime.update(lambda v: [Delete(*each) for each in sources.unused(v)])
     except Conflict:
         await runtime.sync()  # Another copy came first, and its write starts the next pass.
         return

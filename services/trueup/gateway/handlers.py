@@ -9,17 +9,20 @@ from msgspec.structs import replace
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.steps import Step
 from trueup.core.domain.view import View
+from trueup.core.ignition import fetched
 from trueup.core.runtime import change_log
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.tracing import trace_id, traceparent
 from trueup.core.runtime.wakeup import Dirty
 from trueup.core.trust.issuer import Issuer
 from trueup.core.trust.keys import uid_of
+from trueup.core.versions import newer
 from trueup.gateway.rules import deliveries, enrolment, presence
 from trueup.gateway.rules.duplicates import Agents, record_duplicates
 from trueup.gateway.rules.enrolment import Forbidden
 from trueup_schemas.assignments import Assignment, Presence, Report
 from trueup_schemas.enrolment import Identity
+from trueup_schemas.ignition import RenderedSpec
 from trueup_schemas.messages import (
     Check,
     Chunk,
@@ -43,6 +46,7 @@ class Handlers:
         self._presence_changed = Dirty()
         self._timeouts_due = False
         self._blobs: dict[str, bytes] = {}
+        self._named: dict[str, list[fetched.SecretKey]] = {}
         self._joining, self._loading = anyio.Lock(), anyio.Lock(fast_acquire=True)
 
     async def join(self, token_key: str, join: Join, generation: int = 1) -> str:
@@ -115,6 +119,9 @@ class Handlers:
         if not deliveries.may_fetch(self._runtime.cache, await self.check(uid), fetch.digest):
             raise Forbidden("that config is not this node's target")
         blob = await self._blob(fetch.digest)
+        if fetch.secret:
+            named = self._secret_keys(fetch.digest, blob)
+            blob = deliveries.secret_value(self._runtime.cache, named, fetch.secret)
         return Chunk(data=blob[fetch.offset : fetch.offset + CHUNK_BYTES], size=len(blob))
 
     def beat(self, uid: str, text: str) -> bool:
@@ -179,6 +186,15 @@ class Handlers:
             attributes={"trueup.node": report.name, "trueup.serial": change.record.serial},
         ):
             return traceparent()
+
+    def _secret_keys(self, digest: str, blob: bytes) -> list[fetched.SecretKey]:
+        """A config can be large, and every node of its pool asks."""
+        if digest not in self._named:
+            self._named = {
+                known: keys for known, keys in self._named.items() if known in self._blobs
+            }
+            self._named[digest] = fetched.secret_keys(newer.decode(blob, RenderedSpec)[0])
+        return self._named[digest]
 
     async def _blob(self, digest: str) -> bytes:
         async with self._loading:

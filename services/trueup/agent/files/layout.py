@@ -101,9 +101,9 @@ class Layout:
     def file(self, data: bytes, mode: int = DEFAULT_FILE_MODE, uid: int = 0, gid: int = 0) -> File:
         return File(digest=self.add_contents(lambda: [data]), mode=mode, uid=uid, gid=gid)
 
-    def add_contents(self, source: Source) -> str:
+    def add_contents(self, source: Source, digest: str = "") -> str:
         """Keep a file's contents, and return their digest."""
-        self.contents[digest := of_chunks(source())] = source
+        self.contents[digest := digest or of_chunks(source())] = source
         return digest
 
     def claim(

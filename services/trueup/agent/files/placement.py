@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from trueup.agent.control import Unsupported
 from trueup.agent.files import units
 from trueup.agent.files.accounts import TABLES, Accounts, NameService
+from trueup.agent.files.downloads import Downloads
 from trueup.agent.files.entries import ABSENT, Absent, Directory, File, HardLink, Symlink
 from trueup.agent.files.image_copies import WithoutCopies
 from trueup.agent.files.layout import Cause, Layout, Pristine
 from trueup.core.ignition.changes import linked
-from trueup.core.ignition.contents import Undecodable, file_chunks
+from trueup.core.ignition.contents import Undecodable, chunks, file_chunks
+from trueup.core.ignition.fetched import Download, origin
 from trueup_schemas import ignition
 from trueup_schemas.ignition import DEFAULT_DIRECTORY_MODE, DEFAULT_FILE_MODE
 
@@ -29,6 +32,7 @@ class Setting:
     boot_files: Mapping[str, bytes] = field(default_factory=dict)
     state_directory: str = ""
     """Where the agent's own files are, if a config could reach them."""
+    downloads: Downloads | None = None
     kept_image: bool = False
     """Whether the running image was built from an earlier config."""
 
@@ -37,7 +41,7 @@ def lay_out(config: ignition.Config, pristine: Pristine, setting: Setting) -> La
     without_copies = WithoutCopies(pristine) if setting.kept_image else None
     layout = Layout(without_copies or pristine, setting.state_directory)
     accounts = Accounts(layout, setting.name_service)
-    _place_storage(accounts, config.storage)
+    _place_storage(accounts, config.storage, setting)
     for path, data in setting.boot_files.items():
         with layout.part(KERNEL_ARGUMENTS.name):
             layout.claim(layout.resolve(path), layout.file(data), KERNEL_ARGUMENTS)
@@ -61,12 +65,12 @@ def lay_out(config: ignition.Config, pristine: Pristine, setting: Setting) -> La
     return layout
 
 
-def _place_storage(accounts: Accounts, storage: ignition.Storage) -> None:
+def _place_storage(accounts: Accounts, storage: ignition.Storage, setting: Setting) -> None:
     layout = accounts.layout
     # The account tables go first, as they may name the owners of the rest.
     for file in sorted(storage.files, key=lambda file: file.path not in TABLES):
         with layout.part(f"file {file.path}"):
-            _place_file(accounts, file)
+            _place_file(accounts, file, setting.downloads)
     for directory in storage.directories:
         with layout.part(f"directory {directory.path}"):
             _place_directory(accounts, directory)
@@ -75,20 +79,28 @@ def _place_storage(accounts: Accounts, storage: ignition.Storage) -> None:
             _place_link(accounts, link)
 
 
-def _place_file(accounts: Accounts, file: ignition.File) -> None:
+def _place_file(accounts: Accounts, file: ignition.File, downloads: Downloads | None) -> None:
     layout = accounts.layout
     path = layout.resolve(file.path)
     own = layout.original(path) if file.contents.source is None else ABSENT
     if not isinstance(own, File | Absent):
         raise Unsupported("is not a regular file on this host, so give it contents")
 
+    download = origin(file)
+
     def contents() -> Iterator[bytes]:
         if isinstance(own, File):
             yield from layout.pristine.chunks(path)
-        yield from file_chunks(file)
+        if isinstance(download, Download) and downloads:
+            yield from downloads.chunks(download)
+            yield from chain.from_iterable(map(chunks, file.append))
+        else:
+            yield from file_chunks(file)
 
     try:
-        digest = layout.add_contents(contents)
+        # A download may be huge, and its hash is known.
+        known = download.sha256 if isinstance(download, Download) and not file.append else ""
+        digest = layout.add_contents(contents, known)
     except Undecodable as error:
         raise Unsupported(str(error)) from None
     like = own if isinstance(own, File) else _NEW_FILE

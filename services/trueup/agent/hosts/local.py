@@ -12,6 +12,7 @@ from typing import ClassVar, Literal, TypeVar, TypeVarTuple, get_args
 
 import msgspec
 from anyio import CapacityLimiter
+from anyio.from_thread import check_cancelled
 from anyio.lowlevel import RunVar
 from anyio.to_thread import run_sync
 
@@ -28,6 +29,7 @@ from trueup.agent.control import (
     Unsupported,
 )
 from trueup.agent.files.disk import Disk
+from trueup.agent.files.downloads import Downloads
 from trueup.agent.files.entries import ABSENT, File, resolve
 from trueup.agent.files.layout import Layout
 from trueup.agent.files.originals import Originals
@@ -42,6 +44,7 @@ from trueup.agent.rules.fallback import Fallback
 from trueup.core.domain.digests import of_bytes
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.paths import AGENT_UNIT, FORCE_FILE
+from trueup.core.ignition import fetched
 from trueup.core.ignition.changes import Changes, kernel_arguments
 from trueup.core.ignition.registries.settings import Settings, on_node, with_tag_mirrors_for_digests
 from trueup.core.versions import capabilities
@@ -70,9 +73,10 @@ class LocalHost(Host):
         self.tree, self.state, self.images = Tree(root), Tree(state), images
         self._claim_state()
         self._files = StateFiles(self.state)
-        self._setting = self.setting
+        self._downloads = Downloads(self.state)
+        self._setting = replace(self.setting, downloads=self._downloads)
         if (real := state.resolve()).is_relative_to(root):
-            self._setting = replace(self.setting, state_directory=f"/{real.relative_to(root)}")
+            self._setting = replace(self._setting, state_directory=f"/{real.relative_to(root)}")
         self._kernel = KernelArguments(loader, self.state, self.command_line)
         self._disks: dict[str, Disk] = {}
         self._watch = Watch()
@@ -114,6 +118,9 @@ class LocalHost(Host):
         return await self._in_one_pass(self._registry_settings, goal, await self.images.booted())
 
     async def stage(self, goal: Goal, auth: RegistryAuth) -> Changes:
+        with os_errors_as_failures():
+            for download in fetched.downloads(goal.spec):
+                await run_sync(self._downloads.fetch, download, check_cancelled)
         booted = await self.images.booted()
         changes = await self._in_one_pass(self._preview, goal, booted)
         if goal.target.image == booted:
@@ -221,10 +228,13 @@ class LocalHost(Host):
         if not originals.stored and folder == self.originals_folder(current.image):
             raise originals.lost()
         if not self._kernel.is_recorded():
-            copy = self._files.find(f"/kept/{current.blob}")
-            spec = msgspec.json.decode(self.state.read(copy), type=RenderedSpec) if copy else None
+            spec = self._kept_spec(current)
             if spec is None or kernel_arguments(spec.kernel_arguments):
                 raise self._kernel.lost()
+
+    def _kept_spec(self, target: Target) -> RenderedSpec | None:
+        copy = self._files.find(f"/kept/{target.blob}")
+        return msgspec.json.decode(self.state.read(copy), type=RenderedSpec) if copy else None
 
     def _first_boot(self) -> Config:
         written = self.tree.get(FIRST_BOOT_FILE)
@@ -247,7 +257,8 @@ class LocalHost(Host):
         return lay_out(config, self._disk(booted).originals, setting)
 
     def _registry_settings(self, goal: Goal, booted: str) -> Settings:
-        layout = self._lay_out(goal, booted)
+        # This may come before any download, and a mirror's settings are needed at once.
+        layout = self._lay_out(replace(goal, spec=fetched.without_fetched(goal.spec)), booted)
         return on_node(layout.read, layout.names)
 
     def _preview(self, goal: Goal, booted: str) -> Changes:
@@ -262,10 +273,7 @@ class LocalHost(Host):
 
     def _read_only(self, goal: Goal, layout: Layout) -> list[str]:
         def before_node_values() -> RenderedSpec:
-            copy = self._files.find(f"/kept/{goal.target.blob}")
-            return (
-                msgspec.json.decode(self.state.read(copy), type=RenderedSpec) if copy else goal.spec
-            )
+            return self._kept_spec(goal.target) or goal.spec
 
         built_from = before_node_values if goal.target.layered else None
         return list(read_only.problems(self.tree, layout, built_from))
@@ -276,6 +284,8 @@ class LocalHost(Host):
             yield from (f"the extension {name} {remedy}" for name in spec.extensions)
             if spec.kernel_type != "default":
                 yield f"the kernel type {spec.kernel_type} {remedy}"
+        if spec.packages and not goal.target.layered:
+            yield "this agent cannot install packages; give the pool a MachineOSConfig"
         for unit in spec.config.systemd.units:
             if unit.name == AGENT_UNIT and (unit.mask or unit.enabled is False):
                 yield f"unit {unit.name} must stay enabled, or no later config could reach the node"
@@ -318,8 +328,12 @@ class LocalHost(Host):
     def _drop_others(self, keep: Collection[Target], booted: str) -> None:
         blobs = {target.blob for target in keep}
         for name in self._files.names("/kept"):
-            if "." not in name and name not in blobs:
+            blob = name.removesuffix(".secrets")
+            if "." not in blob and blob not in blobs:
                 self._files.remove(f"/kept/{name}")
+        with_downloads = (it for it in keep if capabilities.FETCHED_FILES in it.needs)
+        specs = filter(None, map(self._kept_spec, with_downloads))
+        self._downloads.drop_others([it for spec in specs for it in fetched.downloads(spec)])
         self.drop_originals({"", booted, *(target.image for target in keep)})
 
 

@@ -20,6 +20,8 @@ _FIELDS = frozenset(
         "keyFile",
         "passwordHash",
         "proxy",
+        "text",
+        "url",
         "userData",
     }
 )

@@ -18,6 +18,7 @@ from trueup.core.domain.membership import memberships
 from trueup.core.domain.view import View
 from trueup.core.ignition import disruption
 from trueup.core.ignition.changes import Changes, between
+from trueup.core.ignition.fetched import without_fetched
 from trueup.core.ignition.image_entries import OS_TREES, etc_copies
 from trueup.core.versions.capabilities import KEPT_IMAGE
 from trueup_schemas.assignments import Report
@@ -50,11 +51,16 @@ NEEDS_A_BUILD = Difference(Changes(os=frozenset({"OS image"})))
 def difference(old: RenderedSpec | None, new: RenderedSpec | None) -> Difference:
     if not (old and new):
         return NEEDS_A_BUILD
+    old, new = without_fetched(old), without_fetched(new)
     changes = between(replace(old, kernel_arguments=new.kernel_arguments), new, images=("", ""))
     other_packages = (
         old.base_os_extensions_container_image != new.base_os_extensions_container_image
     )
-    if other_packages or any(path.startswith(OS_TREES) for path in changes.files):
+    if (
+        other_packages
+        or changes.packages
+        or any(path.startswith(OS_TREES) for path in changes.files)
+    ):
         return NEEDS_A_BUILD
     before, after = etc_copies(old), etc_copies(new)
     copies = frozenset(path for path, _ in before.items() ^ after.items())

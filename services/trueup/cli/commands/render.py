@@ -8,7 +8,7 @@ from trueup.cli.printing import print_data, warn
 from trueup.core.documents.fields import suggest
 from trueup.core.domain import builtin
 from trueup.core.domain.view import Draft
-from trueup.render.rules import inputs
+from trueup.render.rules import host_configs, inputs
 from trueup.render.rules.generated import configs as generated
 from trueup.render.rules.rendering import render
 from trueup_schemas.configs import MachineConfig
@@ -35,6 +35,9 @@ def command(files: tuple[Source, ...], recursive: bool, name: str, output: str) 
             problem := generated.failure(view, resource)
         ):
             warn(f"{type(resource).__name__}/{resource.key}: {problem}")
+    for secret in list(host_configs.stand_ins(view)):
+        warn(f"the Secret {secret.key} is not among the manifests, so its values count as empty")
+        view.put(secret)
     if not (configs := inputs.selected(view, pools[name])):
         warn(f"the pool {name} selects none of these configs")
     rendered = render(name, configs)

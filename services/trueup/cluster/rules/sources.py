@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from trueup.bootimage.rules.verdicts import stub_key
 from trueup.builder.rules import layering
 from trueup.cluster.rules.objects import Collection
+from trueup.core.domain.steps import Address
 from trueup.core.domain.view import View
 from trueup.core.objects.mirrored import CONTROL_PLANE_SET, MANIFEST_KINDS, origin_of
 from trueup_schemas.bootimages import STREAM_KEY
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import ConfigMap, Secret
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.machines import MACHINE_GROUP, Machine, MachineSet
 from trueup_schemas.names import MACHINE_NAMESPACE, MCO_NAMESPACE
 from trueup_schemas.os_images import MachineOSConfig
@@ -35,9 +37,16 @@ MCO = tuple(
     for name in ("machine-config-operator", "machine-config-controller")
 )
 
-_NOT_OBSERVED = (MachineOSConfig, PinnedImageSet, RolloutPolicy, OSStream, OSImageStream)
-"""The first two would make trueup push and pull images. OpenShift does not have the next two, and
-the last is of no use without an OSStream."""
+_NOT_OBSERVED = (
+    MachineOSConfig,
+    PinnedImageSet,
+    HostConfig,
+    RolloutPolicy,
+    OSStream,
+    OSImageStream,
+)
+"""The first two would make trueup push and pull images. OpenShift does not have the next three,
+and the last is of no use without an OSStream."""
 
 
 def manifests(*, observe: bool) -> list[Collection]:
@@ -53,13 +62,25 @@ def followed(view: View, *, observe: bool) -> dict[str, Collection]:
     if not observe:
         keys = _secrets_of(filter(origin_of, _users_of_secrets(view)))
         collections += [*MCO, *map(secret, keys)]
+        maps = _config_maps_of(filter(origin_of, view.all(HostConfig).values()))
+        collections += (Collection.of(ConfigMap, *key.split("/", 1)) for key in maps)
     return {str(collection): collection for collection in collections}
 
 
-def unused_secrets(view: View) -> list[str]:
-    """The mirrored Secrets that nothing refers to any longer."""
-    used = set(_secrets_of(_users_of_secrets(view)))
-    return [key for key, each in view.all(Secret).items() if origin_of(each) and key not in used]
+def unused(view: View) -> Iterator[Address]:
+    """The mirrored Secrets and ConfigMaps that nothing refers to any longer."""
+    used: dict[type[Resource], set[str]] = {
+        Secret: {*_secrets_of(_users_of_secrets(view))},
+        ConfigMap: {STREAM_KEY, *_config_maps_of(view.all(HostConfig).values())},
+    }
+    for kind, keys in used.items():
+        mirrored = (key for key, each in view.all(kind).items() if origin_of(each))
+        yield from ((kind, key) for key in mirrored if key not in keys)
+
+
+def _config_maps_of(configs: Iterable[HostConfig]) -> Iterator[str]:
+    references = (file.config_map_key_ref for config in configs for file in config.spec.files)
+    return (reference.object_key for reference in references if reference)
 
 
 def _users_of_secrets(view: View) -> list[Resource]:
@@ -67,6 +88,7 @@ def _users_of_secrets(view: View) -> list[Resource]:
         MachineOSConfig,
         PinnedImageSet,
         MachineConfig,
+        HostConfig,
         MachineSet,
         OSStream,
     ]
@@ -82,5 +104,8 @@ def _secrets_of(resources: Iterable[Resource]) -> Iterator[str]:
                 yield layering.FLEET_PULL_SECRET
             case MachineConfig() if resource.spec.os_image_url:
                 yield layering.FLEET_PULL_SECRET
+            case HostConfig():
+                references = (file.secret_key_ref for file in resource.spec.files)
+                yield from (reference.object_key for reference in references if reference)
             case MachineSet() if key := stub_key(resource):
                 yield key

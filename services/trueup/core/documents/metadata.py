@@ -8,13 +8,25 @@ from trueup.core.documents.fields import child
 from trueup.core.domain.refusal import AdmissionWarning
 from trueup.core.objects.deletion import FOREGROUND, ORPHAN
 from trueup_schemas.base import Problem
-from trueup_schemas.names import AUTO_REPAIR, LAST_APPLIED, PER_NODE, REPAIR, TRUEUP_GROUP
+from trueup_schemas.names import (
+    AUTO_REPAIR,
+    BUILD_READS,
+    LAST_APPLIED,
+    PER_NODE,
+    REPAIR,
+    TRUEUP_GROUP,
+)
 from trueup_schemas.resource import ObjectMeta, Resource
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 
-_KINDS = {AUTO_REPAIR: "MachineConfigPool", PER_NODE: "MachineConfig", REPAIR: "Node"}
-"""The annotations that trueup acts on, each with the kind that it belongs on."""
+_KINDS = {
+    AUTO_REPAIR: ("MachineConfigPool",),
+    BUILD_READS: ("MachineOSConfig",),
+    PER_NODE: ("MachineConfig", "HostConfig"),
+    REPAIR: ("Node",),
+}
+"""The annotations that trueup acts on, each with the kinds that it belongs on."""
 _NAMES = [key.partition("/")[2] for key in _KINDS]
 _LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?")
 _SUBDOMAIN = re.compile(rf"{_LABEL.pattern}(?:\.{_LABEL.pattern})*")
@@ -70,8 +82,10 @@ def annotation_warnings(resource: Resource) -> Iterator[Problem]:
         if key not in _KINDS:
             for meant in get_close_matches(name[:63], _NAMES, 1, 0.8):
                 yield AdmissionWarning(path, "has no effect", f"did you mean {group}/{meant}?")
-        elif _KINDS[key] != type(resource).__name__:
-            yield AdmissionWarning(path, "has no effect here", f"put it on a {_KINDS[key]}")
+        elif type(resource).__name__ not in _KINDS[key]:
+            yield AdmissionWarning(
+                path, "has no effect here", f"put it on a {' or a '.join(_KINDS[key])}"
+            )
         elif key == AUTO_REPAIR and value not in ("true", "false"):
             message = "is not a known value, so it is off"
             yield AdmissionWarning(path, message, 'write "true" or "false"')

@@ -19,6 +19,10 @@ class View(Protocol):
     def revision(self, kind: type[Record], key: str) -> int:
         """The store revision of a record's last write, or 0 if it is absent."""
 
+    def fingerprint(self, secret: str, value: bytes) -> bytes:
+        """A Secret's value in the form that every service sees, even one that cannot decrypt."""
+        return value
+
 
 class Draft(View):
     """A view with unstored changes laid over it, to ask what would happen."""
@@ -42,6 +46,9 @@ class Draft(View):
 
     def revision(self, kind: type[Record], key: str) -> int:
         return self._base.revision(kind, key) if self._base else 0
+
+    def fingerprint(self, secret: str, value: bytes) -> bytes:
+        return self._base.fingerprint(secret, value) if self._base else value
 
     def _table(self, kind: type[Record]) -> dict[str, Record]:
         if kind not in self._tables:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from trueup.core.domain.digests import of_chunks
 from trueup.core.domain.paths import REGISTRIES
-from trueup.core.ignition.contents import file_bytes, file_chunks
+from trueup.core.ignition.contents import file_bytes
+from trueup.core.ignition.fetched import described_chunks
 from trueup_schemas.ignition import (
     DEFAULT_FILE_MODE,
     Config,
@@ -39,9 +40,11 @@ class Changes:
     """Any of `OS image`, `kernel arguments`, `kernel type`, `extensions` and `FIPS`."""
     registries: tuple[bytes | None, bytes | None] = field(default=(None, None), repr=False)
     """registries.conf before and after, if it changes and both are known."""
+    packages: frozenset[str] = frozenset()
+    """The names of packages."""
 
     def __bool__(self) -> bool:
-        return bool(self.files or self.units or self.users or self.os)
+        return bool(self.files or self.units or self.users or self.os or self.packages)
 
     def __or__(self, other: "Changes") -> "Changes":
         return Changes(
@@ -50,6 +53,7 @@ class Changes:
             self.users | other.users,
             self.os | other.os,
             self.registries if REGISTRIES in self.files else other.registries,
+            self.packages | other.packages,
         )
 
 
@@ -70,6 +74,7 @@ def between(
         files=frozenset(files),
         units=_differing(_units(old), _units(new)),
         users=_differing(_users(old), _users(new)),
+        packages=_differing(packages_by_name(old.packages), packages_by_name(new.packages)),
         os=_differing(_os(old, old_image), _os(new, new_image)),
         registries=(_registries(before), _registries(after))
         if REGISTRIES in files
@@ -80,6 +85,11 @@ def between(
 def kernel_arguments(lines: Iterable[str]) -> tuple[str, ...]:
     """Split on white space outside double quotes, keeping order, repeats and quotes."""
     return tuple(argument for line in lines for argument in _ARGUMENT.findall(line))
+
+
+def packages_by_name(packages: Iterable[str]) -> dict[str, str]:
+    """Of two that have one name, the later wins."""
+    return {package.partition("=")[0]: package for package in packages}
 
 
 def linked(link: Link) -> str:
@@ -108,10 +118,16 @@ def effect(entry: _Entry | None) -> object:
             return "directory", entry.mode, entry.user, entry.group
         case File() if entry.contents.source is None:
             # What it leaves unset stays as the host has it, so no default may be filled in.
-            return "append", of_chunks(file_chunks(entry)), entry.mode, entry.user, entry.group
+            return "append", of_chunks(described_chunks(entry)), entry.mode, entry.user, entry.group
         case File():
             mode = DEFAULT_FILE_MODE if entry.mode is None else entry.mode
-            return "file", of_chunks(file_chunks(entry)), mode, _id(entry.user), _id(entry.group)
+            return (
+                "file",
+                of_chunks(described_chunks(entry)),
+                mode,
+                _id(entry.user),
+                _id(entry.group),
+            )
 
 
 def _id(owner: Owner) -> int | str:
@@ -152,4 +168,5 @@ def _os(spec: RenderedSpec, image: str) -> dict[str, object]:
 
 def _registries(by_path: Mapping[str, _Entry]) -> bytes | None:
     file = by_path.get(REGISTRIES)
-    return file_bytes(file) if isinstance(file, File) and file.contents.source else None
+    is_known = isinstance(file, File) and file.contents.source and not file.contents.is_fetched
+    return file_bytes(file) if isinstance(file, File) and is_known else None

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from trueup.core.domain.refusal import Refused
 from trueup.core.ignition import contents
+from trueup.core.ignition.fetched import without_fetched
 from trueup_schemas.base import Problem
 from trueup_schemas.ignition import Config, Contents, File, RenderedSpec
 from trueup_schemas.nodes import Node
@@ -74,7 +75,8 @@ def used(spec: RenderedSpec) -> tuple[str, ...]:
 
 
 def without_templates(spec: RenderedSpec) -> RenderedSpec:
-    """The part of a spec that is the same on every node, for an image or a first boot."""
+    """The part of a spec that needs nothing of a node, for an image or a first boot."""
+    spec = without_fetched(spec)
     storage = spec.config.storage
     files = tuple(file for file in storage.files if not any(map(_is_marked, _sources(file))))
     if len(files) == len(storage.files):
@@ -86,7 +88,11 @@ def marked(config: Config) -> Config:
     """Mark the sources that have placeholders, in a config that has opted in."""
 
     def mark(_: File, source: Contents) -> Contents:
-        if not source.source or not _PLACEHOLDER.search(contents.decode(source)):
+        if (
+            not source.source
+            or source.is_fetched
+            or not _PLACEHOLDER.search(contents.decode(source))
+        ):
             return source
         header, _comma, payload = source.source.partition(",")
         encoding = ";base64" if header.endswith(";base64") else ""

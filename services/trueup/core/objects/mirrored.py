@@ -11,6 +11,7 @@ from trueup_schemas.generators import (
     ImageTagMirrorSet,
     KubeletConfig,
 )
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.names import MIRRORED_FROM
 from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.os_streams import OSImageStream, OSStream
@@ -27,6 +28,7 @@ MANIFEST_KINDS: tuple[type[Resource], ...] = (
     MachineConfiguration,
     RolloutPolicy,
     MachineConfig,
+    HostConfig,
     KubeletConfig,
     ContainerRuntimeConfig,
     ImageDigestMirrorSet,

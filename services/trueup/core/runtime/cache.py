@@ -79,6 +79,9 @@ class Cache(View):
     def revision(self, kind: type[Record], key: str) -> int:
         return self._last[kind][key].revision if key in self.all(kind) else 0
 
+    def fingerprint(self, secret: str, value: bytes) -> bytes:
+        return self.keyring.fingerprint(secret, value) if self.keyring else value
+
     def last_change(self, kind: type[Record], key: str) -> Change | None:
         return self._last[kind].get(key) if kind in self._last else None
 
@@ -155,6 +158,9 @@ class Reading:
     def revision(self, kind: type[Record], key: str) -> int:
         revision = self.records[kind, key] = self._cache.revision(kind, key)
         return revision
+
+    def fingerprint(self, secret: str, value: bytes) -> bytes:
+        return self._cache.fingerprint(secret, value)
 
     def concerns(self, change: Change) -> bool:
         return change.kind in self.kinds or (change.kind, change.key) in self.records

@@ -17,6 +17,7 @@ from msgspec import inspect
 from trueup.core.domain.wording import listed
 from trueup_schemas.assignments import Assignment, HostFacts
 from trueup_schemas.base import Struct
+from trueup_schemas.ignition import Contents, RenderedSpec, is_fetched
 from trueup_schemas.targets import Target
 
 
@@ -37,6 +38,7 @@ SOAK_CHECKS = "soak-checks"
 SELF_UPGRADE = "self-upgrade"
 BOOT_FALLBACK = "boot-fallback"
 KEPT_IMAGE = "kept-image"
+FETCHED_FILES = "fetched-files"
 
 CAPABILITIES = (
     Capability(SOAK_CHECKS, Assignment, "soaking", optional=True),
@@ -45,6 +47,8 @@ CAPABILITIES = (
     Capability(SELF_UPGRADE, Assignment, "reverted_agent", optional=True),
     Capability(BOOT_FALLBACK, Assignment, "boot_fallback", optional=True),
     Capability(KEPT_IMAGE, Target, "built_from"),
+    Capability(FETCHED_FILES, Contents, "source", when=is_fetched),
+    Capability("packages", RenderedSpec, "packages"),
 )
 
 NEVER_SENT = ("overdue", "grant_ignored")

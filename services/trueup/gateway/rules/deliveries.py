@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from trueup.builder.rules.layering import docker_config
 from trueup.core.domain import digests
+from trueup.core.domain.failure import Failure
 from trueup.core.domain.steps import Put, Step
 from trueup.core.domain.view import View
+from trueup.core.ignition import fetched
 from trueup.gateway.rules.tailoring import tailored
 from trueup_schemas.assignments import Assignment, Delivery, Report
 from trueup_schemas.base import Record
@@ -87,6 +89,15 @@ def may_fetch(view: View, name: str, digest: str) -> bool:
     """A node may fetch only its assignment's blobs. In its report it could name any blob."""
     assignment = view.get(Assignment, name)
     return assignment is not None and digest in assignment.blobs()
+
+
+def secret_value(view: View, named: Iterable[fetched.SecretKey], version: str) -> bytes:
+    """The value of one of the keys that a node's config names, as long as it has not changed."""
+    if not (key := next((key for key in named if key.version == version), None)):
+        raise Failure("that Secret is not in this node's target")
+    if fetched.present_key(view, key.secret, key.key) != key:
+        raise Failure(f"{key} has changed or gone since the node's target was rendered")
+    return view.all(Secret)[key.secret].data[key.key]
 
 
 def concerned(view: View, kind: type[Record], key: str) -> Iterable[str]:

@@ -82,13 +82,15 @@ def _clash_problems(merged: RenderedSpec, layers: Sequence[Layer]) -> list[Probl
     for item, relation, other in clashes:
         (name, path), (other_name, _) = origins[item], origins[other]
         if name == other_name:
-            message = f"{item} {relation} {other}, both in MachineConfig {name}"
+            message = f"{item} {relation} {other}, both in {_config(name)}"
         else:
-            message = (
-                f"{item} in MachineConfig {name} {relation} {other} in MachineConfig {other_name}"
-            )
+            message = f"{item} in {_config(name)} {relation} {other} in {_config(other_name)}"
         problems.append(Problem(path, message, "change or remove one of the two"))
     return problems
+
+
+def _config(name: str) -> str:
+    return name.replace("/", " ") if "/" in name else f"MachineConfig {name}"
 
 
 def may_conflict(layer: Layer) -> bool:

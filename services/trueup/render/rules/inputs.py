@@ -13,10 +13,11 @@ from trueup.core.domain import digests
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import View
 from trueup.core.versions.newer import first_newer
-from trueup.render.rules import streams
+from trueup.render.rules import host_configs, streams
 from trueup.render.rules.generated import configs as generated
 from trueup_schemas.builds import ImageResult
 from trueup_schemas.configs import MachineConfig, Rendering, RenderResult
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.names import LAST_APPLIED, ROLE_LABEL
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
@@ -30,6 +31,7 @@ READS = (
     *layering.READS,
     *generated.READS,
     *streams.READS,
+    *host_configs.READS,
 )
 
 
@@ -72,6 +74,8 @@ def sources(view: View, pool: MachineConfigPool) -> list[Resource]:
     for config in selected(view, pool):
         if view.all(MachineConfig).get(config.key) is config:
             found.append(config)
+        elif isinstance(config, host_configs.FromHostConfig):
+            found += host_configs.sources(view, view.all(HostConfig)[config.key])
         else:
             found += (view.all(kinds[it.kind])[it.name] for it in config.metadata.owner_references)
     return found
@@ -101,7 +105,8 @@ def from_newer_release(view: View, pool: MachineConfigPool) -> str:
     shared = (
         one for kind in (MachineConfigPool, *generated.READS) for one in view.all(kind).values()
     )
-    return first_newer([*generated.written_for(view, pool), *shared, *streams.sources(view, pool)])
+    written = *generated.written_for(view, pool), *host_configs.selected_by(view, pool)
+    return first_newer([*written, *shared, *streams.sources(view, pool)])
 
 
 def goal(view: View, pool: MachineConfigPool) -> PoolGoal:

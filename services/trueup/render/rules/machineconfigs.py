@@ -1,5 +1,6 @@
 """Validates a MachineConfig. Nodes pass its values to programs that run as root."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
@@ -7,15 +8,18 @@ from msgspec.structs import replace
 
 from trueup.core.documents.fields import child, suggest
 from trueup.core.domain.refusal import AdmissionWarning, Refused
+from trueup.core.ignition.contents import encode
 from trueup.core.ignition.kernel_arguments import argument_problems, size_problems
 from trueup.core.ignition.validation.entries import Placeholder
 from trueup.core.ignition.validation.review import review_ignition
 from trueup.core.ignition.variables import marked, placeholder_problems, used
 from trueup.render.rules.conflicts import may_conflict
+from trueup.render.rules.host_configs import ignition_file, spec_with
 from trueup.render.rules.merge import layer_of, merge
 from trueup_schemas import references
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.ignition import KernelType
 from trueup_schemas.names import PER_NODE, ROLE_LABEL
 
@@ -69,6 +73,15 @@ def review(config: MachineConfig) -> Iterator[Problem]:
             pass
         case _:
             yield Problem(_OPT_IN, "is not a known value", 'write "true" or "false"')
+
+
+def review_host_config(config: HostConfig) -> Iterator[Problem]:
+    """Its files meet the rules for a MachineConfig's. What they refer to is not looked at."""
+    files = [ignition_file(file, encode((file.text or "").encode())) for file in config.spec.files]
+    for problem in review(MachineConfig(metadata=config.metadata, spec=spec_with(files))):
+        path = problem.path.replace(".config.storage", "").removesuffix(".name").removesuffix(".id")
+        message = problem.message.replace("MachineConfig", "HostConfig")
+        yield dataclasses.replace(problem, path=path, message=message)
 
 
 def _spec_problems(spec: MachineConfigSpec) -> Iterator[Problem]:

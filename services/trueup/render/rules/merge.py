@@ -7,10 +7,12 @@ import msgspec
 
 from trueup.core.domain.refusal import Refused
 from trueup.core.ignition import variables
+from trueup.core.ignition.changes import packages_by_name
 from trueup.core.ignition.overlay import overlay
 from trueup.core.ignition.versions import lift
 from trueup.render.rules import streams
 from trueup.render.rules.conflicts import Layer, conflicts
+from trueup.render.rules.host_configs import FromHostConfig
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.ignition import EMPTY, KernelType, RenderedSpec
@@ -21,6 +23,11 @@ def ordered(configs: Iterable[MachineConfig]) -> list[MachineConfig]:
     """Sort configs so that later ones win. Worker configs go first, so others override them."""
     by_name = sorted(configs, key=lambda config: config.metadata.name)
     return sorted(by_name, key=lambda config: config.metadata.labels.get(ROLE_LABEL) != "worker")
+
+
+def name_of(config: MachineConfig) -> str:
+    """How lists of configs name this one. A HostConfig may have a MachineConfig's name."""
+    return f"HostConfig/{config.key}" if isinstance(config, FromHostConfig) else config.key
 
 
 def layers(configs: Iterable[MachineConfig]) -> list[Layer]:
@@ -36,6 +43,7 @@ def merge(configs: Iterable[MachineConfig]) -> RenderedSpec:
     written = [layer.spec for layer in stack if not layer.generated]
     if stream := streams.in_force(configs):
         written.insert(0, stream.spec)
+    packages = (name for it in configs if isinstance(it, FromHostConfig) for name in it.packages)
     merged = RenderedSpec(
         config=overlay([layer.ignition for layer in stack]),
         kernel_arguments=tuple(
@@ -51,6 +59,7 @@ def merge(configs: Iterable[MachineConfig]) -> RenderedSpec:
         base_os_extensions_container_image=_last(
             spec.base_os_extensions_container_image for spec in written
         ),
+        packages=tuple(package for _, package in sorted(packages_by_name(packages).items())),
     )
     if problems := conflicts(merged, stack):
         raise Refused(problems)
@@ -58,7 +67,7 @@ def merge(configs: Iterable[MachineConfig]) -> RenderedSpec:
 
 
 def layer_of(config: MachineConfig) -> Layer:
-    name, spec = config.metadata.name, config.spec
+    name, spec = name_of(config), config.spec
     try:
         ignition = lift(spec.config) if spec.config else EMPTY
     except msgspec.ValidationError:

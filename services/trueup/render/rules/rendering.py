@@ -12,7 +12,8 @@ from trueup.core.domain.refusal import Refused
 from trueup.core.ignition import contents, variables
 from trueup.core.versions import capabilities
 from trueup.render.rules import streams
-from trueup.render.rules.merge import layer_of, layers, merge, ordered
+from trueup.render.rules.host_configs import FromHostConfig
+from trueup.render.rules.merge import layer_of, layers, merge, name_of, ordered
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, Rendering
 from trueup_schemas.ignition import Config, KernelArguments, RenderedSpec, User
@@ -49,6 +50,8 @@ class Rendered:
 def render(pool_name: str, configs: Iterable[MachineConfig]) -> Rendered:
     """Merge the configs that a pool selects. Raises `Refused`."""
     sources = ordered(configs)
+    if missing := [it for c in sources if isinstance(c, FromHostConfig) for it in c.missing]:
+        raise Refused(missing)
     spec = merge(sources)
     data = msgspec.json.encode(spec)
     if len(data) > MAX_BYTES or _expands_too_far(spec.config):
@@ -64,7 +67,7 @@ def render(pool_name: str, configs: Iterable[MachineConfig]) -> Rendered:
             image=spec.os_image_url,
             needs=capabilities.needed_for(spec),
         ),
-        sources=tuple(it.key for it in sources if not isinstance(it, streams.StreamConfig)),
+        sources=tuple(name_of(it) for it in sources if not isinstance(it, streams.StreamConfig)),
         fixed=fixed(spec),
         variables=variables.used(spec),
         stream=stream.stream if stream else "",
@@ -81,7 +84,7 @@ def _expands_too_far(config: Config) -> bool:
     # Without compression, contents are smaller than their JSON, so most pools need no decoding.
     if not any(source.compression for source in sources):
         return False
-    sizes = (len(contents.decode(source)) for source in sources)
+    sizes = (len(contents.decode(source)) for source in sources if not source.is_fetched)
     return any(total > MAX_BYTES for total in accumulate(sizes))
 
 

@@ -19,7 +19,7 @@ from trueup.rollout.rules.node_state import and_agent
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule
 from trueup_schemas.configs import Rendering
-from trueup_schemas.names import MCO_GROUP
+from trueup_schemas.names import MCO_GROUP, TRUEUP_GROUP
 from trueup_schemas.pools import Configuration, MachineConfigPool, PoolStatus, Synchronizer
 from trueup_schemas.resource import Condition, NameReference, ObjectReference
 
@@ -68,11 +68,15 @@ def pool_status(
 
 
 def configuration(rendering: Rendering) -> Configuration:
-    sources = (
-        ObjectReference(api_version=f"{MCO_GROUP}/v1", kind="MachineConfig", name=name)
-        for name in rendering.sources
+    return Configuration(
+        name=rendering.target.config, source=tuple(map(_source, rendering.sources))
     )
-    return Configuration(name=rendering.target.config, source=tuple(sources))
+
+
+def _source(name: str) -> ObjectReference:
+    kind, _, name = name.rpartition("/")
+    version = f"{TRUEUP_GROUP if kind else MCO_GROUP}/v1"
+    return ObjectReference(api_version=version, kind=kind or "MachineConfig", name=name)
 
 
 def counts_as_updated(pool: Pool, node: PoolNode) -> bool:

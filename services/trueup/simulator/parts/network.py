@@ -116,8 +116,8 @@ class FakeLink:
                 return answer.delivery
         raise Failure("another agent is reporting under this name")
 
-    async def fetch(self, digest: str) -> bytes:
-        request = Fetch(digest=digest)
+    async def fetch(self, digest: str, secret: str = "") -> bytes:
+        request = Fetch(secret=secret, digest=digest)
         return (await self._ask(lambda gateway: gateway.fetch(self._uid, request))).data
 
     async def changed(self) -> None:

@@ -27,12 +27,13 @@ from trueup.core.domain.refusal import AdmissionWarning, Refused
 from trueup.core.objects.managed_fields.managers import with_entries
 from trueup.machines.rules.machinesets import machine_set_problems
 from trueup.render.rules.generated.configs import Source, source_problems
-from trueup.render.rules.machineconfigs import review
+from trueup.render.rules.machineconfigs import review, review_host_config
 from trueup_schemas.base import Json, Problem
 from trueup_schemas.catalog import kinds
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import ConfigMap, Namespace, Secret
 from trueup_schemas.enrolment import JoinToken
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.machines import MachineSet
 from trueup_schemas.names import PER_NODE
 from trueup_schemas.os_images import MachineOSConfig
@@ -248,6 +249,8 @@ def _problems(resource: Resource) -> Iterator[Problem]:
     match resource:
         case MachineConfig():
             yield from review(resource)
+        case HostConfig():
+            yield from review_host_config(resource)
         case _ if isinstance(resource, Source):
             yield from source_problems(resource)
         case Secret():

@@ -9,12 +9,14 @@ from trueup.core.domain.membership import membership
 from trueup.core.domain.refusal import AdmissionWarning
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import Draft, View
+from trueup.render.rules import host_configs
 from trueup.render.rules.generated import configs as generated
 from trueup.render.rules.generated.kubelet import SETTINGS
 from trueup.render.rules.reconcilable import first_boot_gap
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.generators import KubeletConfig
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.names import OS_LABEL
 from trueup_schemas.nodes import Node
 from trueup_schemas.pins import PinnedImageSet
@@ -25,12 +27,15 @@ from trueup_schemas.resource import ObjectMeta, Resource
 
 def warnings_for(view: View, new: Resource) -> Iterator[AdmissionWarning]:
     pools = view.all(MachineConfigPool).values()
-    labels = isinstance(new, MachineConfig | PinnedImageSet) and new.metadata.labels
+    labels = isinstance(new, MachineConfig | HostConfig | PinnedImageSet) and new.metadata.labels
     if labels and not any(matches(pool.spec.machine_config_selector, labels) for pool in pools):
         remedy = "check the role, or add a pool whose machineConfigSelector matches"
         yield AdmissionWarning("metadata.labels", "are selected by no pool", remedy)
     if isinstance(new, MachineConfig):
         yield from _clashes_with_generated(view, new)
+    if isinstance(new, HostConfig):
+        missing = host_configs.as_machine_config(view, new).missing
+        yield from (AdmissionWarning(it.path, it.message, it.remedy) for it in missing)
     if isinstance(new, JoinToken):
         yield from _token_without_pool(view, new)
     if isinstance(new, Node) and (old := view.get(Node, new.key)):

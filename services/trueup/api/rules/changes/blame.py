@@ -28,11 +28,16 @@ from trueup_schemas.changes import (
     RolloutHistory,
 )
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.core import ConfigMap, Secret
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.ignition import Config, File
 from trueup_schemas.pools import MachineConfigPool
-from trueup_schemas.resource import Resource
+from trueup_schemas.resource import Resource, resource_key
 
-_KINDS = {kind.__name__: kind for kind in (MachineConfig, MachineConfigPool, *generated.READS)}
+_KINDS = {
+    kind.__name__: kind
+    for kind in (MachineConfig, HostConfig, ConfigMap, MachineConfigPool, *generated.READS)
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ def _ends(history: RolloutHistory) -> Iterator[int]:
 
 
 def may_alter_paths(change: LoggedChange) -> bool:
-    return any(each.kind in _KINDS for each in change.objects)
+    return any(each.kind in (*_KINDS, Secret.__name__) for each in change.objects)
 
 
 class Search:
@@ -95,10 +100,14 @@ class Search:
         for each in contents.objects:
             # A pool stays, so that a file that it inherited is traced to the config's own change.
             is_new_pool = each.kind == MachineConfigPool.__name__ and each.action == "create"
+            key = resource_key(each.namespace, each.name)
             if (kind := _KINDS.get(each.kind)) and not is_new_pool:
-                self._view.delete(kind, each.name)
+                self._view.delete(kind, key)
                 if (old := restored(each.before)) and self._writes_path(old):
                     self._view.put(old)
+            elif each.kind == Secret.__name__ and (secret := self._view.get(Secret, key)):
+                # History has no Secret's values, so each of its writes counts as changing them all.
+                self._view.put(replace(secret, data={k: v + b"?" for k, v in secret.data.items()}))
         after, before = self._states[-1][1], self._states_now()
         self._states.append((change.revision, before))
         if before[self._pool].effect != after[self._pool].effect:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from trueup.core.domain import digests
 from trueup.core.domain.paths import KUBELET_LOGINS
-from trueup.core.ignition.changes import Changes, entries, kernel_arguments
-from trueup.core.ignition.contents import file_bytes
+from trueup.core.ignition.changes import Changes, entries, kernel_arguments, packages_by_name
+from trueup.core.ignition.fetched import Download, SecretKey, described_chunks, origin
 from trueup.render.rules.conflicts import written_paths
 from trueup.render.rules.merge import layers
 from trueup_schemas.configs import MachineConfig
@@ -52,6 +52,10 @@ def differences(
     users = [{user.name: user for user in spec.config.passwd.users} for spec in (old, new)]
     for name in sorted(changes.users):
         yield _difference("user", name, users[0].get(name), users[1].get(name), _user_lines)
+    packages = [packages_by_name(spec.packages) for spec in (old, new)]
+    for name in sorted(changes.packages):
+        sides = (side.get(name) for side in packages)
+        yield _difference("os", f"package {name}", next(sides), next(sides), str.split)
     was, now = _os_lines(old), _os_lines(new)
     for name in sorted(changes.os):
         if was[name] != now[name]:
@@ -116,6 +120,11 @@ def _attributes(entry: Entry) -> Iterator[str]:
     if isinstance(entry, File):
         if entry.contents.source is None:
             yield "(what the host has, and then)"
+        match origin(entry):
+            case SecretKey() as key:
+                yield f"(from {key}, version {key.version[:8]})"
+            case Download() as download:
+                yield f"(from {download})"
         if entry.mode not in (None, DEFAULT_FILE_MODE):
             yield f"(mode {entry.mode:04o})"
     for field, owner in (("user", entry.user), ("group", entry.group)):
@@ -126,7 +135,7 @@ def _attributes(entry: Entry) -> Iterator[str]:
 def _entry_lines(entry: Entry) -> Iterator[str]:
     yield from _attributes(entry)
     if isinstance(entry, File):
-        yield from _text_lines(file_bytes(entry))
+        yield from _text_lines(b"".join(described_chunks(entry)))
 
 
 def _text_lines(data: bytes) -> list[str]:

@@ -15,6 +15,7 @@ from trueup.core.domain.view import Draft, View
 from trueup.core.objects import changes, deletion
 from trueup.core.objects.stamping import stamp
 from trueup.render.rules import inputs
+from trueup.render.rules.host_configs import MissingValue
 from trueup.render.rules.reconcilable import render_next
 from trueup_schemas.base import Problem, Record
 from trueup_schemas.configs import MachineConfig
@@ -143,5 +144,7 @@ def _render_problems(view: View, pool: MachineConfigPool) -> tuple[Problem, ...]
     try:
         render_next(view, pool.key, inputs.selected(view, pool), last_rendering(view, pool))
     except Refused as refusal:
-        return refusal.problems[:MAX_PROBLEMS]
+        return tuple(
+            it for it in refusal.problems[:MAX_PROBLEMS] if not isinstance(it, MissingValue)
+        )
     return ()

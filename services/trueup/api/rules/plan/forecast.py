@@ -10,7 +10,7 @@ from trueup.core.domain import digests
 from trueup.core.domain.lookups import last_rendering
 from trueup.core.domain.refusal import Refused
 from trueup.core.domain.view import Draft, View
-from trueup.render.rules import inputs
+from trueup.render.rules import host_configs, inputs
 from trueup.render.rules.reconcilable import render_next
 from trueup_schemas.builds import Build, BuildState, ImageResult, Listing, Resolution
 from trueup_schemas.configs import RenderResult
@@ -29,6 +29,8 @@ def settle(
 ) -> dict[str, RenderedSpec]:
     """Put every pool's render and image results in the draft. Returns `known` with their specs."""
     specs = dict(known)
+    for secret in list(host_configs.stand_ins(draft)) if offline else ():
+        draft.put(secret)
     for name, pool in draft.all(MachineConfigPool).items():
         uid, configs = pool.metadata.uid, inputs.selected(draft, pool)
         last = last_rendering(draft, pool)

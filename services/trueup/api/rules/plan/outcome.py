@@ -152,6 +152,7 @@ class Comparison:
                 files=tuple(sorted(changes.files)),
                 units=tuple(sorted(changes.units)),
                 users=tuple(sorted(changes.users)),
+                packages=tuple(sorted(changes.packages)),
                 cost=self._cost(changes),
             )
             for changes, names in groups.items()

@@ -12,6 +12,7 @@ from trueup.core.domain.builtin import MASTER, WORKER
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import View
 from trueup.core.ignition import contents
+from trueup.render.rules import host_configs
 from trueup.render.rules.generated import (
     kubelet,
     kubelet_fields,
@@ -52,7 +53,10 @@ def written_for(view: View, pool: MachineConfigPool) -> list[MachineConfig]:
     """The configs that users wrote and that the pool selects."""
     selector = pool.spec.machine_config_selector
     configs = view.all(MachineConfig).values()
-    return [config for config in configs if matches(selector, config.metadata.labels)]
+    return [
+        *(config for config in configs if matches(selector, config.metadata.labels)),
+        *(host_configs.as_machine_config(view, it) for it in host_configs.selected_by(view, pool)),
+    ]
 
 
 def generated_for(view: View, pool: MachineConfigPool) -> Iterator[MachineConfig]:

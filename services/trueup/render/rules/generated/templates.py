@@ -49,7 +49,9 @@ class Templates:
             return None
         config, file = winner
         self.per_node |= config.metadata.annotations.get(PER_NODE) == "true"
-        with contextlib.suppress(ValueError, IndexError, RecursionError, Malformed):
+        with contextlib.suppress(
+            ValueError, IndexError, RecursionError, Malformed, contents.Undecodable
+        ):
             if isinstance(found := parse(contents.decode(file.contents).decode()), dict):
                 return found
         self.unreadable[path] = form
