@@ -48,6 +48,21 @@ def test_values_stay_text_and_every_service_has_two_copies(program):
     assert {"on": text} in [it["metadata"].get("annotations") for it in objects]
 
 
+def test_only_the_api_gets_more_than_its_own_keys():
+    objects = filter(None, yaml.safe_load_all(render({"tlsSecret": "public"}).stdout))
+    pods = [it["spec"]["template"]["spec"] for it in objects if it["kind"] == "Deployment"]
+    mounted = {
+        pod["containers"][0]["name"]: [it["secret"] for it in pod["volumes"] if "secret" in it]
+        for pod in pods
+    }
+
+    assert [it["secretName"] for it in mounted.pop("api")] == ["123-trueup-keys", "public"]
+    assert "--tls-cert=/mnt/tls/tls.crt" in pods[0]["containers"][0]["command"]
+    assert len(mounted) > 5
+    for name, [secret] in mounted.items():
+        assert secret["items"] == [{"key": f"services_{name}_keys.json", "path": "keys.json"}]
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
@@ -72,8 +87,8 @@ class Release:
     def pods(self):
         return Pods(self.kubernetes, NAMESPACE, self.folder)
 
-    def helm(self, verb, cluster=None, **values):
-        """Run Helm, and the Jobs that it waits for. Return its warnings."""
+    def helm(self, verb, cluster=None, beside=None, **values):
+        """Run Helm, and the Jobs that it waits for, `beside` other pods. Return its warnings."""
         values |= {"cluster": {"server": self.kubernetes.url, **(cluster or {})}}
         (self.folder / "values.json").write_text(json.dumps(self.values | values))
         chart = [] if verb == "uninstall" else [CHART, "--values", self.folder / "values.json"]
@@ -83,7 +98,7 @@ class Release:
         with self.pods() as pods, log.open("w") as out:
             helm = pods.enter_context(subprocess.Popen(command, env=env, stdout=out, stderr=out))
             pods.callback(helm.kill)
-            eventually(lambda: pods.run_jobs() or helm.poll() is not None, timeout=200)
+            eventually(lambda: (beside or pods).run_jobs() or helm.poll() is not None, timeout=200)
         assert helm.returncode == 0, log.read_text()
         return log.read_text()
 
@@ -150,7 +165,10 @@ def test_the_chart_runs_a_fleet_whose_keys_and_data_outlive_it(kubernetes, relea
     with tarfile.open(tmp_path / "backup.tar.gz") as backup:
         assert {"state/trust/ca.key", "state/trust/users/admin"} <= set(backup.getnames())
 
-    release.helm("upgrade", {"mode": "observe"}, users={"viewer": None, "ann_b": "viewer"})
+    users = {"viewer": None, "ann_b": "viewer"}
+    release.helm("upgrade", {"mode": "observe"}, users=users, keys={"generation": 2})
+    rotated = release.secret()
+    assert rotated["trust_ca.key"] != first["trust_ca.key"]
     assert {key for key in release.secret() if "users" in key} == {
         "trust_users_admin",
         "trust_users_ann_b",
@@ -165,7 +183,7 @@ def test_the_chart_runs_a_fleet_whose_keys_and_data_outlive_it(kubernetes, relea
     kubernetes.kubectl("apply", "-f", CHECKOUT / "deploy/cluster/defaults.yaml")
     release.helm("install", {"mode": "manage", "drain": True})
     for key in ("trust_ca.key", "trust_accounts.json", "kubeconfigs_admin"):
-        assert release.secret()[key] == first[key]
+        assert release.secret()[key] == rotated[key]
     eventually(lambda: release.may("trueup-cluster", "list", "secrets", "openshift-config"))
     assert not release.may("trueup-cluster", "list", "secrets", NAMESPACE)
     assert not release.may("trueup-keys", "create", "secrets", NAMESPACE)
@@ -178,3 +196,6 @@ def test_the_chart_runs_a_fleet_whose_keys_and_data_outlive_it(kubernetes, relea
         eventually(lambda: "60-mirrored" in release.trueup("get", "mc"), timeout=100)
         assert "50-motd" in release.trueup("get", "mc")
         eventually(lambda: "seven" in release.trueup("get", "node/worker-0", "-ojson"))
+        assert json.loads(release.secret()["trust_accounts.json"])["retiring"]
+        release.helm("upgrade", beside=pods, keys={"generation": 2, "oldest": 2, "force": True})
+        assert not json.loads(release.secret()["trust_accounts.json"])["retiring"]
