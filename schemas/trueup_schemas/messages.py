@@ -14,10 +14,10 @@ class Join(Struct):
 
 
 class Check(Struct):
-    """Asks whether the node is still a member and, with a JWT, what its credential should be."""
+    """Asks whether the node is a member and, with `entrance`, what it should log in with."""
 
-    jwt: Annotated[str, doc("The JWT that the node has saved.")] = ""
-    proof: Annotated[bytes, doc("That JWT, signed with the node's own key.")] = b""
+    entrance: Annotated[Entrance | None, doc("What the node has saved.")] = None
+    proof: Annotated[bytes, doc("Its JWT, signed with the node's own key.")] = b""
 
 
 class Exchange(Struct):
@@ -42,7 +42,7 @@ class Answer(Struct, tag=True):
 class Joined(Answer):
     name: str
     jwt: Annotated[str, doc("The node's credential; empty if it only checked its membership.")] = ""
-    entrance: Annotated[Entrance | None, doc("What to log in with, if it sent its JWT.")] = None
+    entrance: Annotated[Entrance | None, doc("What to log in with, if it asked.")] = None
 
 
 class Delivered(Answer):

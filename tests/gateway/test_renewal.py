@@ -3,19 +3,24 @@
 import contextlib
 import dataclasses
 
+import msgspec
 import pytest
 from anyio.to_thread import run_sync
-from msgspec.structs import replace
 
+from builders import NOW
+from rigs.services import WRITES_ANYTHING
 from rigs.waiting import until
 from trueup.cli.local_fleet.nats_process import reserved_port
 from trueup.core.protocol import gateway_client, joining, renewal
-from trueup.core.trust import service_keys
+from trueup.core.runtime.bus import connect
+from trueup.core.runtime.jetstream.records import JetStreamStore
+from trueup.core.trust import files, init, nats_server, service_keys
 from trueup.core.trust.keys import Key, uid_of
 from trueup.core.trust.subjects import Verb
 from trueup.gateway.service import WITHOUT_NATS, service
 from trueup_schemas.enrolment import Identity
 from trueup_schemas.messages import Check
+from trueup_schemas.nodes import Node
 
 pytestmark = pytest.mark.slow
 
@@ -48,14 +53,60 @@ async def renew(client, folder, held):
         return await renewal.renew(client, folder, held)
 
 
-async def test_only_the_nodes_own_key_can_say_that_it_has_renewed(gate):
+async def rotate(gate, step):
+    """Take a step of a rotation, and restart NATS and the gateway."""
+
+    def write():
+        files.write(gate.state.keys_file, msgspec.json.encode(step(gate.state.keys)))
+        gate.server.stop()
+        return init.create_state(gate.state.path, gate.state.site, nats_server.require())
+
+    await gate.stop()
+    gate.state = await run_sync(write)
+    await gate.server.start()
+    client = await gate.clients.enter_async_context(connect(gate.state.bus("store"), "test"))
+    gate.store = JetStreamStore(client)
+    gate.hand = await gate.start(WRITES_ANYTHING)
     await gate.open()
-    held = await gate.join("a")
-    uid, jwt = uid_of(held.key.public), held.entrance.jwt
-    await gate.put(replace(gate.get(Identity, uid), generation=0))
+
+
+async def test_a_node_that_joins_with_an_old_token_is_new_once_it_proves_it_has_the_ca(gate):
+    old_token = await gate.invite()
+    await rotate(gate, lambda keys: keys.rotated(NOW))
+    held = await gate.join("a", old_token)
 
     async with connected(held) as client:
-        for key, generation in ((Key.new(), 0), (held.key, 1)):
-            await client.ask(Verb.CHECK, Check(jwt=jwt, proof=key.sign(jwt.encode())), 60)
+
+        async def generation_after(credential, key):
+            proof = key.sign(credential.entrance.jwt.encode())
+            await client.ask(Verb.CHECK, Check(entrance=credential.entrance, proof=proof), 60)
             await gate.hand.sync()
-            assert gate.get(Identity, uid).generation == generation
+            return gate.get(Identity, uid_of(held.key.public)).generation
+
+        assert await generation_after(held, held.key) == 1
+        renewed = await renewal.renew(client, gate.state.path / "nodes/a", held)
+        assert await generation_after(renewed, Key.new()) == 1
+        assert await generation_after(renewed, held.key) == 2
+
+
+@pytest.mark.parametrize("nats_program", ["nats-server", "nats-server-newest"])
+async def test_nats_shuts_out_a_deleted_node_during_a_rotation_and_keeps_the_others(gate):
+    await gate.open()
+    deleted, kept = await gate.join("deleted"), await gate.join("kept")
+    await rotate(gate, lambda keys: keys.rotated(NOW))
+
+    async with connected(deleted) as client:
+        await gate.delete(Node, "deleted")
+        await until(client.closed.is_set)
+
+    async with connected(kept) as client:
+        assert (await client.ask(Verb.CHECK, Check(), 60)).name == "kept"
+
+
+async def test_a_host_that_missed_a_rotation_joins_anew_if_its_node_was_deleted(gate):
+    await gate.open()
+    first = await gate.join("a")
+    await gate.delete(Node, "a")
+    await rotate(gate, lambda keys: keys.rotated(NOW).without_old())
+
+    assert (await gate.join("a")).seed != first.seed

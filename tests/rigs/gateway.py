@@ -1,6 +1,7 @@
 """A gateway in the test's own event loop, on a NATS that has production's accounts and TLS."""
 
 import asyncio
+import contextlib
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -30,6 +31,7 @@ class GatewayRig(World):
         super().__init__(store)
         self.state, self.server = state, server
         self.links = {}
+        self.clients = contextlib.AsyncExitStack()
 
     async def open(self, beat_seconds=10):
         """Start a gateway, and return its runtime."""
@@ -79,5 +81,6 @@ async def gate(tmp_path, nats_program, monkeypatch):
                 for name in list(gate.links):
                     await gate.unplug(name)
                 await gate.stop()
+                await gate.clients.aclose()
         finally:
             server.stop()

@@ -155,7 +155,8 @@ def test_a_rotation_loses_nothing_and_the_dropped_keys_open_nothing(tmp_path):
         stale = joining.credential(fleet.root("old").parent)
         with pytest.raises(gateway_client.Unanswered, match="is not this fleet's server"):
             asyncio.run(log_in(stale))
-        assert on_old_keys(fleet) == {"node/old": "it is cut off; run a new join command on it"}
+        cut_off = {"node/old": "it is cut off; run a new join command on it"}
+        eventually(lambda: on_old_keys(fleet) == cut_off)
         assert fleet.get("secret/kept")["data"] == SECRET["data"]
 
         # The host that was left behind keeps its Node when it is joined with a new token.
@@ -165,6 +166,7 @@ def test_a_rotation_loses_nothing_and_the_dropped_keys_open_nothing(tmp_path):
             fleet.wait(f"node/{name}", "Ready")
         assert nodes(fleet) == updated
         assert [uid for uid, _ in updated.values()] == [uid for uid, _ in joined.values()]
+        assert "NATS refused" not in fleet.logs()
         fleet.kubectl("delete", "mc/50-app")
         fleet.wait()
         assert [fleet.read(name, "/etc/app") for name in joined] == [None] * 3

@@ -72,13 +72,12 @@ class Handlers:
     async def renew(self, uid: str, check: Check, issuer: Issuer) -> Joined:
         """Offer a node its present credential, which works only with the node's own key."""
         name = await self.check(uid)
-        if not check.jwt:
+        if not check.entrance:
             return Joined(name=name)
         entrance = issuer.for_node(name, self._runtime.cache.all(Identity)[uid].public_key)
-        if check.jwt == entrance.jwt:
-            await self._runtime.update(
-                lambda view: enrolment.note_renewal(view, uid, check, issuer.generation)
-            )
+        await self._runtime.update(
+            lambda view: enrolment.note_renewal(view, uid, check, entrance, issuer.generation)
+        )
         return Joined(name=name, entrance=entrance)
 
     async def exchange(self, uid: str, exchange: Exchange) -> Delivered | Overtaken:

@@ -113,7 +113,9 @@ class Server:
             check = msgspec.json.decode(data, type=Check)
             return await self.handlers.renew(caller, check, self.issuer)
         join = msgspec.json.decode(data, type=Join)
-        name = await self.handlers.join(caller, join, self.issuer.generation)
+        # During a rotation the token may have the old CA, so the node is new only once it says so.
+        generation = self.issuer.generation - bool(self.issuer.account.retiring)
+        name = await self.handlers.join(caller, join, generation)
         return Joined(name=name, jwt=self.issuer.for_node(name, join.public_key).jwt)
 
     async def _beat(self, beat: Msg) -> None:

@@ -1,13 +1,10 @@
 """Derives a Machine's join token from its uid and a secret of the fleet."""
 
-import hmac
 from dataclasses import dataclass
-
-import nkeys
 
 from trueup.core.protocol.credentials import Invitation
 from trueup.core.trust.issuer import Issuer
-from trueup.core.trust.keys import Key, Role
+from trueup.core.trust.keys import Key
 from trueup_schemas.enrolment import JoinTokenSpec
 
 
@@ -28,5 +25,4 @@ class DerivedKeys:
 
 
 def _key(signer: Key, uid: str) -> Key:
-    seed = hmac.digest(signer.seed.encode(), f"join token of machine {uid}".encode(), "sha256")
-    return Key(nkeys.encode_seed(seed, Role.USER).decode())
+    return signer.derived(f"join token of machine {uid}")

@@ -60,6 +60,16 @@ async def test_the_builders_credential_cannot_write_an_assignment(gate):
 
 
 @pytest.mark.slow
+async def test_a_reply_that_nats_stores_as_a_record_is_never_acted_on(gate):
+    """NATS does not check where a client asks for a reply. The manual names this limit."""
+    await gate.stop()
+    async with connect((await keys_of(gate, "builder")).bus(), "builder") as client:
+        await client.publish("$JS.API.STREAM.INFO.TRUEUP_STATE", reply="state.Assignment.a")
+        with pytest.raises(Failure, match="Assignment a was not written by trueup"):
+            await until(lambda: gate.store.read("Assignment", "a"))
+
+
+@pytest.mark.slow
 @on_both_servers
 async def test_the_gateway_can_replace_no_account_but_the_nodes(gate):
     keys = await keys_of(gate, "gateway")

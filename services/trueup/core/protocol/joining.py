@@ -71,7 +71,7 @@ async def _still_valid(folder: Path, invitation: Invitation) -> Credential | Non
         # The host has missed a rotation. Enrolling its own key again keeps its Node.
         with contextlib.suppress(gateway_client.GatewayRefused):
             return await _enrol_key(folder, invitation, held.name, held.key)
-    held = held.at(invitation.entrance.servers)
+    held = replace(held, entrance=replace(invitation.entrance, jwt=held.entrance.jwt))
     try:
         async with gateway_client.connect_to_gateway(held, uid_of(held.key.public)) as gateway:
             await gateway.ask(Verb.CHECK, Check(), ANSWER_SECONDS)

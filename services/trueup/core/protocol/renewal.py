@@ -26,8 +26,7 @@ async def renew(
     gateway: GatewayClient, folder: Path, held: Credential, servers: tuple[str, ...] = ()
 ) -> Credential:
     """Return the credential to use from now on. A node that is given `servers` learns no others."""
-    jwt = held.entrance.jwt
-    request = Check(jwt=jwt, proof=held.key.sign(jwt.encode()))
+    request = Check(entrance=held.entrance, proof=held.key.sign(held.entrance.jwt.encode()))
     answer = await gateway.ask(Verb.CHECK, request, ANSWER_SECONDS)
     assert isinstance(answer, Joined)
     if answer.entrance is None:  # The gateway is of an earlier release.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from trueup.core.trust.keys import Key
+from trueup.core.trust.keys import Key, Role
 from trueup_schemas.base import Json
 
 LONG_AGO = 1
@@ -66,10 +66,13 @@ class Account:
 
 def operator_jwt(operator: Key, system: Account) -> str:
     claims: Json = {"type": "operator", "system_account": system.id}
+    itself = operator
     if system.signer.public != system.id:
-        # Otherwise NATS would accept users from each account's first key for ever.
+        # Unless the operator is strict, NATS accepts users from each account's first key for ever.
+        # A strict operator must itself sign with a key other than its own.
         claims |= {"strict_signing_key_usage": True, "signing_keys": [operator.public]}
-    return _jwt(operator, operator.public, "trueup", claims)
+        itself = operator.derived("operator", Role.OPERATOR)
+    return _jwt(itself, itself.public, "trueup", claims)
 
 
 def issuer_of(jwt: str) -> tuple[str, str]:

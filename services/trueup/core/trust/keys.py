@@ -1,6 +1,7 @@
 """NKeys: the Ed25519 keys that NATS knows its operators, accounts and users by."""
 
 import base64
+import hmac
 import secrets
 import uuid
 from dataclasses import dataclass, field
@@ -25,6 +26,11 @@ class Key:
     @classmethod
     def new(cls, role: Role = Role.USER) -> "Key":
         return cls(nkeys.encode_seed(secrets.token_bytes(32), role).decode())
+
+    def derived(self, purpose: str, role: Role = Role.USER) -> "Key":
+        """A key that is always the same for this purpose, and tells nothing of this one."""
+        seed = hmac.digest(self.seed.encode(), purpose.encode(), "sha256")
+        return Key(nkeys.encode_seed(seed, role).decode())
 
     @cached_property
     def public(self) -> str:

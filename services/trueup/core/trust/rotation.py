@@ -34,9 +34,11 @@ def stragglers(entries: Sequence[Entry], keys: FleetKeys, now: datetime) -> Iter
 
     reports, presences = records(Report), records(Presence)
     for identity in sorted(records(Identity).values(), key=lambda it: it.node):
-        if identity.generation < keys.generation:
-            why = _why(keys, reports.get(identity.node), presences.get(identity.node))
-            yield Straggler("node", identity.node, why)
+        presence = presences.get(identity.node)
+        online = bool(presence and presence.online)
+        # A released agent that joined during the rotation cannot say that it has the new keys.
+        if identity.generation < keys.generation and (keys.retiring or not online):
+            yield Straggler("node", identity.node, _why(keys, reports.get(identity.node), online))
     if not keys.retiring:
         return
     statuses = records(JoinTokenStatus)
@@ -50,11 +52,11 @@ def stragglers(entries: Sequence[Entry], keys: FleetKeys, now: datetime) -> Iter
             yield Straggler("secret", key, "the api service encrypts it anew when it starts")
 
 
-def _why(keys: FleetKeys, report: Report | None, presence: Presence | None) -> str:
+def _why(keys: FleetKeys, report: Report | None, online: bool) -> str:
     if not keys.retiring:
         return "it is cut off; run a new join command on it"
     if report and not report.facts.capabilities:
         return "its agent is too old to renew; run a new join command on it"
-    if presence and presence.online:
+    if online:
         return "it is online, and renews within 30 heartbeats"
     return "it is offline, and renews when it is back"

@@ -87,14 +87,18 @@ def enrol(
     yield Put(identity)
 
 
-def note_renewal(view: View, uid: str, check: Check, generation: int) -> Iterator[Step]:
-    """Note that a node has saved a JWT of this generation.
+def note_renewal(
+    view: View, uid: str, check: Check, wanted: Entrance, generation: int
+) -> Iterator[Step]:
+    """Note when a node has saved the JWT and the CA of this generation.
 
     The proof is needed because whoever has the old keys can connect in the node's name.
     """
-    identity = view.get(Identity, uid)
-    is_news = identity and identity.generation != generation
-    if identity and is_news and signed_by(identity.public_key, check.jwt.encode(), check.proof):
+    identity, saved = view.get(Identity, uid), check.entrance
+    if not (identity and saved) or identity.generation == generation:
+        return
+    is_current = (saved.jwt, saved.authority) == (wanted.jwt, wanted.authority)
+    if is_current and signed_by(identity.public_key, saved.jwt.encode(), check.proof):
         yield Put(replace(identity, generation=generation))
 
 
