@@ -47,6 +47,8 @@ class Api:
             "reader": Caller("reader", Access.READER),
         }
         listener = plane.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        # uvloop sets this for the real server. Without it, each answer's body would wait 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port = listener.getsockname()[1]
         self.url = f"https://127.0.0.1:{self.port}"
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

@@ -13,6 +13,7 @@ from trueup.api.http.router import Router
 from trueup.api.http.sharing import Shared
 from trueup.api.resources import projections
 from trueup.api.rules import dependents
+from trueup.api.rules.access import reach
 from trueup.api.rules.admission import checks
 from trueup.core.domain import builtin
 from trueup.core.domain.steps import Put
@@ -30,7 +31,7 @@ DEFAULT_LIMITS = Limits()
 
 SERVICE = Service(
     "api",
-    reads=(*projections.READS, *checks.READS, DrainSetup),
+    reads=(*projections.READS, *checks.READS, *reach.READS, DrainSetup),
     writes=(*projections.STORED, KnownOwner, Grant, Transaction),
     tasks=(),
     for_users=True,

@@ -5,11 +5,12 @@ import json
 
 import pytest
 
-from builders import file, machine_config, node, pool
+from builders import file, host_config, machine_config, node, pool
 from rigs.api import CONFIGS, merge
 from rigs.kubectl import Kubectl
 from trueup.render.service import SERVICE as RENDER
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.host_configs import HostFile
 
 pytestmark = pytest.mark.slow
 
@@ -21,6 +22,10 @@ def key_config(text, name="key", **fields):
     return machine_config(name, [file("/etc/key", text, **{"mode": 0o600} | fields)])
 
 
+def key_text(text):
+    return host_config("text", HostFile(path="/etc/text", text=text, mode=0o600))
+
+
 def secret(text):
     metadata = {"name": "s", "namespace": "default"}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"a": text}}
@@ -30,7 +35,12 @@ def secret(text):
 def planner(api, api_plane):
     api_plane.start(RENDER)
     api_plane.put(node("n1"))
-    stored = [key_config(RIGHT), secret(RIGHT), machine_config("motd", {"/etc/motd": "old\n"})]
+    stored = [
+        key_config(RIGHT),
+        key_text(RIGHT),
+        secret(RIGHT),
+        machine_config("motd", {"/etc/motd": "old\n"}),
+    ]
     assert api.trueup(api.admin, "apply", "-f", "-", manifests=stored).exit_code == 0
     return api.grant("ci", "planner")
 
@@ -68,7 +78,9 @@ def test_a_planner_stores_nothing(api, api_plane, planner):
 
 
 @pytest.mark.parametrize("command", ["plan -ojson", "apply --dry-run"])
-@pytest.mark.parametrize("guess", [key_config, secret, lambda text: key_config(text, "z-over")])
+@pytest.mark.parametrize(
+    "guess", [key_config, key_text, secret, lambda text: key_config(text, "z-over")]
+)
 def test_a_right_guess_gets_the_same_answer_as_a_wrong_one(api, planner, command, guess):
     def answers(token):
         words = (*command.split(), "-f", "-")

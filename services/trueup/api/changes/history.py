@@ -11,6 +11,7 @@ from trueup.api.http import queries
 from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Access, Request, Response, Route, as_json
 from trueup.api.resources.redaction import HIDDEN
+from trueup.api.rules.access import pool_limits
 from trueup.api.rules.changes import blame, history
 from trueup.core.domain.view import View
 from trueup.core.runtime import change_log
@@ -70,17 +71,28 @@ async def _changes(jaeger: str, request: Request) -> Response:
 
 async def _item(request: Request, view: View, change: LoggedChange, jaeger: str) -> HistoryItem:
     item = await anyio.to_thread.run_sync(history.item, view, change, jaeger)
-    if request.caller.access < Access.EDITOR:
-        objects = (
-            replace(it, namespace="", name=HIDDEN) if it.kind == Secret.__name__ else it
-            for it in item.objects
-        )
-        note = "a read-only token sees no contents" * request.flag("diff")
-        return replace(item, objects=tuple(objects), note=note)
-    if not request.flag("diff"):
+    if request.flag("diff"):
+        item = await _with_diffs(request, view, change, item)
+    if request.caller.access >= Access.EDITOR:
         return item
+    objects = (
+        replace(it, namespace="", name=HIDDEN) if it.kind == Secret.__name__ else it
+        for it in item.objects
+    )
+    return replace(item, objects=tuple(objects))
+
+
+async def _with_diffs(
+    request: Request, view: View, change: LoggedChange, item: HistoryItem
+) -> HistoryItem:
+    if request.caller.access < Access.POOL_EDITOR:
+        return replace(item, note="a read-only token sees no contents")
     if not (contents := await change_log.contents(request.runtime.store, change.contents)):
         return replace(item, note="its contents were dropped, as history was full")
+    if (pools := request.caller.pools) and not await anyio.to_thread.run_sync(
+        pool_limits.was_within, view, contents, pools
+    ):
+        return replace(item, note="it is not only of your pools")
     diffs = partial(history.diffs, contents, show_private=request.flag("showPrivate"))
     return replace(item, objects=await anyio.to_thread.run_sync(diffs))
 

@@ -58,6 +58,8 @@ def make_plan(
     plan = making.plan(now, show_private=asked.show_private)
     if caller.access is Access.PLANNER:
         plan = private.without_private(plan, private.private_paths(cache))
+    elif caller.pools:
+        plan = replace(plan, pools=tuple(it for it in plan.pools if it.name in caller.pools))
     return replace(plan, warnings=(*map(str, warnings), *plan.warnings), saved=saved)
 
 
@@ -85,6 +87,12 @@ def _undo(cache: Cache, proposing: Proposing, undone: Undone) -> None:
             proposing.put(was)
         elif isinstance(now := cache.get(*address), Resource):
             proposing.proposal.delete(now)
+
+
+def check_edits(cache: Cache, caller: Caller, asked: ChangeRequest) -> None:
+    """Refuse a limited editor another's saved plan, whose seal could confirm a guess."""
+    if caller.pools:
+        _propose(cache, Proposal(cache, now=None), caller, asked, None)
 
 
 def judge(

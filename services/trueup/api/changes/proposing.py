@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Access, Caller
 from trueup.api.resources import edits, patches, projections
 from trueup.api.resources.scopes import Scope
 from trueup.api.resources.selection import label_terms
-from trueup.api.rules.access import private
+from trueup.api.rules.access import pool_limits, private
+from trueup.api.rules.access.reach import Reach
 from trueup.api.rules.admission import checks
 from trueup.api.rules.admission.parsing import MAX_PROBLEMS
 from trueup.api.rules.changes import three_way
@@ -34,13 +36,14 @@ MANAGER = Manager("trueup", "Update")
 class Proposing:
     def __init__(self, proposal: Proposal, caller: Caller) -> None:
         self.proposal, self._caller = proposal, caller
+        self._reach = Reach(proposal.before)
         self.named: dict[Address, Edit] = {}
         """The edits, by the object that each is of, whether or not it changes."""
         self.pruned: list[Address] = []
         self.warnings: list[Problem] = []
 
     def add(self, asked: Iterable[Edit], prune: Prune | None) -> None:
-        """Raises `Refused` with the faults of all edits, or `HttpError` for a stale export."""
+        """Raises `Refused` with the faults of all edits, or `HttpError` for other refusals."""
         problems: list[Problem] = []
         for edit in asked:
             name = "/".join(filter(None, (edit.kind[:63], edit.namespace[:63], edit.name[:253])))
@@ -51,7 +54,7 @@ class Proposing:
             except Refused as refusal:
                 problems += (Problem(name, str(each)) for each in refusal.problems)
             except HttpError as error:
-                if error.code == 409:
+                if error.code in (403, 409):
                     raise
                 problems += (Problem(name, cause) for cause in error.causes())
             if len(problems) >= MAX_PROBLEMS:
@@ -65,6 +68,8 @@ class Proposing:
         old = self.proposal.after.get(type(new), new.key)
         if self._caller.access is Access.PLANNER:
             new = self._blinded(old, new)
+        elif self._caller.pools:
+            new = pool_limits.claimed(old, new, self._caller.pools)
         entries = old.metadata.managed_fields if old else ()
         self.proposal.put(after_update(old, new, MANAGER, self.proposal.now, entries))
 
@@ -87,6 +92,9 @@ class Proposing:
         scope = _scope(edit, given or {})
         self.named[scope.kind, scope.key] = edit
         old = view.get(scope.kind, scope.key)
+        permissions.check_own(
+            self._caller, self._reach, self.proposal.before.get(scope.kind, scope.key)
+        )
         if not old and scope.kind is MachineConfig and (why := checks.made_config(view, scope.key)):
             raise Refused([why])
         if given is None:

@@ -9,7 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from trueup.api.changes import parts, saved_plans
-from trueup.api.changes.judging import Undone, judge, make_plan, outcomes, overtaken
+from trueup.api.changes.judging import Undone, check_edits, judge, make_plan, outcomes, overtaken
 from trueup.api.changes.saved_plans import Stale
 from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError
@@ -39,7 +39,7 @@ async def _plan(key: bytes, request: Request) -> Response:
     runtime = request.runtime
     async with _whole(request, parts.body(request, PlanRequest, "a request for a plan")) as asked:
         if asked.show_private:
-            _require(request, Access.EDITOR)
+            _require(request, Access.POOL_EDITOR)
         number = await change_log.newest_number(runtime.store) if asked.save else 0
         undone, cache = await _undone(request, asked.undo), runtime.cache.copy()
         blobs = {
@@ -57,12 +57,13 @@ async def _apply(key: bytes, request: Request) -> Response:
     async with _whole(request, parts.body(request, ChangeRequest, "a change")) as asked:
         # A saved plan's seal would confirm a guess at a Secret that someone else planned.
         if asked.basis or not asked.dry_run:
-            _require(request, Access.EDITOR)
+            _require(request, Access.POOL_EDITOR)
         undone = await _undone(request, asked.undo)
         for _ in range(UPDATE_TRIES):
             # A thread judges the change, from a copy, as the cache keeps changing meanwhile.
-            cache = runtime.cache.copy()
+            cache, as_of = runtime.cache.copy(), runtime.cache.seen
             if asked.basis:
+                await anyio.to_thread.run_sync(check_edits, cache, request.caller, asked)
                 await anyio.to_thread.run_sync(saved_plans.check, cache, asked, key)
                 saved_plans.check_for_returns(asked.basis, await change_log.changes(runtime.store))
             judging = partial(judge, cache, request.caller, asked, undone, runtime.now(), limit)
@@ -71,9 +72,8 @@ async def _apply(key: bytes, request: Request) -> Response:
             if overtaken(cache, runtime.cache, proposing, asked):
                 continue
             try:
-                number = (
-                    0 if asked.dry_run else await _store(request, proposing.proposal, asked.undo)
-                )
+                proposal = proposing.proposal
+                number = 0 if asked.dry_run else await _store(request, proposal, asked.undo, as_of)
             except Conflict:
                 await runtime.sync()
                 continue
@@ -118,10 +118,12 @@ async def _undone(request: Request, number: int) -> Undone | None:
     return Undone(number, change.contents, contents)
 
 
-async def _store(request: Request, proposal: Proposal, undoes: int) -> int:
+async def _store(request: Request, proposal: Proposal, undoes: int, judged_at: int) -> int:
     """Return the change's number, or 0 if it wrote nothing or has yet to be numbered."""
     runtime = request.runtime
     decision = replace(runtime.decide(Reading(runtime.cache), proposal.steps()), undoes=undoes)
+    if request.caller.pools:  # `commit_within_pools` says why.
+        decision = replace(decision, exclusive=True, as_of=judged_at)
     made = await runtime.commit(decision, writer=request.caller.name)
     if not (digest := next(filter(None, (each.provenance.change for each in made)), "")):
         return 0

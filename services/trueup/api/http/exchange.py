@@ -23,7 +23,7 @@ MAX_WARNING_BYTES = 16 * 1024
 
 
 class Access(enum.IntEnum):
-    """Each level may do all that those before it may."""
+    """A route for one level is open to those after it."""
 
     ANYONE = 0
     READER = 1

@@ -65,10 +65,10 @@ class Router:
         if request.method == "POST" and (review := REVIEWS.get(path)):
             return f"create {review.kind}", partial(self._review, review)
         scope = scopes.resolve(path)
-        # A deletion says in its body whether it is a dry run, so `writes.is_dry_run` checks again.
-        if why := permissions.refusal(
-            request.caller, _VERBS.get(request.method, ""), scope.kind.api.plural, dry_run=True
-        ):
+        # A write is refused for its caller before it is for its form. A deletion says in its body
+        # whether it is a dry run, so `writes.is_dry_run` checks again.
+        asked = _verb(request, scope) if request.method == "GET" else "update"
+        if why := permissions.refusal(request.caller, asked, scope.kind.api.plural, dry_run=True):
             raise HttpError(403, why)
         verb = _verb(request, scope)
         return f"{verb} {scope.kind.__name__}", partial(self._handlers[verb], scope=scope)
@@ -88,7 +88,7 @@ class Router:
 
     async def _review(self, review: Review, request: Request) -> Response:
         asked = writes.manifest_in(request)
-        return as_json(review.answer(request.caller, asked, self._access_at), 201)
+        return as_json(review.answer(request, asked, self._access_at), 201)
 
     def _access_at(self, method: str, path: str) -> Access:
         for route in self._routes:

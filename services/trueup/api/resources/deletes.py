@@ -5,6 +5,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError, invalid
 from trueup.api.http.exchange import Request, Response
 from trueup.api.resources import edits, writes
@@ -13,6 +14,7 @@ from trueup.api.resources.presenter import Presenter
 from trueup.api.resources.scopes import Scope
 from trueup.api.resources.selection import Selection
 from trueup.api.resources.watch_cache import CachedObject
+from trueup.api.rules.changes.proposal import Proposal
 from trueup.core.domain.steps import Delete, Propagation
 from trueup.core.domain.view import Draft, View
 from trueup_schemas.base import Json, Problem
@@ -34,7 +36,14 @@ async def delete_collection(request: Request, scope: Scope) -> Response:
 
     def rule(view: View) -> Iterator[Delete]:
         remaining, limit = Draft(view), request.shared.limits.objects
-        for served in selection.among(request.shared.watch_cache[scope.kind].objects()):
+        selected = [*selection.among(request.shared.watch_cache[scope.kind].objects())]
+        if request.caller.pools:
+            proposal = Proposal(view, runtime.now())
+            for stored in filter(None, (view.get(scope.kind, each.key) for each in selected)):
+                proposal.delete(stored)
+            permissions.check_change(request.caller, proposal)
+        deleted.clear()
+        for served in selected:
             if not (old := view.get(scope.kind, served.key)):
                 continue
             one = replace(scope, name=old.metadata.name)
@@ -44,8 +53,11 @@ async def delete_collection(request: Request, scope: Scope) -> Response:
             if not dry_run:
                 yield Delete(scope.kind, served.key, propagation=edit.propagation)
 
-    await runtime.sync()
-    await runtime.update(rule, writer=request.caller.name)
+    if request.caller.pools:
+        await writes.commit_within_pools(request, rule)
+    else:
+        await runtime.sync()
+        await runtime.update(rule, writer=request.caller.name)
     return Response(presenter.chunked(presenter.many([*deleted.values()], runtime.cache.seen, {})))
 
 

@@ -9,6 +9,7 @@ from trueup.api.http.exchange import CHUNK_BYTES, Access, Request
 from trueup.api.resources import redaction, tables
 from trueup.api.resources.scopes import Scope
 from trueup.api.resources.watch_cache import CachedObject
+from trueup.api.rules.access.reach import BY_POOL, Reach
 from trueup_schemas.base import Json
 
 _FORMS = ("Table", tables.OUTLINE, f"{tables.OUTLINE}List")
@@ -18,7 +19,6 @@ class Presenter:
     def __init__(self, request: Request, scope: Scope) -> None:
         self._scope = scope
         self._request = request
-        self._redact = request.caller.access < Access.EDITOR
         form = _form(request.headers.get("accept") or "*/*")
         self._table, self._outline = form == "Table", form.startswith(tables.OUTLINE)
         self.type: Json = (
@@ -62,21 +62,22 @@ class Presenter:
             yield bytes(held)
 
     async def _encode(self, served: CachedObject) -> bytes:
+        redact = self._redacts(served)
         if self._outline:
-            manifest = self._scope.in_version(self._visible(served.manifest()))
+            manifest = self._scope.in_version(self._visible(served.manifest(), redact))
             return msgspec.json.encode(tables.outline(manifest))
-        if not (served.blob or self._redact or self._scope.converted):
+        if not (served.blob or redact or self._scope.converted):
             return served.data
         manifest = served.manifest()
         # A blob outlives its record for a while, so only a late watch event can find it gone.
         if served.blob and (spec := await self._request.shared.blob(served.blob)):
-            manifest["spec"] = msgspec.json.decode(spec) if self._redact else msgspec.Raw(spec)
-        return msgspec.json.encode(self._scope.in_version(self._visible(manifest)))
+            manifest["spec"] = msgspec.json.decode(spec) if redact else msgspec.Raw(spec)
+        return msgspec.json.encode(self._scope.in_version(self._visible(manifest, redact)))
 
     async def _tabulate(self, objects: Sequence[CachedObject], metadata: Json) -> bytes:
         kind, now, rows = self._scope.kind, self._request.runtime.now(), []
         for served in objects:
-            manifest = self._visible(served.manifest())
+            manifest = self._visible(served.manifest(), self._redacts(served))
             row: Json = {"cells": tables.cells(kind, manifest, now), "object": None}
             if self._include == "Object":
                 row["object"] = msgspec.Raw(await self._encode(served))
@@ -85,9 +86,18 @@ class Presenter:
             rows.append(row)
         return msgspec.json.encode(tables.table(kind, rows, metadata))
 
-    def _visible(self, manifest: Json) -> Json:
+    def _redacts(self, served: CachedObject) -> bool:
+        caller, view, kind = self._request.caller, self._request.runtime.cache, self._scope.kind
+        if not (caller.pools and kind in BY_POOL):
+            return caller.access < Access.EDITOR
+        # An earlier version of an editor's own object may have been another pool's.
+        stored = view.get(kind, served.key)
+        is_current = stored and served.written == view.revision(kind, served.key)
+        return not (stored and is_current and Reach(view).is_within(stored, caller.pools))
+
+    def _visible(self, manifest: Json, redact: bool) -> Json:
         access = self._request.caller.access
-        return redaction.redacted(manifest, access) if self._redact else manifest
+        return redaction.redacted(manifest, access) if redact else manifest
 
 
 def _form(accept: str) -> str:

@@ -3,13 +3,16 @@
 from collections.abc import AsyncGenerator
 
 from trueup.api.cluster.kinds import Pod
+from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError, not_found
 from trueup.api.http.exchange import CHUNK_BYTES, Request, Response, as_json
 from trueup.api.resources import pages, scale
 from trueup.api.resources.presenter import Presenter
 from trueup.api.resources.scopes import Scope
 from trueup.api.resources.selection import Selection
+from trueup.api.rules.access.reach import Reach
 from trueup.core.domain.view import View
+from trueup_schemas.core import Secret
 from trueup_schemas.drains import DrainSetup
 
 
@@ -19,6 +22,9 @@ async def get(request: Request, scope: Scope) -> Response:
     served = request.shared.watch_cache[scope.kind].objects().get(scope.key)
     if served is None:
         raise not_found(scope.kind, scope.name)
+    if scope.kind is Secret:
+        view = request.runtime.cache
+        permissions.check_own(request.caller, Reach(view), view.get(Secret, scope.key))
     if scope.subresource == "scale":
         return as_json(scale.of(served.manifest()))
     if not served.blob and len(served.data) < CHUNK_BYTES:

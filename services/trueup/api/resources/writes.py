@@ -19,7 +19,9 @@ from trueup.api.resources import edits, patches, projections, protobuf, redactio
 from trueup.api.resources.edits import Edit
 from trueup.api.resources.scopes import Scope
 from trueup.api.rules import dependents
-from trueup.api.rules.access import private
+from trueup.api.rules.access import pool_limits, private
+from trueup.api.rules.access.reach import Reach
+from trueup.api.rules.changes.proposal import Proposal
 from trueup.core.domain.steps import Delete, Put, Step
 from trueup.core.domain.view import Draft, View
 from trueup.core.objects import deletion
@@ -126,9 +128,8 @@ async def _commit(
         nonlocal edit
         if request.caller.access is Access.PLANNER and (old := view.get(scope.kind, scope.key)):
             view = Draft(view, [private.blinded(old)])
-        edit = edits.admitted(
-            view, scope, decide(view), request.shared.limits.objects, runtime.now()
-        )
+        edit = _within_pools(request, view, scope, decide) if request.caller.pools else decide(view)
+        edit = edits.admitted(view, scope, edit, request.shared.limits.objects, runtime.now())
         if dry_run:
             return
         if edit.new:
@@ -137,6 +138,9 @@ async def _commit(
         else:
             yield Delete(scope.kind, scope.key, propagation=edit.propagation)
 
+    if request.caller.pools:
+        changes = await commit_within_pools(request, rule)
+        return edit, changes
     async with request.shared.write_locks.setdefault((scope.kind, scope.key), asyncio.Lock()):
         with contextlib.suppress(HttpError):
             if not dry_run and (changes := await runtime.update(rule, writer=writer)):
@@ -144,6 +148,34 @@ async def _commit(
         await runtime.sync()
         changes = await runtime.update(rule, writer=writer)
         return edit, changes
+
+
+def _within_pools(
+    request: Request, view: View, scope: Scope, decide: Callable[[View], Edit]
+) -> Edit:
+    caller, proposal = request.caller, Proposal(view, request.runtime.now())
+    permissions.check_own(caller, Reach(view), view.get(scope.kind, scope.key))
+    edit = decide(view)
+    if edit.new:
+        proposal.put(new := pool_limits.claimed(edit.old, edit.new, caller.pools))
+        edit = replace(edit, new=new)
+    elif edit.old:
+        proposal.delete(edit.old)
+    permissions.check_change(caller, proposal)
+    return edit
+
+
+async def commit_within_pools(
+    request: Request, rule: Callable[[View], Iterable[Step]]
+) -> Sequence[Change]:
+    """Store a limited editor's write, which is judged by objects that it does not itself write.
+
+    Two such writes could each pass and together reach too far, so each is `exclusive`. A write by
+    anyone else that comes in between is not limited, and counts as the later of the two.
+    """
+    async with request.shared.one_change:
+        await request.runtime.sync()
+        return await request.runtime.update(rule, writer=request.caller.name, exclusive=True)
 
 
 def manifest_in(request: Request) -> Json:

@@ -1,9 +1,11 @@
-"""A build's output. It is for editors only, as a step may print a file's contents."""
+"""A build's output. It is for its pool's editors only, as a step may print a file's contents."""
 
 from collections.abc import AsyncGenerator
 
+from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Access, Request, Response, Route
+from trueup.api.rules.access.reach import Reach
 from trueup.core.runtime.runtime import Runtime
 from trueup_schemas.builds import Build
 from trueup_schemas.os_images import MachineOSBuild
@@ -12,10 +14,11 @@ from trueup_schemas.os_images import MachineOSBuild
 async def _answer(request: Request) -> Response:
     await request.runtime.sync()
     name = request.params["name"]
-    if request.runtime.cache.get(MachineOSBuild, name) is None:
+    if not (build := request.runtime.cache.get(MachineOSBuild, name)):
         raise HttpError(
             404, "there is no such MachineOSBuild; `trueup get machineosbuilds` lists them"
         )
+    permissions.check_own(request.caller, Reach(request.runtime.cache), build)
     output = _output(request.runtime, name, follow=request.query.get("follow") == "true")
     return Response(output, content_type="text/plain; charset=utf-8")
 
@@ -39,5 +42,9 @@ async def _output(runtime: Runtime, name: str, *, follow: bool) -> AsyncGenerato
 
 
 ROUTE = Route(
-    "GET", "/trueup/v1/builds/{name}/log", _answer, Access.EDITOR, reads=(Build, MachineOSBuild)
+    "GET",
+    "/trueup/v1/builds/{name}/log",
+    _answer,
+    Access.POOL_EDITOR,
+    reads=(Build, MachineOSBuild),
 )

@@ -75,7 +75,7 @@ def request(view: View, pool_name: str) -> BuildRequest | None:
             target=target, base=base, recipe=None, logins=logins, problems=(), rebuild=False
         )
     base = config.metadata.annotations.get(v1alpha1.BASE_IMAGE, base)
-    named = _named_secrets(config)
+    named = named_secrets(config)
     return BuildRequest(
         target=target,
         base=base,
@@ -126,7 +126,7 @@ def duplicate_problems(view: View, new: MachineOSConfig) -> Iterator[Problem]:
 def pull_secrets(view: View, pool_name: str) -> tuple[str, ...]:
     """The keys of the Secrets that the pool's nodes pull with. Later ones win."""
     config = os_config(view, pool_name)
-    named = [key for path, key in _named_secrets(config) if path != _PUSH] if config else []
+    named = [key for path, key in named_secrets(config) if path != _PUSH] if config else []
     return tuple(dict.fromkeys([*_fleet_secret(view), *named]))
 
 
@@ -144,10 +144,10 @@ def _fleet_secret(view: View) -> tuple[str, ...]:
 
 def secret_keys(config: MachineOSConfig) -> list[str]:
     """The Secrets that a MachineOSConfig names."""
-    return [key for _, key in _named_secrets(config)]
+    return [key for _, key in named_secrets(config)]
 
 
-def _named_secrets(config: MachineOSConfig) -> list[tuple[str, str]]:
+def named_secrets(config: MachineOSConfig) -> list[tuple[str, str]]:
     pull = config.spec.base_image_pull_secret
     fields = {
         _PULL: pull.name if pull else "",

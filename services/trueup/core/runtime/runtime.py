@@ -64,13 +64,14 @@ class Runtime:
         await self._catch_up_to(await self._revisions.latest())
 
     async def update(
-        self, rule: Callable[[View], Iterable[Step]], *, writer: str = ""
+        self, rule: Callable[[View], Iterable[Step]], *, writer: str = "", exclusive: bool = False
     ) -> Sequence[Change]:
         """Apply a rule, and run it again after a conflict. The cache then shows the result."""
         for _ in range(UPDATE_TRIES):
             reading = Reading(self.cache)
             try:
-                return await self.commit(self.decide(reading, rule(reading)), writer=writer)
+                decision = replace(self.decide(reading, rule(reading)), exclusive=exclusive)
+                return await self.commit(decision, writer=writer)
             except Conflict:
                 await self.sync()
         raise Conflict(f"{self.name} lost {UPDATE_TRIES} races in a row; try again")
@@ -108,7 +109,7 @@ class Runtime:
         made: list[Change] = []
         steps = decision.steps
         together = [step for step in steps if isinstance(step, Write) and step.logged]
-        if is_transaction := writer and len(together) > 1:
+        if is_transaction := writer and len(together) > (0 if decision.exclusive else 1):
             steps = [step for step in steps if not (isinstance(step, Write) and step.logged)]
 
         async def carry_out(step: Write | PutBlob) -> None:
@@ -246,7 +247,8 @@ class Runtime:
             recording = Recording(self.store, logged, by, decision.undoes)
             by = recording.by
             pairs = [(self._replaced(it), self._as_stored(it, it.data)) for it in writes]
-            revisions = await recording.alongside(transactions.commit(self.store, pairs, by))
+            committing = transactions.commit(self.store, pairs, by, exclusive=decision.exclusive)
+            revisions = await recording.alongside(committing)
             await recording.confirm(max(revisions))
         made, origin = [], msgspec.json.encode(by)
         for write, revision in zip(writes, revisions, strict=True):

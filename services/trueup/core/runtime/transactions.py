@@ -87,19 +87,25 @@ async def whole_snapshot(store: Store) -> Sequence[Entry]:
 
 
 async def commit(
-    store: Store, writes: Sequence[tuple[Entry, bytes]], provenance: Provenance
+    store: Store,
+    writes: Sequence[tuple[Entry, bytes]],
+    provenance: Provenance,
+    *,
+    exclusive: bool = False,
 ) -> list[int]:
     """Replace each entry with new data, and return the revisions.
 
     An absent record is given as an entry with no data and revision 0. `provenance.change` must be
     unique. After `Conflict` no write takes effect, and after `Unavailable` either all do or none.
+    An `exclusive` one also conflicts with any transaction that came after `provenance.as_of`.
     """
     saved = msgspec.msgpack.encode(
         _Saved(provenance.change, provenance.as_of, [old for old, _ in writes])
     )
     record = Transaction(name=Transaction.NAME, saved=await store.blobs.put(saved))
     # With no `as_of`, it does not matter that other transactions have come and gone.
-    opened = await _write_record(store, record, 0, replace(provenance, as_of=0))
+    as_of = provenance.as_of if exclusive else 0
+    opened = await _write_record(store, record, 0, replace(provenance, as_of=as_of))
     revisions = [0] * len(writes)
 
     async def write(index: int) -> None:

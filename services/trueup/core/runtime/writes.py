@@ -85,3 +85,5 @@ class Decision(msgspec.Struct, frozen=True):
     as_of: int
     undoes: int = 0
     """The number of the change that it undoes, for the history of changes."""
+    exclusive: bool = False
+    """It loses to any transaction since `as_of`, and is one itself even if it has one write."""

@@ -13,6 +13,7 @@ from trueup.core.domain.view import View
 from trueup_schemas.base import Json
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Secret
+from trueup_schemas.host_configs import HostConfig, HostFile
 from trueup_schemas.ignition import File
 from trueup_schemas.names import LAST_APPLIED
 from trueup_schemas.plans import Difference, Plan, PoolPlan
@@ -25,7 +26,10 @@ _HIDDEN = " (the contents are private)"
 def private_paths(view: View) -> set[str]:
     """The paths that any config keeps private. Another config's file there is private too."""
     files = (file for config in view.all(MachineConfig).values() for file in _files(config))
-    return {file["path"] for file in files if _is_private(file)}
+    texts = (file for config in view.all(HostConfig).values() for file in config.spec.files)
+    return {file["path"] for file in files if _is_private(file)} | {
+        file.path for file in texts if _is_private_text(file)
+    }
 
 
 def blinded(resource: Resource, paths: Collection[str] = ()) -> Resource:
@@ -42,6 +46,13 @@ def blinded(resource: Resource, paths: Collection[str] = ()) -> Resource:
             if files != [*_files(resource)]:
                 config = config | {"storage": config["storage"] | {"files": files}}
                 return _without_copy(replace(resource, spec=replace(resource.spec, config=config)))
+        case HostConfig():
+            texts = tuple(
+                _blinded_text(file) if _is_private_text(file) or file.path in paths else file
+                for file in resource.spec.files
+            )
+            if texts != resource.spec.files:
+                return _without_copy(replace(resource, spec=replace(resource.spec, files=texts)))
     return resource
 
 
@@ -71,6 +82,17 @@ def _is_private(file: Json) -> bool:
 def _blinded_file(file: Json) -> Json:
     kept = {key: value for key, value in file.items() if key != "append"}
     return kept | {"contents": {"source": f"data:,{_PLACEHOLDER}"}}
+
+
+def _is_private_text(file: HostFile) -> bool:
+    """A Secret is never compared with a file, and everyone may read a ConfigMap."""
+    return file.text is not None and is_private(File(path=file.path, mode=file.mode))
+
+
+def _blinded_text(file: HostFile) -> HostFile:
+    return HostFile(
+        path=file.path, text=_PLACEHOLDER, mode=file.mode, user=file.user, group=file.group
+    )
 
 
 def _without_copy(resource: Resource) -> Resource:

@@ -25,7 +25,7 @@ from trueup_schemas.settings import MachineConfiguration
 
 def basis_of(proposal: Proposal) -> set[Address]:
     before, after = proposal.before, proposal.after
-    touched = {*proposal.writes, *_dependents(proposal)}
+    touched = {*proposal.writes, *dependents_of(proposal)}
     found = set(touched)
     for name in before.all(MachineConfigPool).keys() | after.all(MachineConfigPool).keys():
         old, new = ({*map(_address, _inputs(view, name))} for view in (before, after))
@@ -53,7 +53,7 @@ def _inputs(view: View, name: str) -> Iterator[Resource]:
     yield from filter(None, (view.get(Secret, key) for key in secrets))
 
 
-def _dependents(proposal: Proposal) -> Iterator[Address]:
+def dependents_of(proposal: Proposal) -> Iterator[Address]:
     """The objects that the deleted ones own, and those that these own in turn."""
     owners = {new.metadata.uid for new in proposal.writes.values() if is_terminating(new)}
     kinds = catalog.kinds().values() if owners else ()

@@ -1,0 +1,38 @@
+"""Which Secrets and ConfigMaps an object reads. Rights by pool know of no other way to read one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trueup.bootimage.rules.verdicts import stub_key
+from trueup.builder.rules import layering
+from trueup.render.rules import host_configs
+from trueup_schemas.core import ConfigMap, Secret
+from trueup_schemas.host_configs import HostConfig
+from trueup_schemas.identity_providers import IdentityProvider
+from trueup_schemas.machines import MachineSet
+from trueup_schemas.os_images import MachineOSConfig
+from trueup_schemas.references import Reference
+from trueup_schemas.resource import Resource, resource_key
+
+
+@dataclass(frozen=True)
+class Read:
+    kind: type[Secret | ConfigMap]
+    key: str
+    use: str = ""
+    """What is taken from it, or for what. Being allowed one use does not allow another."""
+
+
+def reads(resource: Resource) -> Iterator[Read]:
+    match resource:
+        case HostConfig():
+            for kind, reference in host_configs.references(resource):
+                yield Read(kind, reference.object_key, reference.key)
+        case MachineOSConfig():
+            repository = Reference.of(resource.spec.rendered_image_push_spec).repository
+            for field, key in layering.named_secrets(resource):
+                yield Read(Secret, key, f"{field} {repository}")
+        case MachineSet() if key := stub_key(resource):
+            yield Read(Secret, key)
+        case IdentityProvider() if named := resource.spec.client_secret:
+            yield Read(Secret, resource_key(named.namespace, named.name))
