@@ -69,7 +69,7 @@ def test_each_node_has_one_state_and_the_states_add_up_to_the_pools_status(site)
     with site.frames() as frames:
         frame = next(frames)
 
-    assert frame["nodes"] == {
+    assert {name: tile[:3] for name, tile in frame["nodes"].items()} == {
         "done": ["worker", "updated", ""],
         "behind": ["worker", "waiting", "Staged"],
         "rebooting": ["worker", "updating", "Rebooting"],
@@ -80,7 +80,7 @@ def test_each_node_has_one_state_and_the_states_add_up_to_the_pools_status(site)
         "failed": ["worker", "degraded", "StagingFailed"],
         "torn": ["", "unpooled", "Contested"],
     }
-    states = Counter(state for _, state, _ in frame["nodes"].values())
+    states = Counter(state for _, state, *_ in frame["nodes"].values())
     [shown] = [summary for summary in frame["pools"] if summary["name"] == "worker"]
     assert states["updated"] == status["readyMachineCount"]
     assert states["degraded"] == status["degradedMachineCount"]
@@ -98,7 +98,7 @@ def test_later_frames_hold_only_the_nodes_that_changed(site):
         changes = (frame["nodes"] for frame in frames if "nodes" in frame)
 
         site.plane.put(Presence(name="a", online=False, since=NOW))
-        assert next(changes) == {"a": ["worker", "silent", ""]}
+        assert next(changes) == {"a": ["worker", "silent", "", None, False]}
         site.plane.delete(Node, "b")
         assert next(changes) == {"b": None}
 

@@ -107,6 +107,14 @@ def test_a_race_is_marked_in_its_writers_lanes_with_links_to_jaeger(fleet, addre
         link = rows.nth(index).get_by_role("link", name="Jaeger").get_attribute("href")
         assert link.startswith(f"{JAEGER}/trace/{write['traceID']}")
 
+    sets = page.context.new_page()
+    sets.goto(f"{address}&view=machines")
+    expect(sets.get_by_role("list", name="MachineSets")).to_contain_text("Current1 race")
+    expect(sets.get_by_role("region", name="Races")).to_contain_text(race["consequence"])
+    shown = sets.get_by_role("region", name="MachineSet")
+    expect(shown).to_contain_text(re.compile(r"1 from \S+, which the set no longer uses"))
+    sets.close()
+
     # A Machine that is deleted within moments makes the race a harmless one.
     found = msgspec.convert(race, Race)
     eventually(lambda: datetime.now(UTC) > found.time + SETTLE)
@@ -133,6 +141,7 @@ def test_a_reader_is_sent_nothing_that_a_build_or_a_file_holds(
     views = {
         "node=worker-0": "Labels",
         "view=builds": f"Build {build} for pool worker failed.",
+        "view=machines": "MachineSet",
         "view=timeline": "MachineOSConfig/worker",
     }
     # All that the page is sent, streams too, passes through one of these.
@@ -157,7 +166,8 @@ def test_a_reader_is_sent_nothing_that_a_build_or_a_file_holds(
     to_reader = sent_to(address)
     assert "STEP" in to_reader and "BuildFailed" in to_reader
     assert re.findall(r"hush-file|hush-step|\"Secret\"", to_reader) == []
-    page.get_by_role("link", name="Builds").click()
+    page.get_by_role("link", name="Fleet").click()
+    page.get_by_role("region", name="Pool worker").get_by_role("link", name=build).click()
     expect(page.get_by_role("main")).to_contain_text("a read-only token does not see its log")
 
     directory = fleet.directory

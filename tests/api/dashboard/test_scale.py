@@ -13,7 +13,7 @@ NODES = 2000
 def test_two_thousand_nodes_stay_usable(site, page, expect):
     site.put_many(record for index in range(NODES) for record in site.worker(f"worker-{index}"))
     with site.frames() as frames:
-        assert len(json.dumps(next(frames))) < 50 * NODES
+        assert len(json.dumps(next(frames))) < 65 * NODES
     browser = page.context.new_cdp_session(page)
     browser.send("Performance.enable", {"timeDomain": "threadTicks"})
 

@@ -7,6 +7,7 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from trueup.api.dashboard.machine_sets import MachineSetSummary
 from trueup.api.dashboard.rollouts import Rollouts, RolloutSummary
 from trueup.api.dashboard.summary import READS, BuildSummary, PoolSummary, Summary, Tile, summarise
 from trueup.api.http.errors import HttpError
@@ -23,7 +24,7 @@ REST_FACTOR = 9
 """A summary reads the whole fleet. Resting nine times as long limits it to a tenth of our time."""
 MOST_VIEWERS = 100
 
-_NOTHING = Summary((), {}, ())
+_NOTHING = Summary((), {}, (), ())
 
 
 class Frame(Struct):
@@ -36,6 +37,7 @@ class Frame(Struct):
     pools: tuple[PoolSummary, ...] | None = None
     nodes: dict[str, Tile | None] | None = None
     builds: tuple[BuildSummary, ...] | None = None
+    machine_sets: tuple[MachineSetSummary, ...] | None = None
     rollouts: dict[str, RolloutSummary] | None = None
     newest_change: int | None = None
 
@@ -100,7 +102,7 @@ def _frame(request: Request, revision: int, sent: Summary, summary: Summary) -> 
         gone = dict.fromkeys(sent.nodes.keys() - summary.nodes.keys())
         return gone | {k: tile for k, tile in summary.nodes.items() if sent.nodes.get(k) != tile}
 
-    first = sent is _NOTHING
+    first, sets = sent is _NOTHING, summary.machine_sets
     return Frame(
         user=request.caller.name,
         admin=request.caller.access >= Access.POOL_EDITOR,
@@ -108,4 +110,5 @@ def _frame(request: Request, revision: int, sent: Summary, summary: Summary) -> 
         pools=summary.pools if first or summary.pools != sent.pools else None,
         nodes=changed_nodes() if first or summary.nodes != sent.nodes else None,
         builds=summary.builds if first or summary.builds != sent.builds else None,
+        machine_sets=sets if first or sets != sent.machine_sets else None,
     )

@@ -3,7 +3,8 @@
 One summary serves every viewer, so it holds nothing that a read-only token may not see.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -11,11 +12,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from trueup.api.dashboard import machine_sets
+from trueup.api.dashboard.limits import Limits, is_labelled_canary, limits_of
+from trueup.api.dashboard.machine_sets import MachineSetSummary, summarise_sets
 from trueup.api.resources.redaction import without_output
+from trueup.builder.rules import following
 from trueup.core.domain.view import View
 from trueup.rollout.rules import status
 from trueup.rollout.rules.blockers import Reason
-from trueup.rollout.rules.fleet import Pool, read_fleet
+from trueup.rollout.rules.budgets import budgets_by_pool
+from trueup.rollout.rules.fleet import Fleet, Pool, read_fleet
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule, make_schedule
 from trueup_schemas.assignments import Phase
@@ -25,7 +31,7 @@ from trueup_schemas.os_images import MachineOSBuild
 from trueup_schemas.pools import PoolStatus
 from trueup_schemas.resource import Condition
 
-READS = (*status.READS, Build, MachineOSBuild)
+READS = (*status.READS, *following.READS, *machine_sets.READS, Build, MachineOSBuild)
 
 
 class TileState(StrEnum):
@@ -39,11 +45,14 @@ class TileState(StrEnum):
 
 
 class Tile(NamedTuple):
-    """One node. It has no free text, so it changes only when the node itself moves on."""
+    """One node. It has no messages, so it changes only when the node itself moves on."""
 
     pool: str
     state: TileState
     reason: str = ""
+    zone: str | None = None
+    canary: bool = False
+    """Whether a canary step selects the node by its labels."""
 
 
 class PoolSummary(Struct, omit_defaults=False):
@@ -53,6 +62,13 @@ class PoolSummary(Struct, omit_defaults=False):
     nodes: int
     updated: int
     conditions: tuple[Condition, ...]
+    build: str
+    """The build that the pool waits for, or that made its target's image."""
+    keeps_image: bool
+    """Whether that image was built from an earlier config."""
+    notices: dict[str, str]
+    """By reason, what `explain` says about a tag that the pool follows."""
+    limits: Limits
 
 
 class BuildSummary(Struct, omit_defaults=False):
@@ -63,6 +79,9 @@ class BuildSummary(Struct, omit_defaults=False):
     created: datetime
     started: datetime | None
     ended: datetime | None
+    is_target: bool
+    nodes: int
+    """How many nodes run the build's image."""
 
 
 @dataclass(frozen=True)
@@ -70,26 +89,29 @@ class Summary:
     pools: tuple[PoolSummary, ...]
     nodes: Mapping[str, Tile]
     builds: tuple[BuildSummary, ...]
+    machine_sets: tuple[MachineSetSummary, ...]
 
 
 def summarise(view: View, now: datetime) -> Summary:
     fleet = read_fleet(view)
-    schedule = make_schedule(fleet, now)
-    listed = (build for build in view.all(Build).values() if view.get(MachineOSBuild, build.name))
-    return Summary(
-        pools=tuple(_pool(view, pool, schedule, now) for pool in fleet.pools.values()),
-        nodes={
-            name: _tile(fleet.pools.get(node.membership.pool), node)
-            for name, node in fleet.nodes.items()
-        },
-        builds=tuple(map(_build, sorted(listed, key=lambda build: build.created, reverse=True))),
-    )
+    schedule, budgets = make_schedule(fleet, now), budgets_by_pool(fleet)
+    pools, tiles = [], dict[str, Tile]()
+    for name, pool in fleet.pools.items():
+        limits = limits_of(fleet, pool, schedule, budgets[name], now)
+        pools.append(_pool(view, pool, schedule, limits, now))
+        tiles |= {node.name: _tile(pool, node, limits) for node in pool.nodes}
+    tiles |= {name: _unpooled(node) for name, node in fleet.nodes.items() if name not in tiles}
+    return Summary(tuple(pools), tiles, tuple(_builds(view, fleet)), summarise_sets(view))
 
 
-def _tile(pool: Pool | None, node: PoolNode) -> Tile:
-    if pool is None:
-        return Tile("", TileState.UNPOOLED, "Contested" if node.membership.contested else "")
-    return Tile(pool.name, *_state(pool, node))
+def _tile(pool: Pool, node: PoolNode, limits: Limits) -> Tile:
+    (state, reason), zones = _state(pool, node), limits.zones
+    zone = node.resource.metadata.labels.get(zones.keys[0]) if zones and zones.items else None
+    return Tile(pool.name, state, reason, zone, is_labelled_canary(pool, node))
+
+
+def _unpooled(node: PoolNode) -> Tile:
+    return Tile("", TileState.UNPOOLED, "Contested" if node.membership.contested else "")
 
 
 def _state(pool: Pool, node: PoolNode) -> tuple[TileState, str]:
@@ -111,9 +133,10 @@ def _state(pool: Pool, node: PoolNode) -> tuple[TileState, str]:
     return (TileState.UPDATED, "") if node.pinned else (TileState.UPDATING, Reason.PINNING)
 
 
-def _pool(view: View, pool: Pool, schedule: Schedule, now: datetime) -> PoolSummary:
+def _pool(view: View, pool: Pool, schedule: Schedule, limits: Limits, now: datetime) -> PoolSummary:
     # The status is computed again, because the stored one may lag behind the tiles beside it.
     present = status.pool_status(pool, schedule, view.get(PoolStatus, pool.name), now)
+    image = pool.goal.image
     return PoolSummary(
         name=pool.name,
         image=pool.target.image if pool.target else "",
@@ -124,16 +147,29 @@ def _pool(view: View, pool: Pool, schedule: Schedule, now: datetime) -> PoolSumm
             replace(condition, message=without_output(condition.message))
             for condition in present.conditions
         ),
+        build=image.build if image and not pool.reverted else "",
+        keeps_image=bool(pool.target and pool.target.built_from),
+        notices={
+            notice.reason: without_output(notice.message)
+            for notice in following.notices(view, pool.name)
+        },
+        limits=limits,
     )
 
 
-def _build(build: Build) -> BuildSummary:
-    return BuildSummary(
-        name=build.name,
-        pool=build.recipe.pool,
-        config=build.recipe.config,
-        state=build.state,
-        created=build.created,
-        started=build.started,
-        ended=build.ended,
-    )
+def _builds(view: View, fleet: Fleet) -> Iterator[BuildSummary]:
+    running = Counter(node.current.image for node in fleet.nodes.values() if node.current)
+    targets = {(name, pool.target.image) for name, pool in fleet.pools.items() if pool.target}
+    listed = (build for build in view.all(Build).values() if view.get(MachineOSBuild, build.name))
+    for build in sorted(listed, key=lambda build: build.created, reverse=True):
+        yield BuildSummary(
+            name=build.name,
+            pool=build.recipe.pool,
+            config=build.recipe.config,
+            state=build.state,
+            created=build.created,
+            started=build.started,
+            ended=build.ended,
+            is_target=bool(build.image) and (build.recipe.pool, build.image) in targets,
+            nodes=running[build.image] if build.image else 0,
+        )

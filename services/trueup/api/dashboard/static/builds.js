@@ -3,7 +3,7 @@
 import { paced, stream } from "./client.js";
 import { badge, facts, fill, h, place, timelineLink } from "./dom.js";
 import { explanation } from "./explanation.js";
-import { duration, moment } from "./words.js";
+import { counted, duration, moment } from "./words.js";
 
 const LOG_KEPT = 300_000; // Characters. A browser lays out much more than this slowly.
 const COLOUR_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
@@ -60,21 +60,33 @@ export class BuildsView {
   });
 }
 
-const buildBadge = ({ state }) => badge(BADGE_STATES[state], state);
+export const buildBadge = ({ state }) => badge(BADGE_STATES[state], state);
+
+const badges = (build) => [
+  buildBadge(build),
+  (build.isTarget || build.nodes > 0) && badge("updated", "In use"),
+];
+
+function use({ isTarget, nodes }) {
+  const uses = [isTarget && "the pool's target", nodes > 0 && `on ${counted(nodes, "node")}`];
+  return uses.filter(Boolean).join(", ");
+}
 
 function entry(build, chosen) {
   const link = { href: place({ view: "builds", build: build.name }), "aria-current": chosen };
   const about = h("small", `${build.pool} · ${moment(build.created)}`);
-  return h("li", h("a.card", link, h("span.name", build.name), buildBadge(build), about));
+  const marks = h("span.marks", badges(build));
+  return h("li", h("a.card", link, h("span.name", build.name), marks, about));
 }
 
 function head(build) {
   const { name, pool, config, started, ended } = build;
   return [
-    h("div.head", h("h2", name), buildBadge(build), timelineLink("MachineOSBuild", name)),
+    h("div.head", h("h2", name), badges(build), timelineLink("MachineOSBuild", name)),
     facts({
       Pool: pool,
       Config: h("code", config),
+      "In use": use(build),
       Started: started && moment(started),
       Took: started && ended && duration(started, ended),
     }),

@@ -5,6 +5,7 @@ import { paced } from "./client.js";
 import { arrange, badge, facts, fill, h, place, timelineLink } from "./dom.js";
 import { explanation } from "./explanation.js";
 import { Grid } from "./grid.js";
+import { limits } from "./limits.js";
 import { NodePanel } from "./node.js";
 import { STATES, number } from "./words.js";
 
@@ -76,6 +77,7 @@ export class FleetView {
       const card = this.#cards.get(pool.name);
       card.show(pool, byPool.get(pool.name) ?? [], passes, this.#chosen);
       card.showRollout(rollouts.get(pool.name));
+      card.showLimits(this.#fleet.builds);
     }
     arrange(
       this.#list,
@@ -101,6 +103,7 @@ class Card {
   #bar = h("div.progress", { role: "progressbar", "aria-valuemin": 0 });
   #conditions = h("div");
   #rollout = h("div.rollout", { role: "group", "aria-label": "Rollout" });
+  #limits = h("div.limits", { role: "group", "aria-label": "Limits" });
   #why = h("div.why");
   #grid = new Grid();
 
@@ -109,6 +112,7 @@ class Card {
     this.#head,
     this.#bar,
     this.#rollout,
+    this.#limits,
     this.#why,
     this.#grid.element,
     this.#conditions,
@@ -117,7 +121,7 @@ class Card {
   show(pool, nodes, passes, chosen) {
     this.#pool = pool;
     this.element.setAttribute("aria-label", pool.name ? `Pool ${pool.name}` : "In no pool");
-    this.#grid.show(nodes, passes, chosen);
+    this.#grid.show(nodes, passes, chosen, pool.limits?.zones?.items);
     this.#bar.hidden = !pool.name || !nodes.length;
     if (!pool.name) {
       fill(this.#head, h("h2", "In no pool"), h("span.quiet", "These keep what they have."));
@@ -140,6 +144,10 @@ class Card {
     this.#rollout.hidden = !last || (finished && !last.causes.length);
     this.#rollout.classList.toggle("finished", finished);
     fill(this.#rollout, last && rolloutCauses(last));
+  }
+
+  showLimits(builds) {
+    fill(this.#limits, this.#pool.name && limits(this.#pool, builds));
   }
 
   #drawBar(nodes, tally) {
@@ -183,7 +191,11 @@ function badges(pool) {
     pool.paused && badge("blocked", "Paused"),
     isTrue(pool, "Degraded") && badge("degraded", "Degraded"),
   ];
-  return found.some(Boolean) ? found : badge("waiting", "Not updated");
+  return [
+    found.some(Boolean) ? found : badge("waiting", "Not updated"),
+    pool.notices.NewerImageWaiting && badge("waiting", "Newer image waiting"),
+    pool.notices.ImageCheckFailed && badge("blocked", "Image check failed"),
+  ];
 }
 
 function conditions(pool) {

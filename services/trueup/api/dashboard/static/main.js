@@ -7,6 +7,7 @@ import { ChangesView } from "./changes.js";
 import { follow, takeFailure, token } from "./client.js";
 import { arrange, place } from "./dom.js";
 import { FleetView } from "./fleet.js";
+import { MachineSetsView } from "./machine_sets.js";
 import { finishSignIn, offerProviders } from "./sign_in.js";
 import { TimelineView } from "./timeline.js";
 import { moment } from "./words.js";
@@ -18,6 +19,7 @@ const views = new Map([
   ["fleet", new FleetView()],
   ["changes", new ChangesView()],
   ["builds", new BuildsView()],
+  ["machines", new MachineSetsView()],
   ["timeline", new TimelineView()],
 ]);
 
@@ -26,6 +28,7 @@ const fleet = {
   pools: [],
   nodes: new Map(),
   builds: [],
+  machineSets: [],
   rollouts: {},
   newestChange: 0,
   admin: false,
@@ -57,7 +60,8 @@ function onFrame({ nodes = {}, ...frame }, first) {
     $("#user").textContent = `${frame.user}${frame.admin ? "" : " (read-only)"}`;
   }
   for (const [name, tile] of Object.entries(nodes)) {
-    if (tile) fleet.nodes.set(name, { name, pool: tile[0], state: tile[1], reason: tile[2] });
+    const [pool, state, reason, zone, canary] = tile ?? [];
+    if (tile) fleet.nodes.set(name, { name, pool, state, reason, zone, canary });
     else fleet.nodes.delete(name);
   }
   fleet.version += changed;

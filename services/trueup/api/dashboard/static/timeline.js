@@ -2,9 +2,10 @@
 // view is a snapshot, and says when it was taken.
 
 import { get, temporary } from "./client.js";
-import { fill, h, place, problem, timelineLink } from "./dom.js";
-import { lanes, trace } from "./lanes.js";
-import { clock, moment, spaced } from "./words.js";
+import { fill, h, place, problem } from "./dom.js";
+import { lanes } from "./lanes.js";
+import { raceList } from "./races.js";
+import { clock } from "./words.js";
 
 const SPANS = { 900: "Last 15 minutes", 3600: "Last hour", 86400: "Last day", 604800: "Last week" };
 const WRITES = 300;
@@ -101,36 +102,7 @@ function races({ items, more }) {
     "section.card",
     { "aria-label": "Races" },
     h("div.head", h("h2", "Races"), none),
-    !none && h("ul.causes.races", items.toReversed().map(race)),
+    !none && raceList(items),
     more && h("p.quiet", "There are older ones: ", h("code.command", "trueup races")),
-  );
-}
-
-/** A cluster records only whole seconds. */
-function gap(ms, coarse) {
-  if (!coarse) return `${ms} ms apart`;
-  return ms < 500 ? "within a second" : `${Math.round(ms / 1000)} s apart`;
-}
-
-function race({ type, fresh, over, stale, rival, gapMs, consequence, advice, command }) {
-  const object = timelineLink(over.kind, over.key, `${over.kind}/${over.key}`);
-  const apart = gap(Math.abs(gapMs), stale.mirrored || rival.mirrored);
-  const sides = `: ${stale.writer} and ${rival.writer}, ${apart}`;
-  return h(
-    "li",
-    h(
-      "p",
-      h("strong", spaced(fresh ? "FreshRead" : type)),
-      " of ",
-      object,
-      sides,
-      h("span.since", `\u00a0· ${moment(stale.time)}`),
-    ),
-    h("p", consequence),
-    advice && h("p.advice", advice, " ", h("code.command", command)),
-    h(
-      "p.advice.line",
-      [stale, rival].map((write) => trace(write, `Trace of ${write.writer}`)),
-    ),
   );
 }

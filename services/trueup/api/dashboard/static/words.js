@@ -45,3 +45,11 @@ export function duration(from, to) {
   if (seconds < 120) return `${seconds} s`;
   return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`;
 }
+
+/** A length of time as a manifest would give it, such as `1h30m`. */
+export function length(seconds) {
+  const parts = { h: Math.floor(seconds / 3600), m: Math.floor(seconds / 60) % 60, s: seconds % 60 };
+  return Object.entries(parts)
+    .map(([unit, amount]) => (amount ? `${number(amount)}${unit}` : ""))
+    .join("");
+}
