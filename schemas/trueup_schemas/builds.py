@@ -52,6 +52,9 @@ class Recipe(Struct):
     containerfiles: tuple[Containerfile, ...] = ()
     extensions_image: Annotated[str, doc("Overrides the rendered spec's extensions image.")] = ""
     release: str = ""
+    architectures: Annotated[
+        tuple[str, ...], doc("Those of the pool's nodes, if they have more than one.")
+    ] = ()
 
 
 class BuildState(StrEnum):
@@ -100,6 +103,9 @@ class Build(Named):
     keeps_base_etc: Annotated[
         bool, doc("Whether the image has the base's /etc too, so that a node can undo a copy.")
     ] = False
+    layers_since: Annotated[
+        datetime | None, doc("When the pool last had to run every step. Older layers are not used.")
+    ] = None
 
     @property
     def last_served(self) -> str:
@@ -108,6 +114,10 @@ class Build(Named):
     @property
     def tag(self) -> str:
         return f"{self.recipe.repository}:{self.name}"
+
+    def tag_for(self, architecture: str) -> str:
+        """The tag of one of the images that `tag` lists. It too fits in 128 characters."""
+        return f"{self.recipe.repository}:{architecture}-{self.name[-100:]}"
 
     def blobs(self) -> Iterable[str]:
         return (self.recipe.blob, self.last_served, *self.log)

@@ -11,14 +11,24 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import api, changes, control_planes, delivery, figures, footprint, machine, scale
+from benchmarks import (
+    api,
+    builds,
+    changes,
+    control_planes,
+    delivery,
+    figures,
+    footprint,
+    machine,
+    scale,
+)
 from rigs.programs import CHECKOUT
 
 PAGE = CHECKOUT / "docs" / "benchmarks.md"
 LIMIT_SECONDS = 2400
 USUAL = (
     *(api.writes, api.watch, footprint.startup, delivery.disk, delivery.ansible),
-    *(delivery.pyinfra, delivery.render, footprint.agent, changes.apply),
+    *(delivery.pyinfra, delivery.render, footprint.agent, changes.apply, builds.rebuild),
 )
 ON_REQUEST = (scale.fleet, scale.reconnect, api.ceiling)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*USUAL, *ON_REQUEST)}

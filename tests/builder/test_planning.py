@@ -3,10 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from builders import machine_config, pool, report
+from builders import machine_config, node, pool, report
 from rigs.build_fleet import BASE, BuildFleet, rebuild
 from rigs.images import login, os_config, running
 from trueup.builder.rules import layering, pruning
+from trueup.core.domain.steps import Delete
 from trueup.render.rules.inputs import NoTargetReason
 from trueup_schemas import names
 from trueup_schemas.assignments import Assignment
@@ -215,3 +216,37 @@ def test_a_retired_build_is_never_offered_and_keeps_its_image_while_a_node_has_i
 
     assert fleet.goal.lack is NoTargetReason.BUILDING
     assert pruning.discarded(fleet) == []
+
+
+def test_an_image_is_built_for_a_second_architecture_and_kept_when_that_goes(fleet):
+    def joins(name, architecture, role="worker"):
+        facts = replace(report(name).facts, architecture=architecture)
+        fleet.apply(node(name, role), report(name, facts=facts))
+
+    alone = fleet.builds("one")
+    joins("a", "amd64")
+    joins("elsewhere", "s390x", "master")
+    assert fleet.goal.target == alone
+
+    joins("b", "arm64")
+    assert fleet.build.recipe.architectures == ("amd64", "arm64")
+    both = fleet.succeeds()
+    joins("b", "arm64", "master")
+    assert fleet.goal.target == both != alone
+
+
+@pytest.mark.parametrize("by", ["annotation", "deletion"])
+def test_a_rebuild_bars_older_layers_for_every_later_build(fleet, by):
+    fleet.builds("one")
+    first = fleet.build.layers_since
+    fleet.builds("two")
+    assert fleet.build.layers_since == first
+
+    if by == "annotation":
+        rebuild(fleet)
+    else:
+        fleet.play([Delete(MachineOSBuild, fleet.build.name)])
+    fleet.settle()
+    fresh = fleet.build.layers_since
+    fleet.builds("three")
+    assert first < fresh == fleet.build.layers_since

@@ -1,6 +1,5 @@
 """The builder with real NATS, buildah and registries."""
 
-import contextlib
 import json
 import os
 import subprocess
@@ -11,66 +10,18 @@ import pytest
 import tomli_w
 from packaging.version import Version
 
-from builders import file, machine_config, mirror_set, pool
+from builders import file, machine_config, mirror_set
+from rigs.build_site import FOREVER
 from rigs.images import login, os_config, processes_running, running
-from rigs.programs import require, require_root
+from rigs.programs import require
 from rigs.registry import ARCHITECTURE, os_files
 from rigs.waiting import until
 from trueup.api.rules.admission.parsing import parse
-from trueup.builder.buildah import open_buildah
-from trueup.builder.service import service
 from trueup.builder.stages import SPEC_PATH
-from trueup.render.rules import inputs
-from trueup.render.service import SERVICE as RENDER
 from trueup_schemas.builds import Build, BuildState
 from trueup_schemas.core import Event
-from trueup_schemas.pools import MachineConfigPool
 
 pytestmark = pytest.mark.slow
-
-FOREVER = 90_000_000 + os.getpid()
-"""A time to sleep, which differs from that of any other run of these tests on the machine."""
-
-
-class Site:
-    def __init__(self, world, folder, hosts):
-        self.world, self.state, self.hosts = world, folder / "state", hosts
-        self.stack = contextlib.ExitStack()
-
-    async def start(self, **options):
-        tool = open_buildah(self.state / "builder", self.state, self.hosts)
-        await self.world.start(service(self.stack.enter_context(tool), **options))
-
-    async def outcome(self, state, reason=""):
-        def probe():
-            goal = inputs.goal(self.world.hand.cache, self.world.get(MachineConfigPool, "worker"))
-            assert goal.image and (goal.image.state, goal.image.reason) == (state, reason), goal
-            return goal.image
-
-        return await until(probe)
-
-    async def log(self, name):
-        chunks = [await self.world.store.blobs.get(d) for d in self.world.get(Build, name).log]
-        return b"".join(chunks).decode()
-
-    def unpack(self, image):
-        layout, root = f"{self.state}/layout:image", self.state / image[-12:]
-        copy = ["copy", "--src-tls-verify=false", f"docker://{image}", f"oci:{layout}"]
-        subprocess.run(["skopeo", *copy], check=True, capture_output=True)
-        unpack = [require("umoci"), "raw", "unpack", "--image", layout, root]
-        subprocess.run(unpack, check=True, capture_output=True)
-        return root
-
-
-@pytest.fixture
-async def site(world, tmp_path, registry, locked_registry, base_image):
-    require("buildah"), require("skopeo"), require_root()
-    site = Site(world, tmp_path, (registry.host, locked_registry.host))
-    await world.start(RENDER)
-    await world.put(pool(), login(), machine_config("00-base", os_image_url=base_image))
-    with site.stack:
-        yield site
-        await world.stop()
 
 
 async def test_the_image_holds_the_config_packages_and_the_work_of_its_own_architecture(
@@ -104,7 +55,7 @@ async def test_the_image_holds_the_config_packages_and_the_work_of_its_own_archi
     for part in ("install sysstat", "--install kernel-rt-core", "baseurl=file://", "sysstat.rpm"):
         assert part in installed
     assert not list(root.glob("etc/yum.repos.d/*"))
-    assert not list(site.state.glob("builder/*/work/*/storage"))
+    await site.idle()
 
 
 @pytest.mark.parametrize("linked_into_var", [False, True])
@@ -202,7 +153,7 @@ async def test_each_bad_containerfile_fails_with_its_own_cause(site, world, regi
         assert "subprocess exited" not in failed.message
         assert not registry.has(world.get(Build, failed.build).tag)
     events = [event.message for event in world.all(Event).values()]
-    assert any(message.startswith("STEP 2/7 failed; see `trueup logs") for message in events)
+    assert any(message.startswith("STEP 2/2 failed; see `trueup logs") for message in events)
     assert not any("the-" in message for message in events)
 
 

@@ -28,7 +28,7 @@ class Tool:
         self.began = self.running = 0
 
     @contextlib.asynccontextmanager
-    async def workspace(self, output, timestamp, mirrors):
+    async def workspace(self, output, setup):
         self.began, self.running, self.output = self.began + 1, self.running + 1, output
         try:
             yield self

@@ -33,6 +33,7 @@ USER = "fleet"
 
 _OCI = "application/vnd.oci.image"
 _MANIFEST = f"{_OCI}.manifest.v1+json"
+_INDEX = f"{_OCI}.index.v1+json"
 
 
 def os_files(name="Tiny OS"):
@@ -168,6 +169,18 @@ class Registry:
         self._call("PUT", f"/v2/{repository}/manifests/{tag or 'latest'}", data, _MANIFEST)
         return f"{self.host}/{repository}@{_digest(data)}"
 
+    def push_list(self, name, files_by_architecture):
+        """Push an image for each architecture, and return the list of them by digest."""
+        entries = []
+        for architecture, files in files_by_architecture.items():
+            image = self.push(f"{name}:{architecture}", files, architecture=architecture)
+            data = self._call("GET", self._manifest_path(image))[1]
+            entry = {"mediaType": _MANIFEST, "digest": _digest(data), "size": len(data)}
+            entries.append(entry | {"platform": {"architecture": architecture, "os": "linux"}})
+        data = json.dumps({"schemaVersion": 2, "mediaType": _INDEX, "manifests": entries}).encode()
+        self._call("PUT", f"/v2/{name}/manifests/latest", data, _INDEX)
+        return f"{self.host}/{name}@{_digest(data)}"
+
     def has(self, image):
         try:
             return bool(self._call("GET", self._manifest_path(image)))
@@ -203,7 +216,7 @@ class Registry:
         return base64.b64encode(f"{USER}:{password}".encode()).decode()
 
     def _call(self, method, path, data=None, kind="application/octet-stream"):
-        headers = {"Content-Type": kind, "Accept": _MANIFEST}
+        headers = {"Content-Type": kind, "Accept": f"{_MANIFEST}, {_INDEX}"}
         if self.password:
             headers["Authorization"] = f"Basic {self._basic(self.password)}"
         url = f"{'https' if self.authority else 'http'}://{self.host}{path}"

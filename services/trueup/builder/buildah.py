@@ -1,4 +1,7 @@
-"""Builds images with buildah. Each build has its own storage, so a killed one harms no other."""
+"""Builds images with buildah. Each build has its own storage, so a killed one harms no other.
+
+The storage starts as a copy of that of the pool's last build, which `layer_cache` keeps.
+"""
 
 import contextlib
 import fcntl
@@ -8,26 +11,44 @@ import math
 import shutil
 import uuid
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio
 import msgspec
 from anyio.to_thread import run_sync
 
-from trueup.builder import self_test
+from trueup.builder import self_test, stages
 from trueup.builder.confinement import DROPPED, confined, privileged, ulimits, with_remedy
+from trueup.builder.layer_cache import LayerCache, write_anew
 from trueup.builder.mirrors import merge_with_own
 from trueup.builder.rules import containerfiles
-from trueup.builder.tool import CONTEXT_FILE, Stage
+from trueup.builder.tool import CONTEXT_FILE, Setup, Stage
 from trueup.builder.transcript import Transcript
+from trueup.builder.volumes import Volumes
 from trueup.core.containers.facts import Auth, Facts, ImageError, OciConfig, ProgramBroken
-from trueup.core.containers.programs import COPY_SECONDS, Output, auth_file, decoded, run
+from trueup.core.containers.programs import (
+    COPY_SECONDS,
+    Output,
+    auth_file,
+    decoded,
+    run,
+    was_killed,
+)
 from trueup.core.containers.settings import environment
 from trueup.core.containers.skopeo import Skopeo
+from trueup.core.domain import digests
 from trueup.core.ignition.registries.settings import NO_SETTINGS, Settings
+from trueup.core.runtime.logs import Log
 from trueup_schemas.references import Reference
+
+CACHE_BYTES = 20 * 2**30
+
+_LOG = Log("builder")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_BUILT = [f"localhost/{name}:latest" for name in (containerfiles.CONFIGS, stages.FINAL)]
+_STAMP = "trueup-stamp"
+"""This file in a storage names all that its layers depend on and that buildah does not compare."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +58,7 @@ class Buildah:
     folder: Path
     hidden: Path
     """The control plane's state folder, which builds must not see."""
+    cache: LayerCache
 
     async def resolve_base(self, tag: str, auth: Auth, mirrors: Settings) -> str:
         with _writing_files():
@@ -44,19 +66,28 @@ class Buildah:
             return await replace(self.registry, settings=settings).resolve(tag, auth)
 
     @contextlib.asynccontextmanager
-    async def workspace(
-        self, output: Output, timestamp: datetime, mirrors: Settings
-    ) -> AsyncIterator["_Workspace"]:
+    async def workspace(self, output: Output, setup: Setup) -> AsyncIterator["_Workspace"]:
         folder = self.folder / uuid.uuid4().hex[:12]
+        key = digests.of_values(setup.pool, setup.architecture)
+        workspace = _Workspace(self, folder, setup, output)
         try:
-            yield _Workspace(self, folder, mirrors, output, timestamp)
+            with _optional(output):
+                await self.cache.restore(key, workspace.storage)
+            yield workspace
         finally:
             with anyio.CancelScope(shield=True), contextlib.suppress(ImageError):
+                try:
+                    if await workspace.seal():
+                        await self.cache.keep(key, workspace.storage)
+                except (ImageError, OSError) as error:
+                    _LOG.warning("cannot keep a build's layers", pool=setup.pool, cause=str(error))
                 await run(privileged(["rm", "-rf", folder]), seconds=COPY_SECONDS)
 
 
 @contextlib.contextmanager
-def open_buildah(home: Path, hidden: Path, insecure: tuple[str, ...]) -> Iterator[Buildah]:
+def open_buildah(
+    home: Path, hidden: Path, insecure: tuple[str, ...], cache_bytes: int = CACHE_BYTES
+) -> Iterator[Buildah]:
     """Lock the first numbered folder in `home` that no other builder uses, and clear it."""
     for number in itertools.count():
         slot = home.resolve() / str(number)
@@ -71,7 +102,12 @@ def open_buildah(home: Path, hidden: Path, insecure: tuple[str, ...]) -> Iterato
             file.seek(0)
             work = slot / "work"
             shutil.rmtree(work, ignore_errors=True)
-            yield Buildah(file.read(), Skopeo(work / "logins", insecure), work, hidden.resolve())
+            # Layers are not synced to disk, so after a power cut their files may be incomplete.
+            cache = LayerCache(slot / "cache" / _BOOT_ID.read_text().strip(), cache_bytes)
+            for earlier in {*slot.glob("cache/*")} - {cache.folder}:
+                shutil.rmtree(earlier, ignore_errors=True)
+            registry = Skopeo(work / "logins", insecure)
+            yield Buildah(file.read(), registry, work, hidden.resolve(), cache)
             return
 
 
@@ -81,6 +117,14 @@ def _writing_files() -> Iterator[None]:
         yield
     except OSError as error:
         raise ProgramBroken(f"its build folder cannot be written: {error}") from None
+
+
+@contextlib.contextmanager
+def _optional(output: Output) -> Iterator[None]:
+    try:
+        yield
+    except (ImageError, OSError) as error:
+        output(f"trueup: going on without the layer cache: {error}\n".encode())
 
 
 def _digest_of_file(path: Path) -> str:
@@ -94,18 +138,35 @@ class _Inspection(msgspec.Struct):
     config: OciConfig = msgspec.field(name="OCIv1")
 
 
-@dataclass(frozen=True)
+class _Image(msgspec.Struct):
+    digest: str = msgspec.field(name="id")
+    names: tuple[str, ...] | None = None
+
+    @property
+    def id(self) -> str:
+        return self.digest.removeprefix("sha256:")
+
+
+@dataclass
 class _Workspace:
     tool: Buildah
     folder: Path
-    mirrors: Settings
+    setup: Setup
     output: Output
-    timestamp: datetime
+    _pulled: dict[str, str] = field(default_factory=dict)
+    """The ID of each image that `pull` was asked for."""
+    _mounted: dict[Path, int] | None = None
+    """The state of the volumes before the first step, once the storage is ready for that."""
+    _unfinished: list[object] = field(default_factory=list)
+    """The commands that are running, or that were killed and may have left the storage in part."""
+
+    @property
+    def storage(self) -> Path:
+        return self.folder / "storage"
 
     async def pull(self, image: str, auth: Auth) -> Facts:
         try:
-            with self._logins(auth) as logins:
-                await self._buildah("pull", "--quiet", "--authfile", logins, image)
+            self._pulled[image] = await self._pull(image, auth)
         except ImageError as error:
             await self._check_builder(error)
             raise
@@ -114,21 +175,28 @@ class _Workspace:
     async def build(self, stage: Stage, auth: Auth) -> Facts:
         if containerfiles.here_document(stage.containerfile):
             await self._require_here_documents()
+        if self._mounted is None:
+            await self._prepare(auth)
         transcript = Transcript()
 
         def on_output(data: bytes) -> None:
             transcript.add(data)
             self.output(data)
 
-        options = [f"--label={key}={value}" for key, value in stage.labels]
-        image = f"localhost/{stage.name}"
-        options += [f"--tag={image}", f"--timestamp={self.timestamp.timestamp():.0f}"]
+        image, seconds = f"localhost/{stage.name}", self.setup.since.timestamp()
+        naming = (f"--tag={image}", f"--timestamp={seconds:.0f}", *self._platform)
+        options = [*naming, "--layers", "--force-rm", *self._volumes.options]
+        if stage.name == stages.FINAL and containerfiles.mounts_other_images(stage.containerfile):
+            options.append("--no-cache")
         try:
             with self._logins(auth) as logins:
                 await self._build(stage, f"--authfile={logins}", *options, output=on_output)
         except ImageError as error:
             await self._check_builder(error)
             raise transcript.failure(error) from None
+        if labels := [f"--label={key}={value}" for key, value in stage.labels]:
+            # With --layers, buildah would make an image for each label.
+            await self._build(Stage("labels", f"FROM {image}"), *naming, *labels)
         return await self._inspect(image)
 
     async def file_digest(self, stage: str, path: str) -> str:
@@ -152,15 +220,75 @@ class _Workspace:
             )
         return Reference.of(tag).at((await digest.read_text()).strip())
 
+    async def seal(self) -> bool:
+        """Get the storage ready for later builds, and return whether it is fit for them."""
+        if self._mounted is None or self._unfinished:
+            return False
+        if self._mounted != await run_sync(self._volumes.state):
+            # The step that wrote to a volume must run again, as its layer lacks what it wrote.
+            await anyio.Path(self.storage, _STAMP).unlink()
+        return True
+
     @property
     def _unmirrored(self) -> "_Workspace":
-        return replace(self, mirrors=NO_SETTINGS)
+        return replace(self, setup=replace(self.setup, mirrors=NO_SETTINGS))
+
+    @property
+    def _platform(self) -> list[str]:
+        return [f"--platform=linux/{self.setup.architecture}"] * bool(self.setup.architecture)
+
+    @property
+    def _volumes(self) -> Volumes:
+        return Volumes(self.folder / "volumes", self.setup.mounts)
+
+    async def _pull(self, image: str, auth: Auth) -> str:
+        """The registry is always asked, so it can refuse. It sends only the missing layers."""
+        with self._logins(auth) as logins:
+            options = ("--quiet", "--policy=always", f"--authfile={logins}", *self._platform)
+            return (await self._buildah("pull", *options, image)).decode().strip()
+
+    async def _prepare(self, auth: Auth) -> None:
+        """Remove what earlier builds left in the storage, unless this build would get the same."""
+        stamp = digests.of_values(self.setup.since, self.setup.mounts, self._pulled)
+        path = anyio.Path(self.storage, _STAMP)
+        others = await self._other_images()
+        with _writing_files():
+            is_same = await path.exists() and await path.read_text() == stamp
+        if others and not (is_same and await self._are_current(others, auth)):
+            await self._remove_all_but_pulled()
+        with _writing_files():
+            await run_sync(write_anew, Path(path), stamp)
+            await run_sync(self._volumes.write)
+            self._mounted = await run_sync(self._volumes.state)
+
+    async def _are_current(self, images: list[_Image], auth: Auth) -> bool:
+        """Whether the registries still give this pool the images that its Containerfile named."""
+        named = [(name, image.id) for image in images for name in image.names or ()]
+        try:
+            for name, known in named:
+                if name not in _BUILT and await self._pull(name, auth) != known:
+                    return False
+        except ImageError:
+            return False
+        return True
+
+    async def _remove_all_but_pulled(self) -> None:
+        """Only an image with no child can be removed, and that may leave its parent with none."""
+        while images := await self._other_images():
+            await self._buildah("rmi", "--force", *(image.id for image in images))
+
+    async def _other_images(self) -> list[_Image]:
+        text = await self._buildah("images", "--json", "--no-trunc")
+        images = decoded(text, list[_Image], "the list of images")
+        return [image for image in images if image.id not in self._pulled.values()]
 
     async def _check_builder(self, error: ImageError) -> None:
         """Raise `ProgramBroken` if the builder would have failed on any image and any recipe."""
         if isinstance(error, ProgramBroken):
             raise error
         if str(error).endswith("no space left on device"):
+            with _optional(self.output):
+                await self.tool.cache.clear(self.folder / "cleared")
             raise ProgramBroken(f"the disk that holds {self.tool.folder} is full")
         transcript = Transcript()
         try:
@@ -192,16 +320,23 @@ class _Workspace:
     async def _buildah(
         self, *arguments: str | Path, output: Output | None = None, seconds: float = COPY_SECONDS
     ) -> bytes:
-        own = (f"--root={self.folder}/storage", f"--runroot={self.folder}/run")
+        own = (f"--root={self.storage}", f"--runroot={self.folder}/run")
         command = confined(("buildah", *own, *arguments), self.folder, self.tool.hidden)
-        settings = merge_with_own(self.mirrors, self.tool.registry.insecure)
+        settings = merge_with_own(self.setup.mirrors, self.tool.registry.insecure)
         scratch = self.folder / "tmp"
+        self._unfinished.append(command)
         try:
             with _writing_files(), environment(scratch, settings) as env:
                 await anyio.Path(scratch).mkdir(parents=True, exist_ok=True)
-                return await run(command, seconds=seconds, output=output, name="buildah", env=env)
+                printed = await run(
+                    command, seconds=seconds, output=output, name="buildah", env=env
+                )
         except ImageError as error:
+            if not was_killed(error):
+                self._unfinished.pop()
             raise with_remedy(error) from None
+        self._unfinished.pop()
+        return printed
 
     @contextlib.contextmanager
     def _logins(self, auth: Auth) -> Iterator[str]:

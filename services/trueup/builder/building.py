@@ -5,6 +5,7 @@ status shows the failure meanwhile. The steps before it are not repeated.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -13,8 +14,16 @@ import anyio
 
 from trueup.builder import mirrors, stages
 from trueup.builder.leases import Lease
-from trueup.builder.rules import containerfiles
-from trueup.builder.tool import BuildFailed, BuildTool, Stage, Workspace, logins, rendered
+from trueup.builder.rules import containerfiles, mounts
+from trueup.builder.tool import (
+    BuildFailed,
+    BuildTool,
+    Setup,
+    Stage,
+    Workspace,
+    logins,
+    rendered,
+)
 from trueup.builder.transcript import LINE_LENGTH
 from trueup.core.containers.facts import Auth, Facts, ImageError, ProgramBroken
 from trueup.core.domain.view import View
@@ -40,7 +49,8 @@ async def run(tool: BuildTool, seconds: float, runtime: Runtime, name: str, _: R
         with lease.scope:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(lease.keep_renewing)
-                await _Attempt(runtime, tool, lease, build, seconds).run()
+                async with AsyncExitStack() as opened:
+                    await _Attempt(runtime, tool, lease, build, seconds, opened).run()
                 lease.scope.cancel()
 
 
@@ -51,6 +61,8 @@ class _Attempt:
     lease: Lease
     build: Build
     seconds: float
+    opened: AsyncExitStack
+    """Workspaces are closed after the result is out, as that takes a while."""
     workspace: Workspace = field(init=False)
 
     async def run(self) -> None:
@@ -58,10 +70,8 @@ class _Attempt:
             self._log("starting again, as the builder that ran this build stopped")
         fetch = partial(rendered, self.runtime, self.build.recipe.blob)
         blob, spec = await self._step("fetch the config", "ConfigUnavailable", fetch)
-        opened = self.tool.workspace(self.lease.output, self.build.created, mirrors.of_pool(spec))
         try:
-            async with opened as self.workspace:
-                image = await self._run_steps(blob, spec)
+            image = await self._make_images(blob, spec)
         except BuildFailed as error:
             self._log(f"failed: {error.message.splitlines()[0]}")
             if error.detail:
@@ -71,9 +81,36 @@ class _Attempt:
             self._log(f"built {image}")
             await self._finish(BuildState.SUCCEEDED, "", "", image)
 
-    async def _run_steps(self, blob: bytes, spec: RenderedSpec) -> str:
+    async def _make_images(self, blob: bytes, spec: RenderedSpec) -> str:
+        """Return the one image, or the list of an image for each architecture."""
+        build, images = self.build, {}
+        pool, since = build.recipe.pool, build.layers_since or build.created
+        routes, mounted = mirrors.of_pool(spec), mounts.of_pool(self.runtime.cache, pool)
+        for folder in mounted:
+            self._log(f"mount {folder}")
+        for architecture in build.recipe.architectures or ("",):
+            setup = Setup(pool, architecture, since, routes, mounted)
+            workspace = self.tool.workspace(self.lease.output, setup)
+            self.workspace = await self.opened.enter_async_context(workspace)
+            images[architecture] = await self._run_steps(blob, spec, architecture)
+        if not build.recipe.architectures:
+            return images[""]
+        push = partial(self.tool.registry.push_list, build.tag, images)
+        return await self._step(
+            f"push {build.tag}", "PushFailed", lambda: push(self._auth(push=True))
+        )
+
+    async def _run_steps(self, blob: bytes, spec: RenderedSpec, architecture: str) -> str:
         build, recipe = self.build, self.build.recipe
+        if architecture:
+            self._log(f"build for {architecture}")
         base = await self._pull(recipe.base, "BaseImageUnavailable")
+        if architecture not in ("", base.architecture):
+            summary = (
+                f"the pool has {architecture} nodes, and {recipe.base} is for {base.architecture}; "
+                "use a base that lists both, or give each architecture a pool of its own"
+            )
+            raise BuildFailed("ArchitectureMissing", summary)
         text = containerfiles.choose(recipe.containerfiles, base.architecture)
         if error := containerfiles.first_error(text):
             at = error.instruction
@@ -85,7 +122,8 @@ class _Attempt:
         configs = await self._build(stages.configs(build, spec, blob, extensions))
         final = await self._build(stages.final(build, text))
         await self._step("check the image", "CheckFailed", lambda: self._check(configs, final))
-        return await self._step(f"push {build.tag}", "PushFailed", lambda: self._push(final))
+        tag = build.tag_for(architecture) if architecture else build.tag
+        return await self._step(f"push {tag}", "PushFailed", lambda: self._push(final, tag))
 
     async def _pull(self, image: str, reason: str) -> Facts:
         pull = self.workspace.pull
@@ -110,8 +148,8 @@ class _Attempt:
             summary = f"the image does not carry its config; leave {stages.SPEC_PATH} as it is"
             raise BuildFailed("WrongConfig", summary)
 
-    async def _push(self, final: Facts) -> str:
-        image = await self.workspace.push(stages.FINAL, self.build.tag, self._auth(push=True))
+    async def _push(self, final: Facts, tag: str) -> str:
+        image = await self.workspace.push(stages.FINAL, tag, self._auth(push=True))
         if await self.tool.registry.inspect(image, self._auth(push=True)) != final:
             raise ImageError(f"the registry's {image} is not the image that was pushed")
         return image

@@ -3,6 +3,7 @@
 This reads every node's report, so it runs on a timer and on a few rare events, not on each report.
 """
 
+import contextlib
 from collections.abc import Sequence
 
 import anyio
@@ -74,6 +75,9 @@ async def _discard(registry: Registry, runtime: Runtime, build: Build) -> None:
             return
         if build.image and not isinstance(error, ImageMissing):
             runtime.log.warning("cannot delete an old image", image=image, cause=str(error))
+    for architecture in build.recipe.architectures:
+        with contextlib.suppress(ImageError):
+            await registry.delete(build.tag_for(architecture), _auth(runtime.cache, build))
     await _if_unchanged(runtime, build, Delete(Build, build.name))
 
 

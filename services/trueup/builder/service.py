@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from trueup.builder import building, comparing, image_gc, resolving
-from trueup.builder.rules import following, layering, planning, pruning, reuse
+from trueup.builder.rules import following, layering, mounts, planning, pruning, reuse
 from trueup.builder.tool import BuildTool
 from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.service import Service
@@ -23,7 +23,7 @@ BUILD_SECONDS = 3600
 
 SERVICE = Service(
     "builder",
-    reads=(*following.READS, *layering.READS, *pruning.READS, *reuse.READS),
+    reads=(*following.READS, *layering.READS, *mounts.READS, *pruning.READS, *reuse.READS),
     writes=(
         Build,
         Event,

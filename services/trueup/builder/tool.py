@@ -4,13 +4,14 @@ A failure that may pass by itself, such as a registry that is down, raises an `I
 a `ProgramBroken` if the cause is on the builder's own machine.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
 from trueup.builder.rules import layering
+from trueup.builder.rules.mounts import Mounts
 from trueup.builder.rules.statuses import redacted
 from trueup.core.containers.facts import Auth, Facts, ImageError
 from trueup.core.domain.failure import Failure
@@ -46,6 +47,20 @@ class Stage:
     """A tar that the Containerfile sees as CONTEXT_FILE."""
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What all the stages of one image are built with."""
+
+    pool: str
+    """Layers are reused only within a pool."""
+    architecture: str
+    """Empty for that of the base, or the builder's if the base has several."""
+    since: datetime
+    """Layers are reused only while this stays the same. Images get it as their time."""
+    mirrors: Settings = field(repr=False)
+    mounts: Mounts = field(repr=False)
+
+
 class Registry(Protocol):
     async def resolve(self, image: str, auth: Auth) -> str:
         """The same image by digest, or `ImageMissing`."""
@@ -53,6 +68,9 @@ class Registry(Protocol):
     async def inspect(self, image: str, auth: Auth) -> Facts: ...
 
     async def delete(self, image: str, auth: Auth) -> None: ...
+
+    async def push_list(self, tag: str, images: Mapping[str, str], auth: Auth) -> str:
+        """List images of the tag's repository by architecture, and return the list by digest."""
 
 
 class Workspace(Protocol):
@@ -82,9 +100,9 @@ class BuildTool(Protocol):
         """The same image by digest, asking the pool's mirrors first."""
 
     def workspace(
-        self, output: Callable[[bytes], None], timestamp: datetime, mirrors: Settings
+        self, output: Callable[[bytes], None], setup: Setup
     ) -> AbstractAsyncContextManager[Workspace]:
-        """Images get `timestamp` as their time, so that building again can give the same one."""
+        """It starts with the layers of the pool's last build, if the tool has kept them."""
 
 
 def logins(view: View, keys: tuple[str, ...]) -> Auth:

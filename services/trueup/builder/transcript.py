@@ -12,6 +12,7 @@ LINE_LENGTH = 300
 _BUILDAH_ERROR = re.compile(
     r"(Error:|error) building at STEP .*|subprocess exited with status \d+$"
 )
+_EMULATION = "\nTo run another architecture's programs, the builder's host needs qemu-user-static."
 _LOOK_BACK = 4096
 """How much of an unfinished line to keep, as buildah may append the next step's header to it."""
 
@@ -52,4 +53,5 @@ class Transcript:
             summary = "buildah cannot start on this Containerfile; `trueup logs` shows why"
             return BuildFailed("ContainerfileInvalid", summary, cause)
         summary = f"{self.step}: {cause[:LINE_LENGTH]}"
-        return BuildFailed("BuildFailed", "\n".join([summary, *self.lines]))
+        message = "\n".join([summary, *self.lines])
+        return BuildFailed("BuildFailed", message + _EMULATION * ("exec format error" in message))

@@ -41,7 +41,7 @@ def check(target: Target, facts: Facts) -> None:
     if facts.architecture != ARCHITECTURE:
         raise Unsupported(
             f"{target.image} is for {facts.architecture}, and this node is {ARCHITECTURE}; "
-            "give each architecture a pool of its own"
+            "use an image that lists both, or give each architecture a pool of its own"
         )
     if target.layered and facts.labels.get(CONFIG_LABEL) != (target.built_from or target.blob):
         raise Unsupported(f"{target.image} was not built from {target.config}; rebuild it")

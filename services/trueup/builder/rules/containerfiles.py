@@ -59,6 +59,11 @@ def here_document(text: str) -> bool:
     return any(step.here_document for step in _instructions(text))
 
 
+def mounts_other_images(text: str) -> bool:
+    """Whether a step mounts a stage or an image. An old buildah reuses it even if that changed."""
+    return any(re.search(r"--mount=\S*from=", step.arguments) for step in _instructions(text))
+
+
 def first_error(text: str) -> ContainerfileError | None:
     """Return the first reason why this Containerfile cannot build a pool's image, if any."""
     derived = {CONFIGS}

@@ -6,6 +6,7 @@ retried by itself. A build runs, or runs again, for one of these reasons:
 
 - The base image, the repository or the Containerfile changed (`layering`).
 - The pool follows its base image's tag, and that has moved (`following`).
+- The pool's nodes have an architecture that its image lacks (`architectures`).
 - The rendered config changed in a way that no image that the pool has can serve (`reuse`).
 - A user annotated the MachineOSConfig to ask for a rebuild (`_rebuild`).
 - A user deleted the MachineOSBuild, which retires its build (`_update_listing`).
@@ -18,7 +19,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from trueup.builder.rules import following, layering, reuse, statuses
+from trueup.builder.rules import architectures, following, layering, reuse, statuses
 from trueup.builder.rules.layering import BuildRequest
 from trueup.core.domain import digests
 from trueup.core.domain.steps import Delete, Put, Step
@@ -48,19 +49,27 @@ def plan(
     if newer.is_newer(config) or capabilities.unknown(needs):
         return  # An image would lack what this release does not understand.
     resolution = layering.resolution(view, pool_name, request)
-    recipe = _recipe(request, resolution)
+    recipe = _recipe(view, request, resolution)
     stored = (build for build in view.all(Build).values() if build.recipe.pool == pool_name)
-    builds = [_update_listing(view, build) for build in stored]
+    builds = [_update_listing(view, build, now) for build in stored]
     if request and request.rebuild and config:
         able = reuse.all_able(view, builds, recipe, request, differences) if recipe else []
-        yield from _rebuild(config, [b for b in builds if b.recipe == recipe or b in able])
+        yield from _rebuild(
+            config, builds, {b.name for b in builds if b.recipe == recipe or b in able}, now
+        )
         return
     yield Put(following.tidied(view, resolution)) if resolution else Delete(Resolution, pool_name)
 
     wanted = None
     if request and recipe and not request.problems:
         kept = reuse.find(view, builds, recipe, request, differences)
-        wanted = _wanted(kept or layering.last_attempt(builds, recipe), recipe, request, now)
+        wanted = _wanted(
+            kept or layering.last_attempt(builds, recipe),
+            recipe,
+            request,
+            _layers_since(builds, now),
+            now,
+        )
     others = [_interrupted(old, now) for old in builds if not wanted or old.name != wanted.name]
     builds = [*others, wanted] if wanted else others
     if shown := statuses.machine_os_build(view, wanted, config) if wanted and config else None:
@@ -93,37 +102,53 @@ def waiting(build: Build, reason: str = "", message: str = "") -> Build:
     return replace(build, state=BuildState.WAITING, reason=reason, message=message)
 
 
-def _recipe(request: BuildRequest | None, resolution: Resolution | None) -> Recipe | None:
+def _recipe(
+    view: View, request: BuildRequest | None, resolution: Resolution | None
+) -> Recipe | None:
     """The recipe, once its base is known by digest."""
     if not (request and request.recipe and request.base):
         return None
     base = resolution.image if resolution else str(Reference.of(request.base))
-    return replace(request.recipe, base=base) if base else None
+    return architectures.completed(view, request.recipe, base) if base else None
 
 
-def _update_listing(view: View, build: Build) -> Build:
+def _update_listing(view: View, build: Build, now: datetime) -> Build:
     if build.listing is not Listing.LISTED:
         return build
     if view.get(MachineOSConfig, build.recipe.os_config) is None:
         return replace(build, listing=Listing.SHELVED)
     if view.get(MachineOSBuild, build.name) is None:
-        return replace(build, listing=Listing.RETIRED)
+        # Deleting the build in use is another way to ask for a rebuild.
+        result = view.get(ImageResult, build.recipe.pool)
+        since = now if result and result.build == build.name else build.layers_since
+        return replace(build, listing=Listing.RETIRED, layers_since=since)
     return build
 
 
-def _rebuild(config: MachineOSConfig, builds: list[Build]) -> Iterator[Step]:
-    """Retire the builds, and only then remove the annotation, so that nothing looks up to date."""
+def _rebuild(
+    config: MachineOSConfig, builds: list[Build], retired: set[str], now: datetime
+) -> Iterator[Step]:
+    """Retire builds, and only then remove the annotation, so that nothing looks up to date."""
     pool_name = config.spec.machine_config_pool.name
     yield Delete(ImageResult, pool_name)
-    yield from (Put(replace(build, listing=Listing.RETIRED)) for build in builds)
+    for build in builds:
+        listing = Listing.RETIRED if build.name in retired else build.listing
+        yield Put(replace(build, listing=listing, layers_since=now))
     yield Delete(Resolution, pool_name)
     annotations = {k: v for k, v in config.metadata.annotations.items() if k != names.REBUILD}
     yield Put(replace(config, metadata=replace(config.metadata, annotations=annotations)))
 
 
-def _wanted(last: Build | None, recipe: Recipe, request: BuildRequest, now: datetime) -> Build:
+def _layers_since(builds: list[Build], now: datetime) -> datetime:
+    """Each build hands this time on to the next, so that no builder goes back to older layers."""
+    return max((build.layers_since for build in builds if build.layers_since), default=now)
+
+
+def _wanted(
+    last: Build | None, recipe: Recipe, request: BuildRequest, layers_since: datetime, now: datetime
+) -> Build:
     if last and last.listing is not Listing.RETIRED:
-        serves = "" if last.recipe == recipe else recipe.blob
+        serves = "" if last.recipe.blob == recipe.blob else recipe.blob
         build = replace(last, logins=request.logins, listing=Listing.LISTED, serves=serves)
         return waiting(build) if build.state is BuildState.INTERRUPTED else build
     attempt = last.attempt + 1 if last else 0
@@ -136,6 +161,7 @@ def _wanted(last: Build | None, recipe: Recipe, request: BuildRequest, now: date
         state=BuildState.WAITING,
         listing=Listing.LISTED,
         keeps_base_etc=True,
+        layers_since=layers_since,
     )
 
 

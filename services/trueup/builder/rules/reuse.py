@@ -113,7 +113,7 @@ def all_able(
     """Every build that could serve the recipe's config."""
 
     def is_able(build: Build) -> bool:
-        if build.recipe == recipe:
+        if build.recipe.blob == recipe.blob:
             return True
         stale = differences.get((build.recipe.blob, recipe.blob), NEEDS_A_BUILD)
         if stale.drops_a_copy and not build.keeps_base_etc:
@@ -137,10 +137,15 @@ def target_with(build: Build, target: Target, image: str) -> Target:
 
 
 def _of_same_steps(builds: Iterable[Build], recipe: Recipe) -> list[Build]:
-    """The builds whose recipes differ from this one in the config at most."""
-    return [
-        b for b in builds if replace(b.recipe, config=recipe.config, blob=recipe.blob) == recipe
-    ]
+    """The builds whose recipes differ from this one at most in the config, or by spare images."""
+
+    def is_same(build: Build) -> bool:
+        own = replace(build.recipe, config=recipe.config, blob=recipe.blob)
+        if build.state is BuildState.SUCCEEDED and {*own.architectures} > {*recipe.architectures}:
+            own = replace(own, architectures=recipe.architectures)
+        return own == recipe
+
+    return [*filter(is_same, builds)]
 
 
 def _has_or_makes_image(build: Build) -> bool:

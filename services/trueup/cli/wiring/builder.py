@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from trueup.builder.buildah import open_buildah
+from trueup.builder.buildah import CACHE_BYTES, open_buildah
 from trueup.builder.service import BUILD_SECONDS, SERVICE, service
 from trueup.cli import options
 from trueup.cli.wiring import ServiceContext
@@ -26,8 +26,20 @@ def declared() -> tuple[Service, ...]:
     metavar="SECONDS",
     help="How long the steps of a Containerfile may take.",
 )
-def build(context: ServiceContext, build_dir: Path | None, build_timeout: int) -> Service:
+@click.option(
+    "--build-cache",
+    type=click.IntRange(min=0),
+    default=CACHE_BYTES >> 30,
+    show_default=True,
+    metavar="GIB",
+    help="How much disk the layers that are kept for later builds may take.",
+)
+def build(
+    context: ServiceContext, build_dir: Path | None, build_timeout: int, build_cache: int
+) -> Service:
     """Build, check and push the OS images of pools in image mode."""
     state = context.state.path
-    tool = open_buildah(build_dir or state / "builder", state, context.insecure_registries)
+    tool = open_buildah(
+        build_dir or state / "builder", state, context.insecure_registries, build_cache << 30
+    )
     return service(context.resources.enter_context(tool), build_timeout)

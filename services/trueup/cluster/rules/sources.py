@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from trueup.bootimage.rules.verdicts import stub_key
-from trueup.builder.rules import layering
+from trueup.builder.rules import layering, mounts
 from trueup.cluster.rules.objects import Collection
 from trueup.core.domain.steps import Address
 from trueup.core.domain.view import View
@@ -100,6 +100,8 @@ def _secrets_of(resources: Iterable[Resource]) -> Iterator[str]:
         match resource:
             case MachineOSConfig():
                 yield from (layering.FLEET_PULL_SECRET, *layering.secret_keys(resource))
+                for keys in mounts.secret_keys(resource.spec.machine_config_pool.name).values():
+                    yield from (key for key in keys if key.startswith(f"{MCO_NAMESPACE}/"))
             case PinnedImageSet() | OSStream():
                 yield layering.FLEET_PULL_SECRET
             case MachineConfig() if resource.spec.os_image_url:

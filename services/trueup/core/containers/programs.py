@@ -80,6 +80,11 @@ async def run(
     raise RegistryUnreachable(f"{name} did not finish within {seconds:.0f} s")
 
 
+def was_killed(error: ImageError) -> bool:
+    """Whether `run` raised this for a command that did not end by itself."""
+    return bool(re.match(r"\S+ (was killed by signal|did not finish within) ", str(error)))
+
+
 def decoded(text: bytes, kind: type[T], what: str) -> T:
     try:
         return msgspec.json.decode(text, type=kind)

@@ -1,6 +1,7 @@
 """Reaches registries through skopeo, so that mirrors, certificates and signature policy apply."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from trueup.core.containers.settings import environment
 from trueup.core.domain import digests
 from trueup.core.ignition.registries.settings import Settings
 from trueup_schemas.references import Reference
+
+_OCI = "application/vnd.oci.image"
 
 
 class _Platform(msgspec.Struct, frozen=True):
@@ -63,6 +66,28 @@ class Skopeo:
 
     async def delete(self, image: str, auth: Auth) -> None:
         await self._run_remote(image, auth, "delete")
+
+    async def push_list(self, tag: str, images: Mapping[str, str], auth: Auth) -> str:
+        """List OCI images of the tag's repository by architecture. Returns the list by digest."""
+        entries = [
+            {
+                "mediaType": f"{_OCI}.manifest.v1+json",
+                "digest": Reference.of(image).digest,
+                "size": len(await self._run_remote(image, auth, "inspect", "--raw")),
+                "platform": {"architecture": architecture, "os": "linux"},
+            }
+            for architecture, image in images.items()
+        ]
+        index = {"schemaVersion": 2, "mediaType": f"{_OCI}.index.v1+json", "manifests": entries}
+        data = msgspec.json.encode(index)
+        with auth_file(self.scratch, auth) as logins:
+            async with anyio.TemporaryDirectory(dir=str(self.scratch)) as folder:
+                await anyio.Path(folder, "manifest.json").write_bytes(data)
+                access = ("--dest-authfile", logins, *self._tls(tag, "--dest-tls-verify"))
+                # The signature policy is for images from elsewhere, and this list was made here.
+                copy = ("--insecure-policy", "copy", "--quiet", "--multi-arch=index-only")
+                await self._run(*copy, *access, f"dir:{folder}", f"docker://{tag}")
+        return await self.resolve(Reference.of(tag).at(f"sha256:{digests.of_bytes(data)}"), auth)
 
     async def pull(self, image: str, auth: Auth, destination: str) -> None:
         """Copy an image to a place in skopeo's notation. Every byte is checked on the way."""

@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import tarfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from trueup.builder.stages import FINAL
-from trueup.builder.tool import BuildFailed, Stage
+from trueup.builder.tool import BuildFailed, Setup, Stage
 from trueup.core.containers.facts import Auth, Facts, ImageMissing, RegistryUnreachable
 from trueup.core.domain import digests
 from trueup.core.ignition.registries.settings import Settings
@@ -66,6 +65,9 @@ class FakeRegistry:
         self.world.note("registry", f"deletes {image}", count="images pruned")
         self.deleting(image)
 
+    async def push_list(self, tag: str, images: Mapping[str, str], auth: Auth) -> str:
+        raise AssertionError("every simulated host has the same architecture")
+
     async def reach(self) -> None:
         await asyncio.sleep(self.world.latency())
         if self.down:
@@ -84,7 +86,7 @@ class FakeBuildTool:
 
     @contextlib.asynccontextmanager
     async def workspace(
-        self, output: Callable[[bytes], None], timestamp: datetime, mirrors: Settings
+        self, output: Callable[[bytes], None], setup: Setup
     ) -> AsyncIterator["FakeWorkspace"]:
         yield FakeWorkspace(self.registry)
 

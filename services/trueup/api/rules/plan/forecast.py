@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from trueup.builder.rules import layering, reuse
+from trueup.builder.rules import architectures, layering, reuse
 from trueup.builder.rules.layering import BuildRequest
 from trueup.core.domain import digests
 from trueup.core.domain.lookups import last_rendering
@@ -73,7 +73,7 @@ def _image(
     base = (known and known.image) or str(Reference.of(request.base))
     if request.recipe is None:
         return replace(result, target=replace(target, image=base))
-    recipe = replace(request.recipe, base=base)
+    recipe = architectures.completed(view, request.recipe, base)
     builds = view.all(Build).values()
     build = reuse.find(view, builds, recipe, request, differences)
     build = build or layering.last_attempt(builds, recipe)
