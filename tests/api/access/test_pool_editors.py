@@ -3,8 +3,8 @@
 import base64
 import itertools
 import json
-from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from builders import NOW, machine_config
@@ -12,6 +12,7 @@ from rigs import teams
 from rigs.api import CONFIGS, POOLS, merge, watching
 from rigs.kubectl import Kubectl
 from rigs.teams import MARKER, MINE, private
+from trueup.core.runtime import transactions
 from trueup.render.service import SERVICE as RENDER
 from trueup_schemas import names
 from trueup_schemas.builds import Build, BuildState, Listing, Logins, Recipe
@@ -152,23 +153,27 @@ def test_it_reads_the_build_logs_of_its_own_pools_only(api, api_plane, editor):
 
 
 @pytest.mark.parametrize("route", ["resource", "changes"])
-def test_of_two_writes_that_only_together_reach_too_far_one_is_refused(
-    api, other_copy, editor, route
+def test_a_write_is_judged_again_if_another_editors_came_in_between(
+    api, other_copy, editor, route, monkeypatch
 ):
-    """Each team may give its pool a label that no other pool has."""
-    sides = {
-        "web": api.client(editor),
-        "db": other_copy.client(api.grant("db-team", "editor", "db")),
-    }
+    """Each team may give its pool a label that no other pool has, so only one of them may here."""
+    rival, commit = other_copy.client(api.grant("db-team", "editor", "db")), transactions.commit
+    answers = []
 
-    def label(pool, key):
-        patch = {"metadata": {"labels": {key: ""}}}
+    def label(http, pool):
+        patch = {"metadata": {"labels": {route: ""}}}
         if route == "resource":
-            return merge(sides[pool], f"{POOLS}/{pool}", patch).status_code
+            return merge(http, f"{POOLS}/{pool}", patch)
         edit = {"kind": "MachineConfigPool", "name": pool, "patch": patch}
-        return sides[pool].post("/trueup/v1/changes", json={"edits": [edit]}).status_code
+        return http.post("/trueup/v1/changes", json={"edits": [edit]})
 
-    with ThreadPoolExecutor() as threads:
-        for number in range(15):
-            codes = threads.map(label, sides, [f"{route}-{number}"] * 2)
-            assert sorted(codes) == [200, 403]
+    async def let_the_rival_go_first(*arguments, **options):
+        monkeypatch.setattr(transactions, "commit", commit)
+        answers.append(await anyio.to_thread.run_sync(label, rival, "db"))
+        return await commit(*arguments, **options)
+
+    monkeypatch.setattr(transactions, "commit", let_the_rival_go_first)
+    answers.append(label(api.client(editor), "web"))
+
+    assert [answer.status_code for answer in answers] == [200, 403]
+    assert "pool db" in answers[1].text
