@@ -30,7 +30,7 @@ from rigs.api import CONFIGS, merge
 from rigs.teams import MARKER, MINE, join_token, login, machines, os_config
 from trueup.api.rules import dependents
 from trueup.api.rules.plan import forecast
-from trueup.builder.rules import layering
+from trueup.builder.rules import layering, mounts
 from trueup.cli.client.addresses import Address
 from trueup.core.domain.membership import membership
 from trueup.core.domain.steps import Delete
@@ -107,6 +107,7 @@ def any_manifest(chance):
         node(f"{chance.choice(POOLS)}-0", *chance.sample(POOLS, chance.choice([1, 2]))),
         join_token(name, *chance.sample(POOLS, 2), key=chance.choice([name, name, "db"])),
         login(chance.choice(LOGINS), name),
+        login(chance.choice(["etc-yum-repos-d", f"etc-pki-entitlement-{target}"]), name),
         os_config(target, chance.choice(LOGINS), chance.choice([None, *LOGINS])),
         teams.shipping(chance.choice([name, "db-tls"]), target, chance.choice(LOGINS)),
         teams.shipping(name, chance.choice(sorted(MINE)), chance.choice(LOGINS)),
@@ -283,6 +284,7 @@ def outcome(cache):
         spec = rendering and specs.get(rendering.target.blob)
         shipped = [key.secret for key in fetched.secret_keys(spec)] if spec else []
         logins = [view.get(Secret, key) for key in (*settings.pull_secrets, *shipped)]
+        logins += [mounts.of_pool(view, name)]
         return spec, logins, policies, layering.os_config(view, name), fleet.pools[name].resource
 
     others = {name: given_to(name) for name in fleet.pools.keys() - MINE}

@@ -28,6 +28,7 @@ from trueup.core.objects.stamping import stamp
 from trueup_schemas import catalog, names
 from trueup_schemas.core import Namespace
 from trueup_schemas.gates import Gate
+from trueup_schemas.os_images import Containerfile
 from trueup_schemas.policies import After
 from trueup_schemas.resource import LabelSelector, ObjectMeta, Requirement
 
@@ -86,6 +87,7 @@ ALLOWED = {
     "a join token": join_token("a", "worker", "web"),
     "a new Secret and its use": [login("a"), os_config("cache", push="a")],
     "shipping its Secret": shipping("a", "cache", "web-login"),
+    "its pool's entitlement": login("etc-pki-entitlement-web"),
     "rotating its Secret": login("web-login", "new"),
     "keeping a Secret that an admin chose": os_config("web", push="shared-login"),
     "a Secret with its last reader": ["Secret/web-login", "MachineOSConfig/web"],
@@ -152,6 +154,8 @@ REFUSED = {
     ),
     "shipping another's Secret": (shipping("a", "web", "db-tls"), "pool db"),
     "shipping what its build pushes with": (shipping("a", "web", "shared-login"), "pool db"),
+    "every build's repositories": (login("etc-yum-repos-d"), "the whole fleet"),
+    "another's entitlement": (login("etc-pki-entitlement-next"), "pool next"),
     "another's build": (os_config("db", push="web-login"), "pool db"),
     "scaling another's": (machines("db", 3), "pool db"),
     "a new kind of instance": (machines("cache"), "cloud credentials"),
@@ -185,6 +189,17 @@ def test_being_given_one_key_of_a_shared_secret_opens_no_other():
 
     assert refusal(shipping("a", "cache", "db-tls", "ca.crt"), [given]) == ""
     assert "pool db" in refusal(shipping("a", "web", "db-tls", "tls.key"), [given])
+
+
+def test_its_own_steps_are_given_its_pools_entitlement_and_never_the_fleets():
+    shared, own = login("etc-pki-entitlement"), login("etc-pki-entitlement-web")
+    steps = (Containerfile(content="FROM configs\nRUN cat /etc/pki/entitlement/*"),)
+    printing = with_spec(STORED["MachineOSConfig/web"], container_file=steps)
+
+    assert refusal(machine_config("a", role="web"), [shared]) == ""
+    assert "etc-pki-entitlement affects the whole fleet" in refusal(printing, [shared])
+    assert refusal(printing, [shared, own, login("etc-pki-rpm-gpg")]) == ""
+    assert "the whole fleet" in refusal("Secret/etc-pki-entitlement-web", [shared, own, printing])
 
 
 def test_no_node_may_enter_a_pool_that_is_being_deleted():

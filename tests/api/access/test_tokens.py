@@ -40,6 +40,12 @@ def test_a_grant_and_its_revocation_hold_at_every_copy(api, other_copy, tmp_path
     eventually(lambda: not works(other_copy, newer))
 
 
+def test_the_timeline_says_who_granted_a_token(api):
+    granted(api, "noted")
+    lines = api.trueup(api.admin, "timeline").stdout.splitlines()
+    assert any("Grant/noted" in line and "admin" in line for line in lines)
+
+
 def test_the_store_holds_no_usable_token(api, api_plane):
     tokens = granted(api, "kim"), granted(api, "lee", "--state", api.state.path), api.admin
     stored = eventually(lambda: api_plane.get(Grant, "lee"))

@@ -17,14 +17,16 @@ Mounts = Mapping[str, Mapping[str, bytes]]
 
 _REPOSITORIES = "/etc/yum.repos.d"
 _REPOSITORIES_KEY = resource_key(MCO_NAMESPACE, "etc-yum-repos-d")
+_ENTITLEMENT = resource_key(MCO_NAMESPACE, "etc-pki-entitlement")
+POOL_ENTITLEMENT = f"{_ENTITLEMENT}-"
+"""A pool's name completes this key."""
 _CLUSTER_ENTITLEMENT = resource_key("openshift-config-managed", "etc-pki-entitlement")
 
 
 def secret_keys(pool_name: str) -> dict[str, tuple[str, ...]]:
     """The Secrets that may fill each folder. The first that exists does."""
-    entitlement = resource_key(MCO_NAMESPACE, "etc-pki-entitlement")
     return {
-        "/etc/pki/entitlement": (f"{entitlement}-{pool_name}", entitlement, _CLUSTER_ENTITLEMENT),
+        "/etc/pki/entitlement": (POOL_ENTITLEMENT + pool_name, _ENTITLEMENT, _CLUSTER_ENTITLEMENT),
         "/etc/pki/rpm-gpg": (resource_key(MCO_NAMESPACE, "etc-pki-rpm-gpg"),),
         _REPOSITORIES: (_REPOSITORIES_KEY,),
     }

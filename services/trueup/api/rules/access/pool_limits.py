@@ -21,6 +21,7 @@ from trueup.core.objects.deletion import is_terminating
 from trueup_schemas import catalog
 from trueup_schemas.changes import ChangeContents
 from trueup_schemas.names import POOLS
+from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
 
@@ -83,6 +84,10 @@ class _Judge:
             elif old:
                 yield self._still_read(old)
             yield from self._widened(old, new)
+        # A build that loses its pool's own entitlement falls back on the fleet's.
+        for key in sorted(self._after.view.all(MachineOSConfig)):
+            old, new = self._versions((MachineOSConfig, key))
+            yield from self._new_reads(old, new) if new else ()
 
     def _versions(self, address: Address) -> tuple[Resource | None, Resource | None]:
         old, new = (reach.view.get(*address) for reach in (self._before, self._after))
@@ -113,7 +118,8 @@ class _Judge:
 
     def _new_reads(self, old: Resource | None, new: Resource) -> Iterator[str]:
         name = subject(type(new), new.key)
-        for read in sorted({*reads(new)} - {*(reads(old) if old else ())}, key=str):
+        known = reads(self._before.view, old) if old else ()
+        for read in sorted({*reads(self._after.view, new)} - {*known}, key=str):
             was, now = self._versions((read.kind, read.key))
             if not now or is_terminating(now):
                 # Someone else might make it later, for another pool.

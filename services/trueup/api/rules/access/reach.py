@@ -10,6 +10,7 @@ from functools import cached_property
 
 from trueup.api.rules.access.references import reads
 from trueup.api.rules.access.selectors import within
+from trueup.builder.rules import mounts
 from trueup.core.domain.membership import membership
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.steps import Address
@@ -98,7 +99,7 @@ class Reach:
         found = defaultdict[Address, list[Resource]](list)
         for kind in catalog.kinds().values():
             for resource in self.view.all(kind).values():
-                for read in reads(resource):
+                for read in reads(self.view, resource):
                     found[read.kind, read.key].append(resource)
         return found
 
@@ -122,6 +123,11 @@ class Reach:
         reached = {*filter(None, data.metadata.annotations.get(names.POOLS, "").split(","))}
         if data.metadata.namespace in _FLEETS_NAMESPACES or data.key == STREAM_KEY:
             reached.add(FLEET)
+        # Builds mount these by name: some for every pool, and one for the pool that it ends with.
+        if any(data.key in keys for keys in mounts.secret_keys("").values()):
+            reached.add(FLEET)
+        elif data.key.startswith(mounts.POOL_ENTITLEMENT):
+            reached.add(data.key.removeprefix(mounts.POOL_ENTITLEMENT))
         for reader in self.readers.get((type(data), data.key), ()):
             # A MachineSet's user data may hold a join token for any pool.
             reached |= {FLEET} if isinstance(reader, MachineSet) else self.of(reader) or {FLEET}

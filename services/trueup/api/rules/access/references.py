@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trueup.bootimage.rules.verdicts import stub_key
-from trueup.builder.rules import layering
+from trueup.builder.rules import layering, mounts
+from trueup.core.domain import digests
+from trueup.core.domain.view import View
 from trueup.render.rules import host_configs
 from trueup_schemas.core import ConfigMap, Secret
 from trueup_schemas.host_configs import HostConfig
@@ -13,6 +15,8 @@ from trueup_schemas.machines import MachineSet
 from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.references import Reference
 from trueup_schemas.resource import Resource, resource_key
+
+_PUBLIC_KEYS = "/etc/pki/rpm-gpg"
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Read:
     """What is taken from it, or for what. Being allowed one use does not allow another."""
 
 
-def reads(resource: Resource) -> Iterator[Read]:
+def reads(view: View, resource: Resource) -> Iterator[Read]:
     match resource:
         case HostConfig():
             for kind, reference in host_configs.references(resource):
@@ -32,7 +36,17 @@ def reads(resource: Resource) -> Iterator[Read]:
             repository = Reference.of(resource.spec.rendered_image_push_spec).repository
             for field, key in layering.named_secrets(resource):
                 yield Read(Secret, key, f"{field} {repository}")
+            yield from _mounted(view, resource)
         case MachineSet() if key := stub_key(resource):
             yield Read(Secret, key)
         case IdentityProvider() if named := resource.spec.client_secret:
             yield Read(Secret, resource_key(named.namespace, named.name))
+
+
+def _mounted(view: View, config: MachineOSConfig) -> Iterator[Read]:
+    """A step can print what is mounted, so other steps are another use."""
+    steps = digests.of_values(config.spec.container_file)
+    for folder, keys in mounts.secret_keys(config.spec.machine_config_pool.name).items():
+        key = next((key for key in keys if view.get(Secret, key)), None)
+        if key and folder != _PUBLIC_KEYS:
+            yield Read(Secret, key, steps)
