@@ -30,6 +30,7 @@ from trueup.core.runtime.wakeup import Dirty
 from trueup_schemas.core import Secret
 from trueup_schemas.machines import MachineSet
 from trueup_schemas.names import MCO_NAMESPACE, MIRRORED_FROM
+from trueup_schemas.os_streams import OSStream, OSStreamSpec
 from trueup_schemas.resource import ObjectMeta
 from trueup_schemas.settings import MachineConfiguration
 
@@ -223,6 +224,10 @@ def check_the_other_kinds(fleet, cluster):
             runtime_config("logs", pool="master", logLevel="debug"),
             rollout_policy("careful", pool="master"),
             mirror_set("mirrors", "a.example/b", ["c.example/d"]),
+            OSStream(
+                metadata=ObjectMeta(name="unused"),
+                spec=OSStreamSpec(os_image=f"a.example/os@sha256:{'a' * 64}"),
+            ).manifest(),
         )
         cluster.apply(login, kubelet, image, *others)
         for each in (kubelet, image, *others):
