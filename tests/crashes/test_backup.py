@@ -119,7 +119,7 @@ def flipped(data):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda data: rewritten(data, {"backup.json": b'{"format": 2}'}), "has format 2"),
+        (lambda data: rewritten(data, {"backup.json": b'{"format": 99}'}), "has format 99"),
         (lambda data: b"", "damaged"),
         (lambda data: data[:-4], "cut short"),
         (flipped, "damaged"),
