@@ -1743,6 +1743,16 @@ spec:
                 - Halt
                 - Revert
                 type: string
+              patching:
+                description: Starts a patch run once in each interval, at a time when the pool's windows
+                  are open.
+                properties:
+                  interval:
+                    description: Such as 168h, for once a week.
+                    type: string
+                required:
+                - interval
+                type: object
               quietPeriod:
                 description: How long a pool's target must stay the same before its rollout starts, such
                   as 30s.

@@ -5,11 +5,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 
 from trueup_schemas.agent_builds import AgentBuildSpec
 from trueup_schemas.base import Named, Struct, doc, unless_given
 from trueup_schemas.disruption import DisruptionPolicy
+from trueup_schemas.node_logs import LogQuery
+from trueup_schemas.patching import PendingUpdates
 from trueup_schemas.targets import Target
 
 
@@ -65,6 +67,10 @@ class Assignment(Named):
     agent_build: Annotated[AgentBuildSpec | None, doc("The build of the target's agent.")] = None
     reverted_agent: Annotated[str, doc("If the node runs this agent, it goes back one.")] = ""
     needs: Annotated[tuple[str, ...], doc("The capabilities that these fields need.")] = ()
+    reboot_from: Annotated[str, doc("If the node is in the boot of this ID, it must reboot.")] = ""
+    reboot_asked: Annotated[
+        tuple[str, str], doc("The last reboot annotations seen, of the pool and of the Node.")
+    ] = ("", "")
 
     def blobs(self) -> Iterable[str]:
         parts = self.agent_build.parts if self.agent_build else ()
@@ -79,6 +85,7 @@ class Delivery(Struct):
     traceparent: Annotated[str, doc("The parent span for traces of the node's work.")] = ""
     drained: Annotated[str, doc("The report's drain request, once that drain has finished.")] = ""
     registry_auth: Annotated[tuple[bytes, ...], doc("The pull secrets, as Docker configs.")] = ()
+    log_queries: tuple[LogQuery, ...] = ()
 
 
 class Phase(StrEnum):
@@ -171,6 +178,10 @@ class Report(Named):
     pins: tuple[PinReport, ...] = ()
     rollback_cause: Annotated[str, doc("Why the node is rolling back, if it is.")] = ""
     failing_check: FailingCheck | None = None
+    addresses: Annotated[
+        tuple[Annotated[str, Meta(max_length=45)], ...], doc("Its IP addresses.", max_length=16)
+    ] = ()
+    updates: Annotated[PendingUpdates | None, doc("Unset if the host cannot tell.")] = None
 
     def blobs(self) -> Iterable[str]:
         return (self.current.blob,) if self.current else ()

@@ -12,6 +12,8 @@ class Cause(Struct):
     since: datetime | None = None
     advice: Annotated[str, doc("What an operator can do about it.")] = ""
     command: Annotated[str, doc("A command that follows the advice, if there is one.")] = ""
+    node: Annotated[str, doc("The node that is the cause, if one is.")] = ""
+    log: Annotated[tuple[str, ...], doc("For admins, the last lines of a unit that failed.")] = ()
 
 
 class Explanation(Struct, omit_defaults=False):

@@ -51,6 +51,7 @@ class Progress(Struct):
     tolerated: Annotated[
         tuple[str, ...], doc("The nodes that rolled back after the steps, within maxFailures.")
     ] = ()
+    patch_run: Annotated[datetime | None, doc("The interval of the last scheduled run.")] = None
     gate_question: GateQuestion | None = None
 
 

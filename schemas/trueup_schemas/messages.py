@@ -63,6 +63,10 @@ class Chunk(Answer):
     size: Annotated[int, doc("The size of the whole blob, in bytes.")]
 
 
+class Received(Answer):
+    """The answer to a page of a journal."""
+
+
 class Refusal(Answer):
     message: str
     final: Annotated[bool, doc("Whether a retry would be refused too.")] = False

@@ -10,6 +10,7 @@ from trueup_schemas.assignments import Drift
 from trueup_schemas.base import Json, Problem, Struct, doc
 from trueup_schemas.columns import AGE, Column, at, condition
 from trueup_schemas.names import MCO_GROUP, NODE_ROLE_PREFIX
+from trueup_schemas.patching import PendingUpdates
 from trueup_schemas.resource import Api, Condition, NameReference, Resource
 
 
@@ -56,16 +57,34 @@ class NodeInfo(Struct):
     boot_fallback_limit: Annotated[str, doc("Why bootFallback is not Full.")] = ""
 
 
+class NodeAddress(Struct):
+    type: Literal["InternalIP", "Hostname"]
+    address: str
+
+
 class NodeStatus(Struct):
     """The state of the node, as its agent reports it."""
 
     conditions: tuple[Condition, ...] = ()
     node_info: NodeInfo | None = None
+    addresses: tuple[NodeAddress, ...] = ()
+    updates: Annotated[PendingUpdates | None, doc("What a patch run would do.")] = None
 
 
 def _readiness(node: Json) -> str:
     state = "Ready" if condition("Ready").cell(node) == "True" else "NotReady"
     return f"{state},SchedulingDisabled" if at("spec", "unschedulable")(node) else state
+
+
+def _address(node: Json) -> str:
+    addresses = at("status", "addresses")(node) or ()
+    return next((str(it["address"]) for it in addresses if it["type"] == "InternalIP"), "<none>")
+
+
+def _updates(node: Json) -> str:
+    if (updates := at("status", "updates")(node)) is None:
+        return "<unknown>"
+    return f"{updates.get('count', 0)}{',RebootNeeded' * updates.get('rebootNeeded', False)}"
 
 
 def _roles(node: Json) -> str:
@@ -95,6 +114,8 @@ class Node(Resource):
             Column("OS-Image", at("status", "nodeInfo", "osImage"), wide=True),
             Column("Kernel-Version", at("status", "nodeInfo", "kernelVersion"), wide=True),
             Column("Boot-Fallback", at("status", "nodeInfo", "bootFallback"), wide=True),
+            Column("Internal-IP", _address, wide=True),
+            Column("Updates", _updates, wide=True),
         ),
     )
 

@@ -15,6 +15,7 @@ from trueup_schemas.disruption import unit_name_problems
 from trueup_schemas.gates import Gate
 from trueup_schemas.image_updates import ImageUpdates
 from trueup_schemas.names import TRUEUP_GROUP
+from trueup_schemas.patching import Patching
 from trueup_schemas.pools import share_problems
 from trueup_schemas.resource import Api, LabelSelector, Resource
 
@@ -185,6 +186,7 @@ class RolloutPolicySpec(Struct):
         doc("How many rollbacks a rollout survives after its steps: a number or a percentage."),
     ] = None
     after: After | None = None
+    patching: Patching | None = None
 
     @property
     def quiet_time(self) -> timedelta:
@@ -229,6 +231,7 @@ class RolloutPolicy(Resource):
             yield from _duration_problems(f"spec.{field}", text) if text is not None else ()
         for field, part in (
             ("topology", spec.topology),
+            ("patching", spec.patching),
             ("imageUpdates", spec.image_updates),
             ("bootFallback", spec.boot_fallback),
             *((f"gates[{index}]", gate) for index, gate in enumerate(spec.gates)),

@@ -18,3 +18,11 @@ class Target(Struct):
     built_from: Annotated[
         str, doc("The blob of the config that the image was built from, if that is an earlier one.")
     ] = ""
+    patches: Annotated[
+        tuple[str, ...], doc("The IDs of the pool's latest patch runs, by request and by schedule.")
+    ] = ()
+
+    def asks_for_upgrade(self, current: "Target | None", previous: "Target | None") -> bool:
+        """Whether a node must upgrade its packages. A new node, or one that goes back, need not."""
+        had = {run for target in (current, previous) if target for run in target.patches}
+        return current is not None and not had.issuperset(self.patches)

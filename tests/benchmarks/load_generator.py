@@ -62,6 +62,9 @@ class InMemoryHost(Host):
     async def reboot(self):
         self.boots += 1
 
+    async def addresses(self):
+        return ()
+
     async def inspect(self):
         return Inspection()
 

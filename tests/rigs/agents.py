@@ -155,9 +155,9 @@ class ScriptedControlPlane:
         drained = report.drain if self.drains else ""
         return Delivery(epoch=self.epoch, assignment=self.assignment, drained=drained)
 
-    async def fetch(self, digest):
+    async def fetch(self, digest, secret=""):
         await self.probe()
-        return self.blobs[digest]
+        return self.blobs[secret or digest]
 
     async def changed(self):
         await self._wakeup.until(lambda: self._notified)

@@ -23,6 +23,7 @@ from trueup_schemas.assignments import (
 )
 from trueup_schemas.disruption import Action
 from trueup_schemas.ignition import EMPTY, RenderedSpec
+from trueup_schemas.node_logs import LogAnswer, LogPage
 from trueup_schemas.targets import Target
 
 RegistryAuth = tuple[bytes, ...]
@@ -69,6 +70,8 @@ class ControlPlane(Protocol):
 
     async def fetch(self, digest: str, secret: str = "") -> bytes:
         """Download the spec of the node's target, or a Secret's key by the version it gives."""
+
+    async def send_log(self, answer: LogAnswer) -> None: ...
 
     async def changed(self) -> None:
         """Return once the delivery may differ from that of the last exchange. Safe to cancel.
@@ -129,6 +132,11 @@ class Host(Protocol):
 
     async def check(self, check: HealthCheck) -> None:
         """Try a health check once."""
+
+    async def read_log(self, unit: str, lines: int, after: str) -> LogPage:
+        """The last lines of the journal or, given a cursor, the first lines after it."""
+
+    async def addresses(self) -> tuple[str, ...]: ...
 
     async def inspect(self) -> Inspection:
         """How the disk differs from what was last written."""

@@ -25,6 +25,7 @@ from trueup.core.trust.subjects import Verb
 from trueup_schemas.assignments import Delivery, Report
 from trueup_schemas.base import Struct
 from trueup_schemas.messages import Answer, Chunk, Delivered, Exchange, Fetch, Overtaken
+from trueup_schemas.node_logs import LogAnswer
 
 ANSWER_SECONDS = (3.0, 30.0)
 """The least and most time for an answer. It starts short, in case a gateway died with the request,
@@ -53,7 +54,7 @@ class Link:
         self._notified = Dirty()
         self._changed = Wakeup()
         self._timeout = ANSWER_SECONDS[0]
-        self._exchanging = anyio.Lock()
+        self._exchanging, self._sending_log = anyio.Lock(), anyio.Lock()
         self._revision = 0
         self._mark = ""
         self._process = secrets.token_hex(4)
@@ -99,6 +100,11 @@ class Link:
         if not secret and digests.of_bytes(bytes(blob)) != digest:
             raise Unanswered("the config was damaged on its way")
         return bytes(blob)
+
+    async def send_log(self, answer: LogAnswer) -> None:
+        # The gateway queues one request of each kind for a node, and drops the one before.
+        async with self._sending_log:
+            await self._ask(Verb.LOG, answer)
 
     async def changed(self) -> None:
         await self._notified.take()

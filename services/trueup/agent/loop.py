@@ -9,6 +9,7 @@ from datetime import datetime
 
 import anyio
 
+from trueup.agent import logs, survey
 from trueup.agent.control import ControlPlane, Host, Pins
 from trueup.agent.goals import Goals
 from trueup.agent.health import Soak
@@ -44,6 +45,7 @@ class Agent:
         stager = Stager(node, goals, upgrader, self.tracer)
         if not node.journal.attempt:
             await node.inspect()
+        await survey.look(node)
         node.publish()
         async with anyio.create_task_group() as tasks:
             # Reports go out first, so that they can say if the disk is too full for the journal.
@@ -52,6 +54,8 @@ class Agent:
             tasks.start_soon(self._watch_for_drift)
             tasks.start_soon(self._forward_pins, stager)
             tasks.start_soon(node.keep_saving_pins)
+            tasks.start_soon(survey.run, node)
+            tasks.start_soon(logs.answer_queries, self.host, sync)
             soak = Soak(self.host, self._soak_checks, node.set_failing_check)
             tasks.start_soon(soak.run, sync.wakeup)
             tasks.start_soon(self.pins.run, node.set_pins)

@@ -54,6 +54,7 @@ class Reporter:
     unsaved: assignments.Failure | None = None
     """Why the journal cannot be written, which the journal itself cannot say."""
     failing_check: FailingCheck | None = None
+    addresses: tuple[str, ...] = ()
     inspections: int = 0
     """The number of inspections that have begun."""
     writing: anyio.Lock = field(default_factory=anyio.Lock)
@@ -182,6 +183,7 @@ class Reporter:
             and not (journal.attempt or journal.phase == Phase.STAGING),
             drain=journal.drain,
             pins=self.pins,
+            addresses=self.addresses,
             rollback_cause=journal.attempt.cause if journal.attempt else "",
             failing_check=None if journal.attempt else self.failing_check,
         )

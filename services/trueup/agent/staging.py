@@ -84,6 +84,8 @@ class Stager:
             return False
         if journal.failed_rollback or assignment.target != journal.current:
             return True
+        if assignment.reboot_from == node.facts.boot_id:
+            return True
         if assignment.repair == journal.repair:
             return False
         await node.inspect()
@@ -166,7 +168,8 @@ class Stager:
             # The work covers what `trueup plan` predicted, and also whatever has drifted.
             images = old.target.image, target.image
             changes = between(old.spec, goal.spec, images=images) | changes
-        force = bool(node.inspection.forced or node.journal.failed_rollback)
+        owes_reboot = assignment.reboot_from == node.facts.boot_id
+        force = bool(node.inspection.forced or node.journal.failed_rollback or owes_reboot)
         return changes, await work_for(host, goal.spec.config, changes, policy, force=force)
 
     async def _record_failure(self, assignment: Assignment, error: Exception) -> float:
@@ -198,4 +201,5 @@ def _staged_parts(assignment: Assignment | None) -> object:
         assignment.policy,
         assignment.needs,
         assignment.reverted_agent,
+        assignment.reboot_from,
     )

@@ -10,7 +10,7 @@ from functools import partial
 import anyio
 from opentelemetry.trace import StatusCode
 
-from trueup.agent import health
+from trueup.agent import health, logs
 from trueup.agent.control import Goal, explain
 from trueup.agent.goals import Goals
 from trueup.agent.reporter import Reporter
@@ -70,6 +70,8 @@ class Steps:
                 log.failure(f"{name} failed", error, node=node.name)
                 span.set_status(StatusCode.ERROR, explain(error))
                 following = journal.failed(explain(error))
+                if not attempt.step.is_rollback:
+                    await logs.keep_last_lines(self._host, _units_named(attempt, explain(error)))
             node.facts = self._facts
             if following.attempt is None:
                 await node.inspect()
@@ -186,3 +188,8 @@ class Steps:
             except Failure as error:
                 first_error = first_error or str(error)
         return first_error
+
+
+def _units_named(attempt: Attempt, error: str) -> list[str]:
+    watched = (*attempt.work.units, *(check.unit for check in attempt.checks))
+    return sorted((unit for unit in watched if unit and unit in error), key=len, reverse=True)

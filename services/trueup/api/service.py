@@ -12,6 +12,7 @@ from trueup.api.http.limits import Limits
 from trueup.api.http.router import Router
 from trueup.api.http.sharing import Shared
 from trueup.api.resources import projections
+from trueup.api.routes import node_logs
 from trueup.api.rules import dependents
 from trueup.api.rules.access import reach
 from trueup.api.rules.admission import checks
@@ -25,6 +26,7 @@ from trueup_schemas.access import Grant
 from trueup_schemas.base import Record
 from trueup_schemas.drains import DrainSetup
 from trueup_schemas.history import Transaction
+from trueup_schemas.node_logs import LogQuery
 from trueup_schemas.owners import KnownOwner
 
 DEFAULT_LIMITS = Limits()
@@ -32,7 +34,7 @@ DEFAULT_LIMITS = Limits()
 SERVICE = Service(
     "api",
     reads=(*projections.READS, *checks.READS, *reach.READS, DrainSetup),
-    writes=(*projections.STORED, KnownOwner, Grant, Transaction),
+    writes=(*projections.STORED, KnownOwner, Grant, LogQuery, Transaction),
     tasks=(),
     for_users=True,
 )
@@ -61,7 +63,11 @@ def service(
     return replace(
         SERVICE,
         reads=(*SERVICE.reads, *reads, *for_routes),
-        tasks=(serve, Controller("collect", dependents.collect, keys=("all",), background=True)),
+        tasks=(
+            serve,
+            Controller("collect", dependents.collect, keys=("all",), background=True),
+            Controller("expire", node_logs.expire, keyed_by=(LogQuery,)),
+        ),
     )
 
 

@@ -17,7 +17,7 @@ from trueup.core.runtime.wakeup import Dirty
 from trueup.core.trust.issuer import Issuer
 from trueup.core.trust.keys import uid_of
 from trueup.core.versions import newer
-from trueup.gateway.rules import deliveries, enrolment, presence
+from trueup.gateway.rules import deliveries, enrolment, node_logs, presence
 from trueup.gateway.rules.duplicates import Agents, record_duplicates
 from trueup.gateway.rules.enrolment import Forbidden
 from trueup_schemas.assignments import Assignment, Presence, Report
@@ -32,7 +32,9 @@ from trueup_schemas.messages import (
     Join,
     Joined,
     Overtaken,
+    Received,
 )
+from trueup_schemas.node_logs import LogAnswer
 
 CHUNK_BYTES = 256 * 1024
 BLOB_BYTES_KEPT = 64 * 2**20
@@ -122,6 +124,11 @@ class Handlers:
             named = self._secret_keys(fetch.digest, blob)
             blob = deliveries.secret_value(self._runtime.cache, named, fetch.secret)
         return Chunk(data=blob[fetch.offset : fetch.offset + CHUNK_BYTES], size=len(blob))
+
+    async def log(self, uid: str, answer: LogAnswer) -> Received:
+        name = await self.check(uid)
+        await self._runtime.update(lambda view: node_logs.record(view, name, answer))
+        return Received()
 
     def beat(self, uid: str, text: str) -> bool:
         """Record a heartbeat, and return whether the node has a newer delivery to ask for."""

@@ -25,9 +25,10 @@ from trueup.gateway.handlers import Handlers
 from trueup.gateway.rules import deliveries, flooding
 from trueup.gateway.rules.enrolment import Forbidden
 from trueup_schemas.messages import Answer, Check, Exchange, Fetch, Join, Joined, Refusal
+from trueup_schemas.node_logs import LogAnswer
 from trueup_schemas.nodes import Node
 
-WORKERS = {Verb.JOIN: 2, Verb.CHECK: 2, Verb.EXCHANGE: 64, Verb.FETCH: 8}
+WORKERS = {Verb.JOIN: 2, Verb.CHECK: 2, Verb.EXCHANGE: 64, Verb.FETCH: 8, Verb.LOG: 2}
 """Each kind of request has its own workers, so that a burst of one does not delay the others."""
 
 
@@ -109,6 +110,8 @@ class Server:
             return await self.handlers.exchange(caller, exchange)
         if verb is Verb.FETCH:
             return await self.handlers.fetch(caller, msgspec.json.decode(data, type=Fetch))
+        if verb is Verb.LOG:
+            return await self.handlers.log(caller, msgspec.json.decode(data, type=LogAnswer))
         if verb is Verb.CHECK:
             check = msgspec.json.decode(data, type=Check)
             return await self.handlers.renew(caller, check, self.issuer)

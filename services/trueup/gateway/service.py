@@ -13,11 +13,12 @@ from trueup.core.runtime.worker import Worker
 from trueup.core.trust.service_keys import ServiceKeys
 from trueup.gateway import revoker
 from trueup.gateway.handlers import Handlers
-from trueup.gateway.rules import deliveries, enrolment, flooding
+from trueup.gateway.rules import deliveries, enrolment, flooding, node_logs
 from trueup.gateway.server import Server
 from trueup_schemas.assignments import Presence, Report
 from trueup_schemas.core import Event
 from trueup_schemas.enrolment import Identity, JoinToken, JoinTokenStatus, Revocation, Suspension
+from trueup_schemas.node_logs import LogAnswer
 from trueup_schemas.nodes import Node
 
 BEAT_SECONDS = 10.0
@@ -34,6 +35,7 @@ WITHOUT_NATS = Service(
         JoinTokenStatus,
         Report,
         Presence,
+        LogAnswer,
         Event,
     ),
     tasks=(
@@ -41,6 +43,7 @@ WITHOUT_NATS = Service(
         Controller("forget", enrolment.forget_revocations, keys=("revocations",)),
         Controller("resume", flooding.end_suspension, keyed_by=(Suspension,)),
         Controller("clear", enrolment.clear_node, keyed_by=(Report, Presence)),
+        Controller("clear logs", node_logs.clear, keyed_by=(LogAnswer,)),
     ),
     opens_secrets=True,
 )

@@ -10,6 +10,7 @@ from trueup.simulator.fleet import SimulatedFleet
 from trueup.simulator.policy_author import BUDGETS, PolicyAuthor
 from trueup.simulator.world import Feature
 from trueup_schemas import names
+from trueup_schemas.assignments import Assignment, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Namespace
 from trueup_schemas.ledger import Ledger
@@ -93,7 +94,7 @@ class Operator(PolicyAuthor):
     def act(self) -> None:
         always = [self.edit, self.edit, self.revert, self.pause, self.resize, self.cordon]
         special = [action for actions in self._feature_actions() for action in actions]
-        rare = self._rng.choice((self.join, self.rejoin, self.repair))
+        rare = self._rng.choice((self.join, self.rejoin, self.repair, self.reboot))
         self._rng.choice([*always, rare, *special])()
 
     def edit(self, text: str = "") -> None:
@@ -162,6 +163,19 @@ class Operator(PolicyAuthor):
     def repair(self, node: Node | None = None) -> None:
         if node := node or self._any(Node):
             self.set_metadata(node, "annotations", names.REPAIR, str(len(self._world.store.log)))
+
+    def reboot(self) -> None:
+        if not (subject := self._any(self._rng.choice((Node, MachineConfigPool)))):
+            return
+        for host in self._fleet.hosts.values():
+            host.reboots_allowed += (
+                isinstance(subject, MachineConfigPool) or host.name == subject.key
+            )
+        report, given = (self._records.get(kind, subject.key) for kind in (Report, Assignment))
+        if isinstance(report, Report) and given:
+            host = self._fleet.hosts[subject.key]
+            host.must_leave_boot = int(report.facts.boot_id.removeprefix("boot-"))
+        self.set_metadata(subject, "annotations", names.REBOOT, str(len(self._world.store.log)))
 
     def relabel(self) -> None:
         if node := self._any(Node):
@@ -297,7 +311,13 @@ class Operator(PolicyAuthor):
                 *[self.write_order] * (Feature.INFRA in self._world.features),
             ],
             Feature.CHANGES: [*[self.change_group] * 3, partial(self.change_group, delete=True)],
-            Feature.DRIFT: [self.cause_drift, self.cause_drift, self.auto_repair, self.repair],
+            Feature.DRIFT: [
+                self.cause_drift,
+                self.cause_drift,
+                self.auto_repair,
+                self.repair,
+                self.reboot,
+            ],
             Feature.PER_NODE: [
                 lambda: self.edit(expected.PER_RACK),
                 self.move_rack,

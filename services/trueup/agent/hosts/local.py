@@ -37,6 +37,7 @@ from trueup.agent.files.placement import KERNEL_ARGUMENTS, Setting, lay_out
 from trueup.agent.files.state import StateFiles, is_json
 from trueup.agent.files.tree import Tree
 from trueup.agent.files.watch import Watch
+from trueup.agent.hosts import addresses
 from trueup.agent.images import read_only
 from trueup.agent.images.source import ARCHITECTURE
 from trueup.agent.rules import journal_file
@@ -155,6 +156,9 @@ class LocalHost(Host):
         disk = self._disks.get(self.originals_folder(booted)) or await blocking(self._disk, booted)
         self._watch.cover(self.tree.root, {FORCE_FILE, *disk.watched()})
         return await self._in_one_pass(self._inspect, disk)
+
+    async def addresses(self) -> tuple[str, ...]:
+        return await blocking(addresses.of_this_machine)
 
     async def disturbed(self) -> None:
         await self._watch.wait()

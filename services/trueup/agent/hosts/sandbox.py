@@ -23,6 +23,7 @@ from trueup.core.ignition.disruption import in_words
 from trueup.core.runtime.logs import Log
 from trueup_schemas.assignments import HealthCheck, HostFacts
 from trueup_schemas.disruption import Action
+from trueup_schemas.node_logs import LogPage
 
 _BASE_FILES = {
     "/etc/passwd": ("root:x:0:0::/root:/bin/sh", "core:x:1000:1000::/home/core:/bin/sh"),
@@ -106,6 +107,14 @@ class Sandbox(LocalHost):
             log.once("a sandbox runs no commands, so health checks by command are skipped")
         elif not await blocking(units.exists, Layout(self.tree), check.unit):
             raise Failure(f"{check.unit} is missing or masked")
+
+    async def read_log(self, unit: str, lines: int, after: str) -> LogPage:
+        """Its journal is the list of what it would have done, and a cursor is a line's number."""
+        text = (await blocking(self._node.get, "/actions.log") or b"").decode(errors="replace")
+        numbered = [(n, line) for n, line in enumerate(text.splitlines(), 1) if unit in line]
+        page = [it for it in numbered if it[0] > int(after)][:lines] if after else numbered[-lines:]
+        cursor = str(page[-1][0]) if page else after or "0"
+        return LogPage(lines=tuple(line for _, line in page), cursor=cursor)
 
     def _reboot(self, originals: str) -> None:
         if not StateFiles(self.state).names(originals):

@@ -18,7 +18,7 @@ from trueup.agent.boot.trial import Trial, mounted_early
 from trueup.agent.control import Goal, OsImages
 from trueup.agent.files.placement import Setting
 from trueup.agent.files.tree import Tree
-from trueup.agent.hosts import probes
+from trueup.agent.hosts import journalctl, probes
 from trueup.agent.hosts.local import LocalHost, blocking, os_errors_as_failures
 from trueup.agent.hosts.programs import run
 from trueup.agent.rules.fallback import Fallback
@@ -28,6 +28,7 @@ from trueup.core.ignition.changes import kernel_arguments
 from trueup.core.runtime import tracing
 from trueup_schemas.assignments import HealthCheck, HostFacts
 from trueup_schemas.disruption import Action
+from trueup_schemas.node_logs import LogPage
 
 STEADY_SECONDS = 2
 """systemd counts a simple service as started once it is forked, so it must also stay up."""
@@ -199,6 +200,9 @@ class Systemd(LocalHost):
             await probes.command(check.command)
         elif not (unit := await _show(check.unit)).active:
             raise Failure(f"{unit.name} is {unit.facts['ActiveState']}")
+
+    async def read_log(self, unit: str, lines: int, after: str) -> LogPage:
+        return await journalctl.read(unit, lines, after)
 
     async def _restart_self(self) -> None:
         """The step is repeated after the restart, so a marker file keeps this from looping."""

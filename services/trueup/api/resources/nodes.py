@@ -16,6 +16,7 @@ from trueup_schemas.nodes import (
     MachineConfigNode,
     MachineConfigNodeSpec,
     MachineConfigNodeStatus,
+    NodeAddress,
     NodeInfo,
     NodeStatus,
     PinnedSetStatus,
@@ -95,7 +96,12 @@ def status(node: NodeState) -> NodeStatus:
         boot_fallback=fallback.level,
         boot_fallback_limit=fallback.limit,
     )
-    return NodeStatus(conditions=(ready,), node_info=info)
+    addresses = (
+        *(NodeAddress(type="InternalIP", address=address) for address in node.report.addresses),
+        NodeAddress(type="Hostname", address=node.name),
+    )
+    updates = node.report.updates
+    return NodeStatus(conditions=(ready,), node_info=info, addresses=addresses, updates=updates)
 
 
 def config_node(node: NodeState) -> tuple[MachineConfigNode, MachineConfigNodeStatus]:

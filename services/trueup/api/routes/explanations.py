@@ -1,18 +1,24 @@
 """The route behind `trueup explain`, which says why an object is in its present state."""
 
+import contextlib
 from collections.abc import Callable
 from datetime import datetime
 
+import anyio
 from msgspec.structs import replace
 
 from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Access, Request, Response, Route, as_json
 from trueup.api.resources.redaction import without_output
+from trueup.api.routes import node_logs
 from trueup.api.rules.explain import advice, machinesets
 from trueup.api.rules.explain.builds import explain_build, explain_os_config
 from trueup.api.rules.explain.rollouts import explain_node, explain_pool
 from trueup.core.domain.view import View
+from trueup.core.runtime.runtime import Runtime
 from trueup.rollout.rules import status
+from trueup.rollout.rules.pool_node import ROLLBACKS
+from trueup_schemas.assignments import Report
 from trueup_schemas.builds import Build, Resolution
 from trueup_schemas.explanations import Cause, Explanation
 from trueup_schemas.machines import Machine, MachineSet
@@ -20,6 +26,8 @@ from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
+
+LOG_SECONDS = 3
 
 _Explainer = Callable[[View, str, datetime], Explanation]
 
@@ -54,7 +62,22 @@ async def _explain(request: Request) -> Response:
     if request.caller.access < Access.ADMIN:
         causes = tuple(replace(c, message=without_output(c.message)) for c in answer.causes)
         answer = replace(answer, summary=without_output(answer.summary), causes=causes)
+    else:
+        async with anyio.create_task_group() as tasks:
+            asked = [tasks.start_soon(_with_log, request.runtime, it) for it in answer.causes]
+        answer = replace(answer, causes=tuple(task.return_value for task in asked))
     return as_json(answer)
+
+
+async def _with_log(runtime: Runtime, cause: Cause) -> Cause:
+    """The lines are on the node. If it does not send them at once, the cause goes without."""
+    report = runtime.cache.get(Report, cause.node)
+    failure = report.failure if report else None
+    if failure and failure.reason in ROLLBACKS and failure.message in cause.message:
+        with contextlib.suppress(HttpError):
+            page = await node_logs.ask(runtime, cause.node, LOG_SECONDS, of_rollback=True)
+            return replace(cause, log=page.lines)
+    return cause
 
 
 ROUTE = Route(
@@ -62,5 +85,13 @@ ROUTE = Route(
     "/trueup/v1/explain",
     _explain,
     Access.READER,
-    reads=(*status.READS, *machinesets.READS, Machine, MachineOSBuild, Build, Resolution),
+    reads=(
+        *status.READS,
+        *node_logs.READS,
+        *machinesets.READS,
+        Machine,
+        MachineOSBuild,
+        Build,
+        Resolution,
+    ),
 )

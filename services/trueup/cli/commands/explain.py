@@ -43,7 +43,7 @@ def command(
 
 def _lines(cause: Cause) -> list[str]:
     first, *rest = cause.message.splitlines() or [""]
-    lines = [f"{cause.reason}: {first}", *(f"  | {line}" for line in rest)]
+    lines = [f"{cause.reason}: {first}", *(f"  | {line}" for line in (*rest, *cause.log))]
     if cause.since:
         lines.append(
             f"  Since {cause.since.astimezone():%Y-%m-%d %H:%M:%S %Z} ({_age(cause.since)})."

@@ -1,4 +1,4 @@
-"""`trueup logs`: print the output of an image build."""
+"""`trueup logs`: print a node's journal, or the output of an image build."""
 
 from urllib.parse import quote
 
@@ -7,27 +7,43 @@ import click
 from trueup.cli.client.addresses import Address, addresses
 from trueup.cli.client.connection import Client, Connect, uses_api
 from trueup_schemas.columns import at
+from trueup_schemas.node_logs import MAX_LINES
+from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
+
+NODE_SECONDS = 30
+"""The API waits this long for a node."""
 
 
 @click.command()
-@click.argument("words", nargs=-1, required=True, metavar="machineosbuild/NAME")
-@click.option("-f", "--follow", is_flag=True, help="Keep printing until the build ends.")
+@click.argument("words", nargs=-1, required=True, metavar="node/NAME|machineosbuild/NAME")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
+@click.option("-u", "--unit", help="For a node, print only the lines of this unit.")
+@click.option(
+    "--tail", type=click.IntRange(1, MAX_LINES), help="For a node, how many lines. Default 200."
+)
 @uses_api
-def command(words: tuple[str, ...], follow: bool, connect: Connect) -> None:
-    """Print the output of an image build.
+def command(
+    words: tuple[str, ...], follow: bool, unit: str | None, tail: int | None, connect: Connect
+) -> None:
+    """Print a node's journal, or the output of an image build.
 
     Given machineosconfig/NAME, it prints the build for that object's current inputs.
     """
     address, *more = addresses(words, "")
-    if more or not address.name or address.kind not in (MachineOSBuild, MachineOSConfig):
-        raise click.UsageError("name one machineosbuild/NAME or machineosconfig/NAME")
+    if more or not address.name or address.kind not in (Node, MachineOSBuild, MachineOSConfig):
+        raise click.UsageError("name one node/NAME, machineosbuild/NAME or machineosconfig/NAME")
+    if (unit or tail) and address.kind is not Node:
+        raise click.UsageError("--unit and --tail are for a node")
+    given = {"follow": "true" * follow, "unit": unit, "lines": tail}
+    query = {key: str(value) for key, value in given.items() if value}
     with connect() as client:
-        path = f"/trueup/v1/builds/{quote(_build_name(client, address))}/log"
-        query = {"follow": "true"} if follow else None
-        with client.stream(
-            "GET", path, query=query, idle_seconds=None if follow else 0
-        ) as response:
+        if address.kind is Node:
+            path = f"/trueup/v1/nodes/{quote(address.name)}/log"
+        else:
+            path = f"/trueup/v1/builds/{quote(_build_name(client, address))}/log"
+        idle_seconds = None if follow else NODE_SECONDS * (address.kind is Node)
+        with client.stream("GET", path, query=query, idle_seconds=idle_seconds) as response:
             for data in response.iter_bytes():
                 click.echo(data, nl=False)
 

@@ -12,7 +12,7 @@ from trueup.api.dashboard import feed, pages
 from trueup.api.http.certificates import Certificates
 from trueup.api.http.exchange import Access, Request, Response, Route
 from trueup.api.identity.callers import Callers
-from trueup.api.routes import agent_builds, build_logs, explanations, ignition, timelines
+from trueup.api.routes import agent_builds, build_logs, explanations, ignition, node_logs, timelines
 from trueup.api.service import SERVICE, service
 from trueup.cli import options
 from trueup.cli.wiring import ServiceContext
@@ -75,6 +75,7 @@ def build(
         Route("GET", archive.ROUTE, backup, access=Access.ADMIN),
         *timelines.routes(jaeger),
         build_logs.ROUTE,
+        node_logs.route(callers.authenticate),
         *ignition.ROUTES,
         *agent_builds.ROUTES,
         explanations.ROUTE,

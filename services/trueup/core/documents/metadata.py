@@ -12,7 +12,9 @@ from trueup_schemas.names import (
     AUTO_REPAIR,
     BUILD_READS,
     LAST_APPLIED,
+    PATCH,
     PER_NODE,
+    REBOOT,
     REPAIR,
     TRUEUP_GROUP,
 )
@@ -24,6 +26,8 @@ _KINDS = {
     AUTO_REPAIR: ("MachineConfigPool",),
     BUILD_READS: ("MachineOSConfig",),
     PER_NODE: ("MachineConfig", "HostConfig"),
+    PATCH: ("MachineConfigPool",),
+    REBOOT: ("MachineConfigPool", "Node"),
     REPAIR: ("Node",),
 }
 """The annotations that trueup acts on, each with the kinds that it belongs on."""

@@ -21,12 +21,12 @@ from trueup.core.trust import subjects
 from trueup.core.trust.subjects import Verb
 from trueup.core.versions import newer
 from trueup_schemas.base import Struct
-from trueup_schemas.messages import Answer, Chunk, Delivered, Joined, Overtaken, Refusal
+from trueup_schemas.messages import Answer, Chunk, Delivered, Joined, Overtaken, Received, Refusal
 
 CONNECT_SECONDS = 15
 PING_SECONDS = 10
 
-_ANSWERS: Any = Joined | Delivered | Overtaken | Chunk | Refusal
+_ANSWERS: Any = Joined | Delivered | Overtaken | Chunk | Received | Refusal
 
 
 class Unanswered(Failure):

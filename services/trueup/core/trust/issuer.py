@@ -12,7 +12,7 @@ from trueup_schemas.enrolment import Entrance, JoinTokenSpec
 
 NODE_PAYLOAD_BYTES = 2**20
 JOIN_PAYLOAD_BYTES = 4096
-NODE_VERBS = (Verb.CHECK, Verb.EXCHANGE, Verb.FETCH, Verb.BEAT)
+NODE_VERBS = (Verb.CHECK, Verb.EXCHANGE, Verb.FETCH, Verb.BEAT, Verb.LOG)
 """A node gets the right to a verb that is added here when it next renews its credential."""
 
 

@@ -9,6 +9,7 @@ class Verb(StrEnum):
     EXCHANGE = "exchange"
     FETCH = "fetch"
     BEAT = "beat"
+    LOG = "log"
 
 
 def request_subject(caller: str, verb: Verb) -> str:

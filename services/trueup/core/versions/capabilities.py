@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import inspect
 
 from trueup.core.domain.wording import listed
-from trueup_schemas.assignments import Assignment, HostFacts
+from trueup_schemas.assignments import Assignment, Delivery, HostFacts
 from trueup_schemas.base import Struct
 from trueup_schemas.ignition import Contents, RenderedSpec, is_fetched
 from trueup_schemas.targets import Target
@@ -38,6 +38,8 @@ SOAK_CHECKS = "soak-checks"
 SELF_UPGRADE = "self-upgrade"
 BOOT_FALLBACK = "boot-fallback"
 KEPT_IMAGE = "kept-image"
+REBOOT = "reboot"
+LOGS = "logs"
 FETCHED_FILES = "fetched-files"
 
 CAPABILITIES = (
@@ -49,9 +51,12 @@ CAPABILITIES = (
     Capability(KEPT_IMAGE, Target, "built_from"),
     Capability(FETCHED_FILES, Contents, "source", when=is_fetched),
     Capability("packages", RenderedSpec, "packages"),
+    Capability("patching", Target, "patches"),
+    Capability(REBOOT, Assignment, "reboot_from", optional=True),
+    Capability(LOGS, Delivery, "log_queries", optional=True),
 )
 
-NEVER_SENT = ("overdue", "grant_ignored")
+NEVER_SENT = ("overdue", "grant_ignored", "reboot_asked")
 """The fields of an Assignment that are the rollout service's own notes."""
 
 KNOWN = frozenset(capability.name for capability in CAPABILITIES)

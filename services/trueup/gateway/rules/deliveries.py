@@ -11,14 +11,16 @@ from trueup.core.domain.failure import Failure
 from trueup.core.domain.steps import Put, Step
 from trueup.core.domain.view import View
 from trueup.core.ignition import fetched
+from trueup.gateway.rules import node_logs
 from trueup.gateway.rules.tailoring import tailored
 from trueup_schemas.assignments import Assignment, Delivery, Report
 from trueup_schemas.base import Record
 from trueup_schemas.changes import Arrival
 from trueup_schemas.core import Secret
 from trueup_schemas.drains import DrainResult, DrainSetup
+from trueup_schemas.node_logs import LogQuery
 
-READS = (Assignment, DrainResult, DrainSetup, Secret)
+READS = (Assignment, DrainResult, DrainSetup, Secret, *node_logs.READS)
 EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 MESSAGE_LIMIT = 4096
@@ -69,6 +71,7 @@ def delivery(view: View, report: Report, epoch: str) -> Delivery:
         assignment=assignment,
         drained=report.drain if _drained(view, report) else "",
         registry_auth=tuple(filter(None, map(docker_config, filter(None, secrets)))),
+        log_queries=node_logs.open_queries(view, report.name),
     )
     return tailored(whole, report.facts)
 
@@ -82,6 +85,7 @@ def mark(view: View, name: str, epoch: str) -> str:
         view.revision(Assignment, name),
         report is not None and _drained(view, report),
         [view.revision(Secret, key) for key in (assignment.pull_secrets if assignment else ())],
+        *(query.name for query in node_logs.open_queries(view, name)),
     )
 
 
@@ -104,6 +108,8 @@ def concerned(view: View, kind: type[Record], key: str) -> Iterable[str]:
     """The nodes whose delivery may differ now that this record has changed."""
     if kind in (Assignment, DrainResult):
         return (key,)
+    if kind is LogQuery and (query := view.get(LogQuery, key)):
+        return (query.node,)
     if kind is DrainSetup:
         return [name for name, report in view.all(Report).items() if report.drain]
     if kind is Secret:

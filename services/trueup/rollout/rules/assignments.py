@@ -83,6 +83,11 @@ def _desired_assignment(
         agent_build=_agent_build(view, node, target),
         reverted_agent=pool.reverted_agent if pool else "",
         pins=node.pins,
+        reboot_from=node.reboot_from,
+        # An equal value that is another object would be stored, though it is the default.
+        reboot_asked=before.reboot_asked
+        if before.reboot_asked == node.reboot_asked
+        else node.reboot_asked,
         pull_secrets=settings.pull_secrets,
         # While the pool is rendered again, its canaries go on with their checks.
         soaking=bool(settings.checks) and (canary if node.desired else before.soaking),

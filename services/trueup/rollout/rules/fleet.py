@@ -195,6 +195,7 @@ def read_fleet(view: View, *, only: str = "") -> Fleet:
         if pool := pools.get(node.membership.pool):
             pool.nodes.append(node)
             node.pins = pins_of(node.membership)
+            node.note_reboot_requests(pool.resource)
         for name in node.membership.contested:
             pools[name].contested.append(node)
     for pool in pools.values():
@@ -204,9 +205,10 @@ def read_fleet(view: View, *, only: str = "") -> Fleet:
 
 def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:
     policies = policies_for(view, resource)
-    goal, progress = goals.goal_for(view, resource, policies), ledger.pools.get(resource.key)
+    progress = ledger.pools.get(resource.key)
     if progress is None or progress.uid != resource.metadata.uid:
         progress = Progress(uid=resource.metadata.uid)
+    goal = goals.goal_for(view, resource, policies, progress.patch_run)
     if retargeted := bool(goal.target and goal.target != progress.target):
         progress = _start_again(progress, goal.target)
     answer = view.get(GateAnswer, resource.key) if progress.gate_question else None

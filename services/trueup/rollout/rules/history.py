@@ -14,6 +14,7 @@ from trueup.rollout.rules.fleet import Fleet, Pool
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup_schemas.changes import KeptRollout, Rollout, RolloutHistory
 from trueup_schemas.configs import RenderResult
+from trueup_schemas.names import PATCH
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
 
@@ -99,12 +100,13 @@ def _superseded(kept: KeptRollout, nodes: Iterable[PoolNode], now: datetime) -> 
 def _inputs(view: View, pool: Pool) -> dict[str, str]:
     """For each object that has a part in the pool's target, a digest of that part."""
     whole = (*inputs.sources(view, pool.resource), *layering.os_configs(view, pool.name))
-    selector, stream = (
-        pool.resource.spec.machine_config_selector,
-        pool.resource.spec.os_image_stream,
+    spec, patch_run = pool.resource.spec, pool.resource.metadata.annotations.get(PATCH)
+    selector, more = (
+        spec.machine_config_selector,
+        [*filter(None, (spec.os_image_stream, patch_run))],
     )
     parts: list[tuple[Resource, object]] = [
-        (pool.resource, (selector, stream) if stream else selector),
+        (pool.resource, (selector, *more) if more else selector),
         *((each, view.revision(type(each), each.key)) for each in whole),
         *((each, each.spec.agent_version) for each in pool.policies if each.spec.agent_version),
     ]

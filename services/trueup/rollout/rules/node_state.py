@@ -17,15 +17,17 @@ READS = (Node, Report, Assignment, Presence, ClusterNode, DrainResult, Ledger)
 
 
 def same_contents(one: Target | None, other: Target | None) -> bool:
-    """Whether two targets have one config, image and agent, whatever their pools and values."""
-    if not (one and other):
+    """Whether two targets are the same, whatever their pools and per-node values."""
+    if not (one and other and one.patches == other.patches):
         return False
     return one.blob == other.blob and one.image == other.image and one.agent == other.agent
 
 
 def fingerprint(target: Target) -> str:
-    """A digest of the config, image and agent. It is short, as every slot holds one."""
-    return digests.of_values(target.blob, target.image + target.agent)[:12]
+    """A digest of what `same_contents` compares. It is short, as every slot holds one."""
+    return digests.of_values(target.blob, target.image + target.agent + "".join(target.patches))[
+        :12
+    ]
 
 
 @dataclass

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trueup.core.domain.membership import Membership
+from trueup.core.versions import capabilities
 from trueup.rollout.rules.blockers import Blocker, Reason
 from trueup.rollout.rules.node_state import NodeState
 from trueup_schemas.assignments import FailureReason, Phase, PinnedSet, Report
-from trueup_schemas.names import REPAIR
+from trueup_schemas.names import REBOOT, REPAIR
+from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.targets import Target
 
 ROLLBACKS = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
@@ -21,10 +23,32 @@ class PoolNode(NodeState):
     desired: Target | None = None
     """The pool's target with this node's values, if there is one and the node has them all."""
     missing_values: str = ""
+    reboot_asked: tuple[str, str] = ("", "")
+    reboot_from: str = ""
+    owes_reboot: bool = False
+
+    def note_reboot_requests(self, pool: MachineConfigPool) -> None:
+        """A request is for the boot that the node is in. Any reboot after it will do."""
+        of_pool, own = (it.metadata.annotations.get(REBOOT, "") for it in (pool, self.resource))
+        self.reboot_asked, assignment = (of_pool, own), self.assignment
+        if not (assignment and self.report and (of_pool or own)):
+            return
+        boot, (seen_of_pool, seen_own) = self.report.facts.boot_id, assignment.reboot_asked
+        # A node that enters a pool was not there when the pool was asked.
+        is_for_pool = of_pool not in ("", seen_of_pool) and assignment.pool == pool.key
+        if is_for_pool or own not in ("", seen_own):
+            self.reboot_from = boot
+        elif not ((seen_of_pool and not of_pool) or (seen_own and not own)):
+            self.reboot_from = assignment.reboot_from
+        self.owes_reboot = self.reboot_from == boot
+
+    @property
+    def can_reboot(self) -> bool:
+        return bool(self.report and capabilities.REBOOT in self.report.facts.capabilities)
 
     @property
     def updated(self) -> bool:
-        return self.runs(self.desired)
+        return self.runs(self.desired) and not self.owes_reboot
 
     @property
     def holds_slot(self) -> bool:
@@ -97,6 +121,9 @@ class PoolNode(NodeState):
             return Blocker(
                 Reason.MISSING_VALUE, f"cannot be given its target: {self.missing_values}"
             )
+        if self.owes_reboot and not (self.can_reboot or self.fault()):
+            message = "cannot be rebooted, as its agent is too old; upgrade that, or reboot by hand"
+            return Blocker(FailureReason.UNSUPPORTED, message)
         return self.fault()
 
 

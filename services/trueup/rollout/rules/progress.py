@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from trueup.rollout.rules import canary
+from trueup.rollout.rules import canary, patching
 from trueup.rollout.rules.coverage import all_possible_updated
 from trueup.rollout.rules.fleet import Pool
 from trueup.rollout.rules.pool_node import PoolNode
@@ -20,6 +20,8 @@ def advance(pool: Pool, schedule: Schedule, timers: Timers) -> Progress:
     progress = replace(pool.progress, gate_question=schedule.questions.get(pool.name))
     if not pool.goal.target:
         return progress
+    patch_run, ask_again = patching.scheduled_run(pool, timers.now)
+    timers.wakeups += filter(None, [ask_again])
     config_step, values_step = schedule.steps[pool.name]
     progress = replace(
         progress,
@@ -29,6 +31,7 @@ def advance(pool: Pool, schedule: Schedule, timers: Timers) -> Progress:
         good_since=progress.good_since or (timers.now if progress.last_good else None),
         promoted=progress.promoted or pool.name in schedule.promoted,
         tolerated=_tolerated(pool),
+        patch_run=patch_run,
     )
     if pool.reverted:
         return progress

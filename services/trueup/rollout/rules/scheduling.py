@@ -206,7 +206,7 @@ class _PoolScheduler:
 
 
 def _needs_update(node: PoolNode) -> bool:
-    """Whether a grant would take the node to its desired target."""
+    """Whether a grant would take the node to its desired target, or through a reboot it owes."""
     report, assignment, failure, desired = node.report, node.assignment, node.failure, node.desired
     if not desired or node.ahead_of_store:
         return False
@@ -216,7 +216,8 @@ def _needs_update(node: PoolNode) -> bool:
     if ignored_it or failed_on_it or refuses_store:
         return False
     staged = report and report.phase == Phase.STAGED and report.pending == desired
-    return bool(node.rollback_failed or staged or node.current != desired)
+    reboots = node.owes_reboot and node.can_reboot
+    return bool(node.rollback_failed or staged or reboots or node.current != desired)
 
 
 def _node_blocker(node: PoolNode, blocker: Blocker | None) -> Blocker:

@@ -84,7 +84,7 @@ def counts_as_updated(pool: Pool, node: PoolNode) -> bool:
     target = node.desired
     if not target and pool.no_target and pool.no_target.reason in _NOT_RENDERED and node.assignment:
         target = node.assignment.target
-    return not pool.reverted and node.runs(target)
+    return not (pool.reverted or node.owes_reboot) and node.runs(target)
 
 
 def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:

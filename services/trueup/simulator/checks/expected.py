@@ -29,7 +29,7 @@ from trueup_schemas.targets import Target
 
 Files = Mapping[str, str]
 Contents = tuple[str, str, str]
-"""A config's blob, an image and an agent."""
+"""A config's blob, an image, and an agent with the patch runs."""
 
 SECRET = "hush"
 """Every file's contents have this word, so that a leak shows."""
@@ -133,7 +133,7 @@ def files_in(blob: bytes, values: tuple[tuple[str, str], ...] | None = None) -> 
 
 
 def contents(target: Target) -> Contents:
-    return target.blob, target.image, target.agent
+    return target.blob, target.image, target.agent + "".join(target.patches)
 
 
 def has_steps(view: View) -> bool:

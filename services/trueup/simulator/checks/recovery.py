@@ -181,6 +181,14 @@ def _fix_nodes(fleet: SimulatedFleet, operator: Operator) -> None:
         unused = fleet.hosts[name].gone or not records.get(Report, name)
         if unused and not node.spec.provider_id:
             operator.delete(records.all(Node)[name])
+    for host in fleet.hosts.values():
+        if (
+            host.reboots_allowed
+            and host.builds.running == expected.RELEASED_AGENT
+            and not host.gone
+        ):
+            fleet.world.note("operator", f"reboots {host.name} by hand", notable=True)
+            host.go_down()
     if fleet.cluster.cordoned:
         fleet.world.note("operator", "lifts every cordon in the cluster", notable=True)
         fleet.cluster.cordoned.clear()

@@ -26,6 +26,7 @@ from trueup_schemas.base import Record
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import MachineSet
+from trueup_schemas.names import REBOOT
 from trueup_schemas.nodes import Node
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool, PoolStatus
@@ -64,6 +65,8 @@ class Safety:
                 return f"{host.name} does not run the image that its pool calls for"
             if expected.agent_version(self._records) not in ("", host.builds.chosen):
                 return f"{host.name} does not have the agent that its policy calls for"
+            if host.must_leave_boot == host.boots and REBOOT in node.metadata.annotations:
+                return f"{host.name} has not rebooted since it was asked to"
             if not desired.pins <= host.storage.held:
                 return f"{host.name} lacks a pinned image"
         return ""
@@ -85,7 +88,10 @@ class Safety:
 
     def on_reboot(self, host: FakeHost) -> None:
         if not (host.needs_boot or host.forced or host.met_fault):
-            self._broke("quiet", f"{host.name} was rebooted though nothing on it had changed")
+            self._world.tally["reboots on request"] += 1
+            host.reboots_allowed -= 1
+            if host.reboots_allowed < 0:
+                self._broke("quiet", f"{host.name} was rebooted though nothing on it had changed")
         self._check_drained(host, "rebooted")
 
     def on_terminate(self, host: FakeHost) -> None:

@@ -21,6 +21,7 @@ from trueup.simulator.parts.registry import FakeRegistry
 from trueup.simulator.world import Fault, World
 from trueup_schemas.assignments import Delivery, Drift, HealthCheck, HostFacts, Report
 from trueup_schemas.disruption import Action
+from trueup_schemas.node_logs import LogPage
 from trueup_schemas.targets import Target
 
 
@@ -58,6 +59,9 @@ class FakeHost:
         self.drifted: set[str] = set()
         self.forced = False
         self.boots = 0
+        self.reboots_allowed = 0
+        """How many requests for a reboot may have been for this host, and are not yet used."""
+        self.must_leave_boot: int | None = None
         self.rejoins = 0
         """How often the host has joined again under the same name, each time with a new key."""
         self.storage = FakeStorage(world, registry, self)
@@ -205,6 +209,12 @@ class FakeHost:
     async def check(self, check: HealthCheck) -> None:
         if self.runs(BadContent.UNHEALTHY):
             raise self._fault(Failure(f"{check.unit} is not active"))
+
+    async def read_log(self, unit: str, lines: int, after: str) -> LogPage:
+        return LogPage(lines=tuple(self.running.values()))
+
+    async def addresses(self) -> tuple[str, ...]:
+        return ()
 
     async def inspect(self) -> Inspection:
         drift = (Drift(path=path, difference="content mismatch") for path in sorted(self.drifted))

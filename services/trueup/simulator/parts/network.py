@@ -24,6 +24,7 @@ from trueup.simulator.parts.hosts import FakeHost
 from trueup.simulator.world import Fault, World
 from trueup_schemas.assignments import Delivery, Report
 from trueup_schemas.messages import Delivered, Exchange, Fetch, Join
+from trueup_schemas.node_logs import LogAnswer
 from trueup_schemas.nodes import Node
 
 T = TypeVar("T")
@@ -119,6 +120,9 @@ class FakeLink:
     async def fetch(self, digest: str, secret: str = "") -> bytes:
         request = Fetch(secret=secret, digest=digest)
         return (await self._ask(lambda gateway: gateway.fetch(self._uid, request))).data
+
+    async def send_log(self, answer: LogAnswer) -> None:
+        await self._ask(lambda gateway: gateway.log(self._uid, answer))
 
     async def changed(self) -> None:
         await self.news.take()

@@ -3,8 +3,10 @@
 They are not refused, because the next write may add the pool or the config that they need.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from trueup.builder.rules import layering
+from trueup.core.domain.lookups import last_rendering
 from trueup.core.domain.membership import membership
 from trueup.core.domain.refusal import AdmissionWarning
 from trueup.core.domain.selectors import matches
@@ -17,7 +19,7 @@ from trueup_schemas.configs import MachineConfig
 from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.generators import KubeletConfig
 from trueup_schemas.host_configs import HostConfig
-from trueup_schemas.names import OS_LABEL
+from trueup_schemas.names import OS_LABEL, PATCH
 from trueup_schemas.nodes import Node
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
@@ -36,6 +38,8 @@ def warnings_for(view: View, new: Resource) -> Iterator[AdmissionWarning]:
     if isinstance(new, HostConfig):
         missing = host_configs.as_machine_config(view, new).missing
         yield from (AdmissionWarning(it.path, it.message, it.remedy) for it in missing)
+    if isinstance(new, MachineConfigPool) and PATCH in new.metadata.annotations:
+        yield from _patches_an_image(view, f"metadata.annotations[{PATCH}]", [new])
     if isinstance(new, JoinToken):
         yield from _token_without_pool(view, new)
     if isinstance(new, Node) and (old := view.get(Node, new.key)):
@@ -61,6 +65,9 @@ def _policy_warnings(view: View, spec: RolloutPolicySpec) -> Iterator[AdmissionW
         message = "matches no pool, so this policy protects nothing"
         remedy = "see `kubectl get mcp --show-labels`"
         yield AdmissionWarning("spec.machineConfigPoolSelector", message, remedy)
+    if spec.patching:
+        selected = (pool for pool in pools.values() if matches(selector, pool.metadata.labels))
+        yield from _patches_an_image(view, "spec.patching", selected)
     if spec.after and spec.after.pool not in pools:
         message = "is no pool, so every change would wait"
         yield AdmissionWarning("spec.after.pool", message, "see `kubectl get mcp`")
@@ -73,6 +80,16 @@ def _policy_warnings(view: View, spec: RolloutPolicySpec) -> Iterator[AdmissionW
         if step.node_selector and not any(matches(step.node_selector, own) for own in labels):
             message = "selects no node, so every change would wait"
             yield AdmissionWarning(f"spec.steps[{index}].nodeSelector", message, remedy)
+
+
+def _patches_an_image(
+    view: View, path: str, pools: Iterable[MachineConfigPool]
+) -> Iterator[AdmissionWarning]:
+    for pool in pools:
+        rendering = last_rendering(view, view.get(MachineConfigPool, pool.key) or pool)
+        if layering.os_config(view, pool.key) or (rendering and rendering.target.image):
+            message = f"has no effect on pool {pool.key}, whose packages are in its OS image"
+            yield AdmissionWarning(path, message, "rebuild the image, or set imageUpdates")
 
 
 def _token_without_pool(view: View, token: JoinToken) -> Iterator[AdmissionWarning]:

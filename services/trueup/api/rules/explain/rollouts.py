@@ -96,6 +96,7 @@ def _cause(view: View, fleet: Fleet, schedule: Schedule, pool: Pool, blocker: Bl
         since=blocker.since or _recorded_start(view, pool, blocker),
         advice=words,
         command=command,
+        node=blocker.node,
     )
 
 

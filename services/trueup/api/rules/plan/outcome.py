@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from trueup.api.rules.changes.differences import agent_difference, contests, differences
 from trueup.api.rules.plan.forecast import is_unbuilt
 from trueup.api.rules.plan.pace import delays, is_stuck, waves
@@ -29,6 +31,7 @@ from trueup_schemas.plans import Cost, FallbackGroup, NodeGroup, PoolPlan
 from trueup_schemas.targets import Target
 
 _NOTHING = RenderedSpec(config=EMPTY)
+_ASKED_REBOOT = Changes(os=frozenset({"the reboot that was asked for"}))
 
 
 @dataclass
@@ -56,6 +59,13 @@ class Comparison:
         for name, pool in self._new.pools.items():
             yield from (f"pool {name}: {it.message}" for it in following.notices(self.after, name))
             former, new = self._old.pools.get(name), pool.goal.rendering
+            if (
+                former
+                and former.target
+                and pool.target
+                and former.target.patches != pool.target.patches
+            ):
+                yield f"pool {name}: an upgrade of packages is not undone, by a rollback or an undo"
             if former and new and not pool.nodes:
                 configs = inputs.selected(self.after, pool.resource)
                 for problem in unreachable(self.after, former.goal.rendering, new, configs):
@@ -124,7 +134,8 @@ class Comparison:
         return (was.target or was.progress.last_good or rendered) if was else None
 
     def _moves(self, node: PoolNode) -> bool:
-        return node.desired is not None and node.desired != self._starting_target(node)
+        is_new = node.desired != self._starting_target(node)
+        return node.desired is not None and (is_new or node.owes_reboot)
 
     def _starting_target(self, node: PoolNode) -> Target | None:
         """A node that has never reported, as in an offline plan, is taken to be up to date."""
@@ -135,7 +146,7 @@ class Comparison:
 
     def _groups(self, moving: Sequence[PoolNode]) -> tuple[tuple[NodeGroup, ...], list[str]]:
         known: dict[str, Changes] = {}
-        groups: dict[Changes, list[str]] = {}
+        groups: dict[tuple[Changes, bool], list[str]] = {}
         errors = []
         for node in moving:
             old, new = self._starting_target(node), node.desired
@@ -143,7 +154,8 @@ class Comparison:
                 if (move := repr((old, new))) not in known:
                     specs = self._on_node(old), self._on_node(new)
                     known[move] = between(*specs, images=_images(old, new))
-                groups.setdefault(known[move], []).append(node.name)
+                changes = known[move] | _ASKED_REBOOT if node.owes_reboot else known[move]
+                groups.setdefault((changes, _upgrades(node, old)), []).append(node.name)
             except Refused as refusal:
                 errors.append(f"{node.name} cannot stage its target: {refusal}")
         found = (
@@ -153,9 +165,9 @@ class Comparison:
                 units=tuple(sorted(changes.units)),
                 users=tuple(sorted(changes.users)),
                 packages=tuple(sorted(changes.packages)),
-                cost=self._cost(changes),
+                cost=_with_upgrade(self._cost(changes)) if upgrades else self._cost(changes),
             )
-            for changes, names in groups.items()
+            for (changes, upgrades), names in groups.items()
         )
         return tuple(found), errors
 
@@ -169,6 +181,19 @@ class Comparison:
         cost = choose(settings_of(self.after).node_disruption_policy, changes)
         actions = tuple(map(in_words, cost.actions))
         return Cost(reboot=cost.reboot, drain=cost.drain, actions=actions, cause=cost.cause)
+
+
+def _upgrades(node: PoolNode, current: Target | None) -> bool:
+    previous = node.report.previous if node.report else None
+    return bool(node.desired and node.desired.asks_for_upgrade(current, previous))
+
+
+def _with_upgrade(cost: Cost) -> Cost:
+    """Only the node can tell whether it has anything to install, or will need a reboot."""
+    if cost.reboot:
+        return replace(cost, actions=("upgrade packages", *cost.actions))
+    actions = "drain", "upgrade packages", *cost.actions, "reboot if the host needs it"
+    return replace(cost, drain=True, actions=tuple(dict.fromkeys(actions)), cause="a patch run")
 
 
 def _fallback_groups(pool: Pool, groups: Sequence[NodeGroup]) -> tuple[FallbackGroup, ...]:

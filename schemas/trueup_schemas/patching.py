@@ -1,0 +1,34 @@
+"""Patching: upgrading the packages of a pool's nodes, as a rollout."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Annotated
+
+from trueup_schemas import durations
+from trueup_schemas.base import Problem, Struct, doc
+
+_SHORTEST, _LONGEST = timedelta(minutes=1), timedelta(days=3650)
+
+
+class Patching(Struct):
+    """Starts a patch run once in each interval, at a time when the pool's windows are open."""
+
+    interval: Annotated[str, doc("Such as 168h, for once a week.")]
+
+    @property
+    def interval_time(self) -> timedelta:
+        seconds = durations.seconds(self.interval, durations.UNITS) or 0
+        return timedelta(seconds=min(seconds, _LONGEST.total_seconds()))
+
+    def problems(self, path: str) -> Iterable[Problem]:
+        if self.interval_time < _SHORTEST:
+            message = f"{self.interval!r} is not a duration of a minute or more"
+            yield Problem(f"{path}.interval", message, "write 24h or 168h")
+
+
+class PendingUpdates(Struct):
+    """What a patch run would do on a node, as far as its package lists show."""
+
+    count: Annotated[int, doc("The number of packages that have a newer version.")] = 0
+    packages: Annotated[tuple[str, ...], doc("The first of their names.", max_length=20)] = ()
+    reboot_needed: Annotated[bool, doc("Whether an earlier upgrade waits for a reboot.")] = False
