@@ -43,9 +43,15 @@ class Progress(Struct):
     quiet_since: Annotated[
         datetime | None, doc("When its quiet period began, until that ends.")
     ] = None
-    good_since: Annotated[datetime | None, doc("When `lastGood` became the last good one.")] = None
+    good_since: Annotated[
+        datetime | None, doc("Since when most of the nodes have been ready on `lastGood`.")
+    ] = None
+    lineage: Annotated[
+        tuple[str, ...],
+        doc("Digests of the good targets, oldest first, less any that were undone."),
+    ] = ()
     abandoned: Annotated[
-        tuple[str, ...], doc("Digests of the targets that have come and gone since `lastGood`.")
+        tuple[str, ...], doc("Digests of the targets that were undone, or replaced half-way.")
     ] = ()
     promoted: Annotated[bool, doc("Whether the earlier pools have let the target go.")] = False
     tolerated: Annotated[

@@ -241,7 +241,7 @@ async def test_a_target_withdrawn_before_the_node_has_heard_is_not_a_failure(
         if losses:
             raise losses.pop()
 
-    async def refused(digest):
+    async def refused(*_):
         losses.extend([Failure("the gateway did not answer")] * lost)
         plane.serial += 1  # The node is not notified.
         plane.assignment = replace(plane.assignment, serial=plane.serial, target=ONE.target)

@@ -38,6 +38,7 @@ def keeps_the_image(fleet):
         (app(kernel_arguments=("quiet",)), True),
         (app(users=[{"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 A"]}]), True),
         (app(path="/etc/elsewhere"), False),
+        (app(path="/etc/app"), False),
         (app(path="/usr/local/bin/tool"), False),
         (app(units=[{"name": "a.service", "contents": "[Unit]\n"}]), False),
         (app(extensions=("usbguard",)), False),

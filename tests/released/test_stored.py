@@ -68,7 +68,11 @@ def assert_untouched(fleet, *folders):
         if name.startswith(folders) and name.endswith(("boot-id", "actions.log", "credential.json"))
     }
     assert len(signs) == 3 * len(folders)
-    assert {name: (fleet.folder / name).read_bytes() for name in signs} == signs
+    for name, data in signs.items():
+        found = (fleet.folder / name).read_bytes()
+        if name.endswith("credential.json"):  # A node renews its JWT, and keeps its key.
+            found, data = (json.loads(text)["seed"] for text in (found, data))
+        assert found == data, name
 
 
 def assert_undo_restores_the_original(fleet, role):

@@ -9,7 +9,7 @@ import anyio
 import pytest
 import yaml
 
-from builders import machine_config, node, policy, rollout_policy
+from builders import machine_config, node, policy, pool, rollout_policy
 from rigs.fleet import Fleet
 from rigs.programs import require
 from rigs.waiting import eventually
@@ -17,11 +17,11 @@ from trueup.api.rules.explain.rollouts import explain_pool
 from trueup.cli.local_fleet.nats_process import reserved_port
 from trueup.rollout import asking, gate_client
 from trueup.rollout.rules import gates
-from trueup_schemas.assignments import Drift
+from trueup_schemas.assignments import Assignment, Drift, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.drains import ClusterNode
 from trueup_schemas.gates import Gate, GateAnswer, PrometheusGate
-from trueup_schemas.names import REPAIR
+from trueup_schemas.names import AUTO_REPAIR, REPAIR
 
 GATES = (Gate(http="http://gate.test"),)
 
@@ -108,6 +108,38 @@ def test_a_closed_gate_holds_no_undo(table, changes):
     table.remove(MachineConfig, "50-worker")
 
     assert table.waves()[0] == ["worker-0", "worker-1"]
+
+
+def test_an_undo_of_several_changes_is_not_held_and_applying_them_again_is(table):
+    table.fleet(3)
+    for text in "ab":
+        table.change(text)
+        table.waves()
+    table.change("c")
+    table.finishes("worker-0")
+    table.apply(policy(gates=GATES))
+
+    table.change("a")
+    table.waves()
+    assert table.holding() == {"Updated"}
+
+    table.change("b")
+    assert table.granted == []
+
+
+@pytest.mark.parametrize("by_itself", [True, False])
+def test_a_repair_passes_a_closed_gate_and_leaves_the_change_behind(table, by_itself):
+    gated(table)
+    table.gates_say("no")
+    table.apply(pool(max_unavailable=2, annotations={AUTO_REPAIR: str(by_itself).lower()}))
+    before = table.get(Report, "worker-2").current
+
+    table.says("worker-2", drift=(Drift(path="/etc/a", difference="missing"),))
+    table.apply(node("worker-2", annotations={} if by_itself else {REPAIR: "1"}))
+
+    assert table.waves() == [["worker-2"]]
+    assert table.get(Report, "worker-2").current == before
+    assert table.get(Assignment, "worker-2").target != before
 
 
 @pytest.mark.parametrize(

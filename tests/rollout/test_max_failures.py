@@ -63,3 +63,14 @@ def test_a_step_that_grows_with_the_pool_makes_no_earlier_failure_a_canarys(tabl
     table.apply(node("worker-5"))
 
     assert table.condition("Updated").reason != "Halted"
+
+
+def test_the_bad_disk_is_not_the_next_changes_canary(table):
+    past_its_canary(table, max_failures=1)
+    table.fails("worker-1")
+    table.waves()
+    table.apply(policy(steps=(CanaryStep(nodes=2),), max_failures=1))
+
+    table.change("next")
+
+    assert table.waves()[:2] == [["worker-0"], ["worker-2"]]

@@ -75,6 +75,33 @@ def test_an_undo_waits_for_no_pool(table):
     table.remove(MachineConfig, "50-worker")
 
     assert table.granted == ["staging-0", "worker-0"]
+    table.waves()
+    table.wait(hours=48)
+    table.change()
+    assert table.granted == ["staging-0"]
+
+
+def test_time_that_the_earlier_pool_was_down_does_not_count(table):
+    table.change()
+    table.waves()
+    table.online("staging-0", False)
+    table.wait(hours=24)
+    table.online("staging-0", True)
+    assert table.granted == []
+    table.wait(hours=24)
+    assert table.granted == ["worker-0"]
+
+
+def test_a_pool_that_was_paused_asks_the_earlier_one_when_it_starts(table):
+    table.apply(with_metadata(pool(paused=True), labels={"name": "worker"}))
+    table.change()
+    table.waves()
+    table.wait(hours=24)
+
+    table.online("staging-0", False)
+    table.apply(with_metadata(pool(), labels={"name": "worker"}))
+
+    assert table.granted == []
 
 
 def test_an_earlier_pool_that_is_empty_or_missing_has_proved_nothing(table):

@@ -92,3 +92,24 @@ def test_no_other_node_stands_in_for_a_canary_that_is_down(table):
 
     assert table.granted == []
     assert table.condition("Updated").message == "worker-2 is not ready (no heartbeat)"
+
+
+def test_a_zone_that_the_change_has_broken_is_not_left_for_the_next(table):
+    zoned(table, "abb", one_at_a_time=True)
+    table.change()
+    table.apply(ClusterNode(name="a0", ready=False))
+    table.finishes("a0")
+    assert table.granted == []
+
+
+def test_a_node_that_brings_the_change_with_it_is_no_labelled_canary(table):
+    table.fleet(3, max_unavailable=3)
+    table.label("worker-2", canary="true")
+    table.apply(policy(steps=(CanaryStep(nodes=1, node_selector=CANARIES),)))
+    table.online("worker-2", False)
+    table.change()
+
+    table.join(node("fresh"))
+    assert table.granted == []
+    table.online("worker-2", True)
+    assert table.granted == ["worker-2"]

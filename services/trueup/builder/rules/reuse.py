@@ -8,6 +8,7 @@ changes no pool's image.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
@@ -39,6 +40,8 @@ class Difference:
     copies: frozenset[str] = frozenset()
     """The paths under /etc of which the two images would hold different copies."""
     drops_a_copy: bool = False
+    folder_in_the_way: bool = False
+    """Whether the later config has a file or a link where the earlier copies have a folder."""
 
 
 Pair = tuple[str, str]
@@ -64,7 +67,12 @@ def difference(old: RenderedSpec | None, new: RenderedSpec | None) -> Difference
         return NEEDS_A_BUILD
     before, after = etc_copies(old), etc_copies(new)
     copies = frozenset(path for path, _ in before.items() ^ after.items())
-    return Difference(changes, copies, drops_a_copy=bool(before.keys() - after.keys()))
+    dropped = before.keys() - after.keys()
+    folders = {str(folder) for path in dropped for folder in PurePosixPath(path).parents}
+    in_the_way = any(
+        it.path in folders for it in (*new.config.storage.files, *new.config.storage.links)
+    )
+    return Difference(changes, copies, bool(dropped), in_the_way)
 
 
 def to_compare(view: View, pool_name: str) -> set[Pair]:
@@ -116,7 +124,7 @@ def all_able(
         if build.recipe.blob == recipe.blob:
             return True
         stale = differences.get((build.recipe.blob, recipe.blob), NEEDS_A_BUILD)
-        if stale.drops_a_copy and not build.keeps_base_etc:
+        if stale.folder_in_the_way or (stale.drops_a_copy and not build.keeps_base_etc):
             return False
         if any(_is_within(path, read) for path in stale.copies for read in request.reads):
             return False

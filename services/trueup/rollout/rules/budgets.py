@@ -4,7 +4,7 @@ Each pool has its own. A RolloutPolicy can add one that its pools share, and one
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from trueup.rollout.rules.blockers import UPDATING, Blocker, Reason
@@ -157,6 +157,7 @@ def _add_zones(budgets: Budgets, topology: Topology, shared: Budget, pools: list
     owner, out = shared.owner, shared.unavailable
     if topology.one_at_a_time:
         updating = {name: node for name, node in out.items() if node.holds_slot}
+        updating |= {it.name: it for pool in pools for it in _casualties(pool) if it.name in out}
         broken = frozenset(name for name, node in out.items() if node.broken)
         budgets.one_zone.append(OneZone(owner, topology, updating, broken))
     if topology.max_unavailable is not None:
@@ -173,6 +174,15 @@ def _add_zones(budgets: Budgets, topology: Topology, shared: Budget, pools: list
             if budget := zones.get(zone_of(node, topology)):
                 budget.take(node)
         budgets.by_zone.append((topology, zones))
+
+
+def _casualties(pool: Pool) -> Iterator[PoolNode]:
+    """The nodes that the rollout may have put out of service. Their zone has not finished."""
+    under_way = pool.target != pool.progress.last_good
+    for node in pool.nodes:
+        is_down = node.broken or not node.online
+        if node.rollback_failed or (under_way and is_down and node.current == node.desired):
+            yield node
 
 
 def _describe(topology: Topology, zone: str | None) -> str:

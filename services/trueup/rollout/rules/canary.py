@@ -7,7 +7,7 @@ A node's target changes in two ways, and each goes through the steps by itself:
 - It keeps its config and gets other per-node values, because its labels or annotations changed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -35,6 +35,17 @@ class NextStep:
     """The nodes that report having the change."""
     canaries: set[str]
     """The nodes that have the change or may be taking it. Each further grant adds to them."""
+    passed: int
+    """The size of the step before."""
+
+    def count(self, nodes: Collection[PoolNode]) -> int:
+        """A node that came with the change, and that the step does not select, takes no place."""
+        others = sum(not self.terms.selects(node) for node in nodes) if self.terms.selectors else 0
+        return len(nodes) - max(0, others - self.passed)
+
+    @cached_property
+    def _uncounted(self) -> int:
+        return len(self.canaries) - self.count([self.nodes[name] for name in self.canaries])
 
     @cached_property
     def candidates(self) -> list[PoolNode]:
@@ -44,7 +55,7 @@ class NextStep:
         return node.name in self.nodes and node.name not in self.canaries
 
     def has_room(self, node: PoolNode) -> bool:
-        is_open = len(self.canaries) < self.size and self.terms.selects(node)
+        is_open = len(self.canaries) - self._uncounted < self.size and self.terms.selects(node)
         return is_open or not self.needs_place(node)
 
     def blocker(self, node: PoolNode) -> Blocker | None:
@@ -56,7 +67,7 @@ class NextStep:
             end = moment(since + self.terms.soak)
             return Blocker(Reason.SOAKING, f"{step} soaks until {end}", since)
         if not self.candidates:
-            return Blocker(Reason.NO_CANARY, f"{step} has a nodeSelector that selects no node")
+            return Blocker(Reason.NO_CANARY, f"{step} {self.terms.selects_none}")
         return Blocker(Reason.CANARY, f"{step} is not yet updated and ready")
 
 
@@ -77,7 +88,9 @@ def for_config(pool: Pool) -> NextStep | None:
     size, nodes = min(left), {node.name: node for node in pool.nodes}
     changed = [node for node in pool.nodes if node.desired and same_contents(node.current, target)]
     canaries = {node.name for node in pool.nodes if _may_have(node, target)}
-    return NextStep(size, left[size], progress.soaking_since, nodes, changed, canaries)
+    return NextStep(
+        size, left[size], progress.soaking_since, nodes, changed, canaries, progress.passed
+    )
 
 
 def _may_have(node: PoolNode, target: Target) -> bool:
@@ -139,7 +152,7 @@ def for_values(pool: Pool) -> NextStep | None:
     changed = [node for node in canaries if node.desired and node.current == node.desired]
     size, names = min(left), {node.name for node in canaries}
     terms = terms_for_values(left[size], nodes.values())
-    return NextStep(size, terms, progress.soaking_since, nodes, changed, names)
+    return NextStep(size, terms, progress.soaking_since, nodes, changed, names, progress.passed)
 
 
 def terms_for_values(terms: Terms, nodes: Iterable[PoolNode]) -> Terms:

@@ -18,9 +18,9 @@ from trueup.core.domain.view import R, View
 from trueup.core.ignition.variables import values_for
 from trueup.core.versions.capabilities import SOAK_CHECKS
 from trueup.render.rules import inputs
-from trueup.rollout.rules import goals, node_state, pins, shares
+from trueup.rollout.rules import goals, lineage, node_state, pins, shares
 from trueup.rollout.rules.blockers import Blocker, Reason
-from trueup.rollout.rules.node_state import fingerprint
+from trueup.rollout.rules.node_state import same_contents
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup_schemas.assignments import Assignment, PinnedSet, Presence, Report
 from trueup_schemas.drains import ClusterNode, DrainResult
@@ -34,7 +34,6 @@ from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.targets import Target
 
 READS = (*goals.READS, *node_state.READS, *pins.READS, GateAnswer, Retirement)
-ABANDONED_KEPT = 20
 
 
 @dataclass
@@ -112,12 +111,18 @@ class Pool:
 
     def goes_back(self, node: PoolNode) -> bool:
         """Whether the node's next update reverts a change, by `onFailure` or by a user's undo."""
-        report, current = node.report, node.current
-        if not (report and current):
+        report, current, desired = node.report, node.current, node.desired
+        if not (report and current and desired):
             return False
-        to_last_good = self.target == self.progress.last_good
-        abandoned = to_last_good and fingerprint(current) in self.progress.abandoned
-        return bool(self.reverted or abandoned or report.previous == node.desired)
+        earlier_values = same_contents(current, desired) and report.previous == desired
+        return bool(
+            self.reverted or earlier_values or lineage.undoes(self.progress, current, desired)
+        )
+
+    @cached_property
+    def repairs_in_place(self) -> bool:
+        """A gate or an earlier pool must not hold a repair, so the repair leaves the change out."""
+        return any(policy.spec.gates or policy.spec.after for policy in self.policies)
 
     @cached_property
     def quiet_time(self) -> timedelta:
@@ -209,18 +214,17 @@ def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:
     if progress is None or progress.uid != resource.metadata.uid:
         progress = Progress(uid=resource.metadata.uid)
     goal = goals.goal_for(view, resource, policies, progress.patch_run)
-    if retargeted := bool(goal.target and goal.target != progress.target):
+    retargeted = goal.target not in (None, progress.target)
+    if retargeted and goal.target:
         progress = _start_again(progress, goal.target)
     answer = view.get(GateAnswer, resource.key) if progress.gate_question else None
     return Pool(resource, goal, policies, progress, retargeted, answer)
 
 
-def _start_again(progress: Progress, target: Target | None) -> Progress:
-    left, abandoned = progress.target, progress.abandoned
-    if left and left != progress.last_good:
-        abandoned = (*abandoned, fingerprint(left))[-ABANDONED_KEPT:]
+def _start_again(progress: Progress, target: Target) -> Progress:
+    progress = lineage.left_for(progress, target)
     progress = replace(progress, passed=0, soaking_since=None, reverted="", tolerated=())
-    return replace(progress, target=target, abandoned=abandoned, promoted=False)
+    return replace(progress, target=target, promoted=False)
 
 
 def _read_nodes(view: View, ledger: Ledger, only: str) -> Iterator[PoolNode]:

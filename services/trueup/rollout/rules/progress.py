@@ -5,9 +5,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from trueup.rollout.rules import canary, patching
+from trueup.rollout.rules import canary, lineage, patching
 from trueup.rollout.rules.coverage import all_possible_updated
 from trueup.rollout.rules.fleet import Pool
+from trueup.rollout.rules.node_state import same_contents
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule
 from trueup.rollout.rules.timers import Timers
@@ -27,8 +28,7 @@ def advance(pool: Pool, schedule: Schedule, timers: Timers) -> Progress:
         progress,
         new_values=_advance_values(pool, values_step, timers),
         quiet_since=_quiet_since(pool, timers),
-        # A ledger of an earlier release has no time for its last good target.
-        good_since=progress.good_since or (timers.now if progress.last_good else None),
+        good_since=progress.good_since if _mostly_on_last_good(pool) else None,
         promoted=progress.promoted or pool.name in schedule.promoted,
         tolerated=_tolerated(pool),
         patch_run=patch_run,
@@ -41,10 +41,20 @@ def advance(pool: Pool, schedule: Schedule, timers: Timers) -> Progress:
     if config_step:
         return _soak(pool, config_step, progress, timers)
     if all_possible_updated(pool, pool.nodes):
-        if progress.last_good != pool.target:
-            progress = replace(progress, good_since=timers.now, abandoned=())
+        since = progress.good_since if progress.last_good == pool.target else None
+        progress = replace(
+            lineage.reached(progress, pool.goal.target), good_since=since or timers.now
+        )
         progress = replace(progress, last_good=pool.target, variables=pool.variables, passed=0)
     return replace(progress, soaking_since=None)
+
+
+def _mostly_on_last_good(pool: Pool) -> bool:
+    good = pool.progress.last_good
+    up = sum(
+        node.online and not node.broken and same_contents(node.current, good) for node in pool.nodes
+    )
+    return 2 * up > len(pool.nodes)
 
 
 def _tolerated(pool: Pool) -> tuple[str, ...]:
@@ -70,7 +80,7 @@ def _advance_values(
 
 def _soak(pool: Pool, step: canary.NextStep, progress: _P, timers: Timers) -> _P:
     """The soak starts when the step is full, and starts again whenever a canary is not healthy."""
-    full = len(step.changed) >= step.size or all_possible_updated(pool, step.candidates)
+    full = step.count(step.changed) >= step.size or all_possible_updated(pool, step.candidates)
     if pool.halt or not (full and all(map(_is_healthy, step.changed))):
         return replace(progress, soaking_since=None)
     since: datetime = progress.soaking_since or timers.now

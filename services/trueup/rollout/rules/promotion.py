@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from trueup.core.domain.lookups import policies_for
 from trueup.core.domain.view import Draft, View
 from trueup.core.domain.wording import moment
+from trueup.rollout.rules import lineage
 from trueup.rollout.rules.blockers import Blocker, Reason
 from trueup.rollout.rules.coverage import all_possible_updated
 from trueup.rollout.rules.fleet import Fleet, Pool
@@ -20,12 +21,12 @@ from trueup_schemas.pools import MachineConfigPool
 
 
 def applies(pool: Pool) -> bool:
-    is_new = pool.target not in (None, pool.progress.last_good)
-    return is_new and any(policy.spec.after for policy in pool.policies)
+    has_after = any(policy.spec.after for policy in pool.policies)
+    return bool(has_after and pool.target and not lineage.is_good(pool.progress, pool.target))
 
 
 def blocker(fleet: Fleet, pool: Pool, timers: Timers) -> Blocker | None:
-    """A target that was let go stays so, whatever happens to the earlier pool next."""
+    """A rollout that has begun goes on, whatever happens to the earlier pool next."""
     if pool.progress.promoted or not applies(pool):
         return None
     waits = (

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from trueup.rollout.rules.budgets import Budgets
 from trueup.rollout.rules.canary import NextStep
 from trueup.rollout.rules.fleet import Pool
+from trueup.rollout.rules.node_state import same_contents
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup_schemas.names import ZONE_LABEL
 
@@ -17,10 +18,15 @@ def in_order(pool: Pool, nodes: Iterable[PoolNode], *, has_steps: bool) -> list[
     """Nodes that hold a slot go first, then drifted ones, then by zone and oldest first."""
     keys = zone_labels(pool) or [ZONE_LABEL]
 
+    def is_behind(node: PoolNode) -> bool:
+        """It missed the last change, perhaps for a fault of its own that would fail this one."""
+        good = pool.progress.last_good
+        return bool(good and node.current and not same_contents(node.current, good))
+
     def place(node: PoolNode) -> tuple[object, ...]:
         metadata = node.resource.metadata
         zones = [(not (zone := metadata.labels.get(key, "")), zone) for key in keys]
-        poor_canary = has_steps and (node.broken or pool.cannot_watch(node))
+        poor_canary = has_steps and (node.broken or pool.cannot_watch(node) or is_behind(node))
         priority = not node.holds_slot, poor_canary, not node.drifted
         return *priority, zones, metadata.creation_timestamp or _LONG_AGO, metadata.name
 

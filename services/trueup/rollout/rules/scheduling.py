@@ -38,7 +38,7 @@ class Schedule:
     steps: dict[str, canary.NextSteps] = field(default_factory=dict)
     """Each pool's next canary steps."""
     promoted: set[str] = field(default_factory=set)
-    """The pools that come after others, and need wait for those no more."""
+    """The pools that come after others, and have begun on their targets."""
     questions: dict[str, GateQuestion | None] = field(default_factory=dict)
     """What each pool must ask its gates."""
     wakeups: list[datetime] = field(default_factory=list)
@@ -58,7 +58,8 @@ def make_schedule(fleet: Fleet, now: datetime, timers: Timers | None = None) -> 
         ).run()
         if changes and not pool.rolled_out:
             schedule.wakeups.append(changes)
-        if not earlier_pool and promotion.applies(pool):
+        has_begun = (node.name in schedule.granted for node in pool.nodes)
+        if not earlier_pool and promotion.applies(pool) and any(has_begun):
             schedule.promoted.add(name)
     return schedule
 
@@ -146,7 +147,7 @@ class _PoolScheduler:
             return self.pool.pause
         target = target_for(self.pool, node)
         repair_in_place = repair and target is not None and target == node.current
-        if node.desired is None and not repair_in_place:
+        if not repair_in_place and (node.desired is None or target != node.desired):
             return self.pool.no_target or _node_blocker(node, node.degradation())
         if node.unsupported and node.assignment and node.assignment.target == target:
             return node.refusal().of(node.name)

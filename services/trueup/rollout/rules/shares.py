@@ -17,6 +17,12 @@ class Terms:
     soak: timedelta = timedelta()
     selectors: tuple[LabelSelector, ...] = ()
 
+    @property
+    def selects_none(self) -> str:
+        if len(self.selectors) > 1:
+            return "has several nodeSelectors, and no node matches them all"
+        return "has a nodeSelector that selects no node"
+
     def selects(self, node: NodeState) -> bool:
         return all(matches(selector, node.resource.metadata.labels) for selector in self.selectors)
 
@@ -35,11 +41,17 @@ def canary_steps(policies: Iterable[RolloutPolicy], nodes: Sequence[NodeState]) 
     """The steps by number of nodes, smallest first. None asks for more than it can have."""
     found: dict[int, Terms] = {}
     for policy in policies:
-        size = 0
+        size, of_any, selected = 0, 0, set[str]()
         for step in policy.spec.steps:
             own = Terms(step.soak_time, (step.node_selector,) if step.node_selector else ())
-            reach = size + max(1, sum(map(own.selects, nodes))) if own.selectors else len(nodes)
-            size = min(node_count(step.nodes, len(nodes)), reach, len(nodes))
+            wanted = min(node_count(step.nodes, len(nodes)), len(nodes))
+            if not own.selectors:
+                size = of_any = wanted
+            elif matching := {node.name for node in nodes if own.selects(node)}:
+                selected |= matching
+                size = min(wanted, of_any + len(selected))
+            else:
+                size = min(wanted, size + 1)
             other = found.get(size, Terms())
             found[size] = Terms(max(own.soak, other.soak), other.selectors + own.selectors)
     return dict(sorted(found.items()))

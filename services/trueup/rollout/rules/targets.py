@@ -14,7 +14,17 @@ def target_for(pool: Pool, node: PoolNode) -> Target | None:
         return kept or _unchanged_target(pool, node)
     if pool.pause and not (node.holds_slot or (failure and failure.target == node.desired)):
         return _unchanged_target(pool, node)
+    if pool.repairs_in_place and _is_being_repaired(pool, node):
+        return _unchanged_target(pool, node) or node.desired
     return node.desired
+
+
+def _is_being_repaired(pool: Pool, node: PoolNode) -> bool:
+    if node.failure or node.broken or not (node.current and node.assignment):
+        return False
+    if node.holds_slot:
+        return node.repair_started and node.assignment.target == node.current
+    return node.asks_for_repair or (node.drifted and pool.repairs_drift)
 
 
 def _unchanged_target(pool: Pool, node: PoolNode) -> Target | None:

@@ -96,14 +96,14 @@ class Canaries:
             self.world.tally["grants under canary steps"] += 1
             self._check_label(node, grant, seen, decided)
             for other in expected.members(seen, assignment.pool):
-                if other is not node and self._is_still_the_canary(other, grant):
+                is_rival = not _selects_canaries(seen) or expected.CANARY in other.metadata.labels
+                if is_rival and other is not node and self._is_still_the_canary(other, grant):
                     what = "new values" if only_values else target.config
                     message = f"{name} was granted {what} before {other.key} had soaked"
                     self.world.broke("canary-first", message)
 
     def _check_label(self, node: Node, grant: _Grant, *views: View) -> None:
-        policies = (view.all(RolloutPolicy)[expected.STEPS_POLICY] for view in views)
-        if grant.only_values or not all(it.spec.steps[0].node_selector for it in policies):
+        if grant.only_values or not all(map(_selects_canaries, views)):
             return
         self.world.tally["grants under a step's selector"] += 1
         was_labelled = any(
@@ -141,3 +141,7 @@ class Canaries:
         soaks = [soak for start, soak in self._soaks if start <= since][-1:]
         soaks += [soak for start, soak in self._soaks if start > since]
         return self.world.loop.time() >= since + min(soaks).total_seconds()
+
+
+def _selects_canaries(view: View) -> bool:
+    return bool(view.all(RolloutPolicy)[expected.STEPS_POLICY].spec.steps[0].node_selector)

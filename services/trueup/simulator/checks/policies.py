@@ -105,7 +105,11 @@ class Policies:
                 asked = seen.all(Node)[name].metadata.annotations.get(REPAIR, "")
                 is_repair = asked not in ("", seen.all(Assignment)[name].repair_asked)
                 report = seen.all(Report)[name]
-                is_undo = report.previous == progress.target and not earlier.reverted
+                runs = report.current
+                is_unproven = (
+                    runs and f"-{pool}-" in runs.config and contents(runs) not in self._good
+                )
+                is_undo = is_unproven and report.previous == progress.target == earlier.last_good
                 is_revert = earlier.reverted and progress.reverted and report.current
                 if is_repair or is_undo or is_revert:
                     self.world.broke("way-back", f"a gate holds a repair or a revert of {name}")

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from trueup.core.domain.wording import counted, few, moment
 from trueup.rollout.rules import canary, gates, promotion, queue, windows
@@ -68,9 +68,10 @@ def _steps_left(pool: Pool) -> list[canary.NextStep]:
     """The canary steps still to pass, except any that takes every node and so delays none."""
     if not (first := canary.for_config(pool) or canary.for_values(pool)):
         return []
+    left = canary.steps_left(pool, first.size)
     later = [
-        replace(first, size=size, terms=terms, soaking_since=None)
-        for size, terms in canary.steps_left(pool, first.size).items()
+        replace(first, size=size, terms=left[size], soaking_since=None, passed=passed)
+        for passed, size in pairwise([first.size, *left])
     ]
     return [
         step for step in (first, *later) if min(step.size, len(step.candidates)) < len(step.nodes)
@@ -81,7 +82,7 @@ def _step_delays(pool: Pool) -> Iterator[str]:
     for step in _steps_left(pool):
         subject, soak = f"the canary step of {counted(step.size, 'node')}", step.terms.soak
         if not step.candidates:
-            yield f"{subject} has a nodeSelector that selects no node"
+            yield f"{subject} {step.terms.selects_none}"
         if soak:
             since = step.soaking_since
             yield f"{subject} soaks " + (
