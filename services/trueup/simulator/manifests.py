@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from trueup.core.domain import digests
+from trueup.simulator.checks import expected
 from trueup.simulator.checks.expected import BASE, LIVE_FILE, PER_RACK, RACK, STEPS_POLICY
 from trueup.simulator.world import START
 from trueup_schemas import names
@@ -15,6 +16,7 @@ from trueup_schemas.configs import MachineConfig, MachineConfigSpec
 from trueup_schemas.core import ConfigMap, Secret
 from trueup_schemas.disruption import Action, DisruptionPolicy, FilePolicy, ServiceReference
 from trueup_schemas.enrolment import JoinToken, JoinTokenSpec
+from trueup_schemas.host_configs import HostConfig, HostConfigSpec, HostFile, KeyReference
 from trueup_schemas.machines import (
     MachineSet,
     MachineSetSpec,
@@ -83,6 +85,20 @@ def config(name: str, role: str, path: str, text: str) -> MachineConfig:
             config={"ignition": {"version": "3.5.0"}, "storage": {"files": [file]}}
         ),
     )
+
+
+def key_config(role: str) -> HostConfig:
+    namespace, _, name = expected.KEY_SECRET.partition("/")
+    reference = KeyReference(namespace=namespace, name=name, key="key")
+    return HostConfig(
+        metadata=ObjectMeta(name="key", labels={names.ROLE_LABEL: role}),
+        spec=HostConfigSpec(files=(HostFile(path=expected.KEY_FILE, secret_key_ref=reference),)),
+    )
+
+
+def key_secret(value: str) -> Secret:
+    namespace, _, name = expected.KEY_SECRET.partition("/")
+    return Secret(metadata=ObjectMeta(name=name, namespace=namespace), data={"key": value.encode()})
 
 
 def os_config(pool_name: str, containerfile: str, *, reads: bool = False) -> MachineOSConfig:

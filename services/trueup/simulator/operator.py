@@ -13,6 +13,7 @@ from trueup_schemas import names
 from trueup_schemas.assignments import Assignment, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Namespace
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import Machine, MachineSet
 from trueup_schemas.nodes import Node
@@ -115,6 +116,15 @@ class Operator(PolicyAuthor):
         config = manifests.config("10-boot", "worker", expected.BOOT_FILE, BadContent.NO_BOOT)
         self._change(config, "writes 10-boot: the boot fails")
         self._long_pause = True
+
+    def ship_key(self) -> None:
+        role = self._any(MachineConfigPool).key
+        self._change(manifests.key_config(role), f"ships the Secret's key to {role}")
+        self._later += [self.rotate_key] * self._rng.randint(1, 2)
+
+    def rotate_key(self) -> None:
+        value = self._rng.choice(expected.KEY_VALUES)
+        self._change(manifests.key_secret(value), f"sets the Secret to {value[5:]}")
 
     def write_clash(self) -> None:
         config = manifests.config("40-clash", "worker", expected.CLASHING_FILE, SECRET)
@@ -310,6 +320,7 @@ class Operator(PolicyAuthor):
                 *(self.turn_gate, self.turn_gate, self.write_shape, self.label_nodes, self.repair),
                 *[self.write_order] * (Feature.INFRA in self._world.features),
             ],
+            Feature.SECRETS: [self.ship_key, self.rotate_key, lambda: self.remove(HostConfig)],
             Feature.CHANGES: [*[self.change_group] * 3, partial(self.change_group, delete=True)],
             Feature.DRIFT: [
                 self.cause_drift,

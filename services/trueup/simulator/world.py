@@ -34,6 +34,7 @@ class Feature(StrEnum):
     AGENTS = "agent versions"
     CHANGES = "whole changes"
     SHAPES = "zones, gates and promotion"
+    SECRETS = "files from Secrets"
 
 
 class Fault(StrEnum):

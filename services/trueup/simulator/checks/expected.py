@@ -11,14 +11,18 @@ from urllib.parse import unquote
 
 import msgspec
 
+from trueup.core.domain.digests import of_values
 from trueup.core.domain.view import View
+from trueup.core.ignition import fetched
 from trueup.core.ignition.contents import file_bytes
 from trueup.core.ignition.variables import substitute
 from trueup_schemas.assignments import Assignment, FailureReason, Presence, Report
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.core import Secret
 from trueup_schemas.drains import ClusterNode
-from trueup_schemas.ignition import RenderedSpec
-from trueup_schemas.names import NODE_ROLE_PREFIX, ROLE_LABEL
+from trueup_schemas.host_configs import HostConfig
+from trueup_schemas.ignition import File, RenderedSpec
+from trueup_schemas.names import MCO_NAMESPACE, NODE_ROLE_PREFIX, ROLE_LABEL
 from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.pins import PinnedImageSet
@@ -41,6 +45,10 @@ BOOT_FILE = "/etc/boot"
 """A change to it needs a reboot, and only it can stop one."""
 LIVE_FILE = "/etc/live"
 """A change to it costs only the restart of a unit."""
+KEY_FILE = "/etc/key"
+KEY_SECRET = f"{MCO_NAMESPACE}/tls"
+KEY_VALUES = tuple(f"{SECRET} key {number}" for number in range(3))
+"""The file that comes from a Secret, that Secret, and each value that it may have."""
 CLASHING_FILE = "/etc/boot/inner"
 """It lies beneath a file that other configs write."""
 GROUP = {f"60-{name}": f"/etc/group-{name}" for name in "abc"}
@@ -89,10 +97,12 @@ class DesiredState:
     files: Files
     containerfile: str | None
     pins: frozenset[str]
+    lacks_a_secret: bool
 
     @property
     def renders(self) -> bool:
-        return not any(path.rpartition("/")[0] in self.files for path in self.files)
+        clashes = any(path.rpartition("/")[0] in self.files for path in self.files)
+        return not (clashes or self.lacks_a_secret)
 
     @property
     def builds(self) -> bool:
@@ -109,10 +119,16 @@ def desired_state(view: View, pool: str) -> DesiredState:
 
     configs = sorted(filter(selected, view.all(MachineConfig).values()), key=lambda c: c.key)
     layered, sets = view.get(MachineOSConfig, pool), view.all(PinnedImageSet).values()
+    wants_key, secret = (
+        any(map(selected, view.all(HostConfig).values())),
+        view.get(Secret, KEY_SECRET),
+    )
+    key = {KEY_FILE: secret.data["key"].decode()} if wants_key and secret else {}
     return DesiredState(
-        dict(map(file_of, configs)),
+        dict(map(file_of, configs)) | key,
         layered.spec.container_file[0].content if layered else None,
         frozenset(i.name for pins in filter(selected, sets) for i in pins.spec.pinned_images),
+        wants_key and not secret,
     )
 
 
@@ -122,7 +138,15 @@ def file_of(config: MachineConfig) -> tuple[str, str]:
 
 
 def files_of(spec: RenderedSpec) -> Files:
-    return {file.path: file_bytes(file).decode() for file in spec.config.storage.files}
+    return {file.path: _text(file) for file in spec.config.storage.files}
+
+
+def _text(file: File) -> str:
+    """A rendered config has only the version of a Secret's value."""
+    if not isinstance(key := fetched.origin(file), fetched.SecretKey):
+        return file_bytes(file).decode()
+    by_version = {of_values(KEY_SECRET, "key", text.encode()): text for text in KEY_VALUES}
+    return by_version[key.version]
 
 
 @lru_cache(maxsize=256)

@@ -76,7 +76,11 @@ class Images:
         return expected.files_in(self.world.store.blobs.data[blob])
 
     def _rebooting(self, blob: str) -> Files:
-        return {path: text for path, text in self._files(blob).items() if path != LIVE_FILE}
+        return {
+            path: text
+            for path, text in self._files(blob).items()
+            if path not in (LIVE_FILE, expected.KEY_FILE)
+        }
 
 
 def _reads_live_file(view: View, pool: str) -> bool:

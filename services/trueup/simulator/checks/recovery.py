@@ -18,8 +18,10 @@ from trueup.simulator.world import World
 from trueup_schemas import names
 from trueup_schemas.assignments import Assignment, FailureReason, Report
 from trueup_schemas.configs import MachineConfig
+from trueup_schemas.core import Secret
 from trueup_schemas.drains import DrainResult
 from trueup_schemas.history import Transaction
+from trueup_schemas.host_configs import HostConfig
 from trueup_schemas.ledger import Ledger
 from trueup_schemas.machines import Machine, MachineSet, MachineSetStatus, Retirement
 from trueup_schemas.nodes import Node
@@ -135,6 +137,8 @@ def _fix_inputs(fleet: SimulatedFleet, operator: Operator) -> bool:
             operator.set_spec(pool, paused=False)
     _fix_nodes(fleet, operator)
     _fix_policies(fleet, operator)
+    if records.all(HostConfig) and not records.get(Secret, expected.KEY_SECRET):
+        operator.rotate_key()
     return len(fleet.world.timeline) > before
 
 
@@ -157,9 +161,12 @@ def _fix_policies(fleet: SimulatedFleet, operator: Operator) -> None:
 
 
 def _fix_agent_version(fleet: SimulatedFleet, operator: Operator) -> bool:
-    before = len(fleet.world.timeline)
-    if policy := fleet.world.records.get(RolloutPolicy, expected.AGENT_POLICY):
-        if any(host.builds.running == expected.RELEASED_AGENT for host in fleet.hosts.values()):
+    before, records = len(fleet.world.timeline), fleet.world.records
+    has_released = any(it.builds.running == expected.RELEASED_AGENT for it in fleet.hosts.values())
+    if has_released and (config := records.get(HostConfig, "key")):
+        operator.delete(config)
+    if policy := records.get(RolloutPolicy, expected.AGENT_POLICY):
+        if has_released:
             operator.delete(policy)
         elif policy.spec.agent_version in tuple(BadAgent):
             operator.set_spec(policy, agent_version=expected.GOOD_AGENTS[1])

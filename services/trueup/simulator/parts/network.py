@@ -1,6 +1,7 @@
 """Stands in for NATS between nodes and gateways. It can delay or lose any message."""
 
 import asyncio
+import base64
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from trueup.gateway.handlers import Handlers
 from trueup.gateway.rules import deliveries
 from trueup.gateway.rules.enrolment import Forbidden
 from trueup.gateway.service import BEAT_SECONDS, WITHOUT_NATS
+from trueup.simulator.checks.expected import KEY_VALUES
 from trueup.simulator.parts.hosts import FakeHost
 from trueup.simulator.world import Fault, World
 from trueup_schemas.assignments import Delivery, Report
@@ -119,7 +121,16 @@ class FakeLink:
 
     async def fetch(self, digest: str, secret: str = "") -> bytes:
         request = Fetch(secret=secret, digest=digest)
-        return (await self._ask(lambda gateway: gateway.fetch(self._uid, request))).data
+        try:
+            data: bytes = (await self._ask(lambda gateway: gateway.fetch(self._uid, request))).data
+        except Failure:
+            # The Secret may have changed since the node's target was rendered.
+            self.host.met_fault |= bool(secret)
+            raise
+        if not secret and any(base64.b64encode(it.encode()) in data for it in KEY_VALUES):
+            self._world.broke("contained", f"the config of {self.host.name} holds a Secret's value")
+        self._world.tally["Secrets fetched"] += bool(secret)
+        return data
 
     async def send_log(self, answer: LogAnswer) -> None:
         await self._ask(lambda gateway: gateway.log(self._uid, answer))
