@@ -34,4 +34,4 @@ def test_a_node_owes_a_reboot_for_as_long_as_the_annotation_is_there(monkeypatch
             self.reboot_from, self.owes_reboot = self.report.facts.boot_id, True
 
     monkeypatch.setattr(PoolNode, "note_reboot_requests", for_ever)
-    assert "was rebooted though nothing" in caught("quiet", Feature.DRIFT)
+    assert caught("quiet", Feature.DRIFT).endswith(("on it had changed", "after it was left"))

@@ -125,6 +125,7 @@ class Operator(PolicyAuthor):
     def rotate_key(self) -> None:
         value = self._rng.choice(expected.KEY_VALUES)
         self._change(manifests.key_secret(value), f"sets the Secret to {value[5:]}")
+        self._long_pause = self._rng.random() < 0.5
 
     def write_clash(self) -> None:
         config = manifests.config("40-clash", "worker", expected.CLASHING_FILE, SECRET)
