@@ -57,8 +57,8 @@ class Tokens:
 
     async def copy_files(self, runtime: Runtime) -> None:
         while True:
-            files = await anyio.to_thread.run_sync(self._folder.read_all)
             try:
+                files = await anyio.to_thread.run_sync(self._folder.read_all)
                 await runtime.update(partial(_copies, files))
             except Failure as error:
                 runtime.log.failure("cannot copy users to the store; will retry", error)

@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import IO
 
 
-def write(path: Path, data: bytes | str, *, mode: int = 0o600) -> None:
+def write(
+    path: Path, data: bytes | str, *, mode: int = 0o600, owned_as: Path | None = None
+) -> None:
+    """If root writes it, the file gets the owner of `owned_as`, who could not otherwise read it."""
     data = data.encode() if isinstance(data, str) else data
     if path.is_file() and path.read_bytes() == data:
         return
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     with replacing(path) as draft:
         os.fchmod(draft.fileno(), mode)
+        if owned_as and os.geteuid() == 0 and (model := owned_as.stat()).st_uid != 0:
+            os.fchown(draft.fileno(), model.st_uid, model.st_gid)
         draft.write(data)
 
 

@@ -42,7 +42,8 @@ def create_state(path: Path, site: Site, program: nats_server.Program | None) ->
 def write_kubeconfigs(state: StateFolder, site: Site) -> None:
     for name, file in KUBECONFIGS.items():
         if user := state.users.find(name):
-            files.write(state.path / file, users.kubeconfig(site.api, state.authority_pem, user))
+            text = users.kubeconfig(site.api, state.authority_pem, user)
+            files.write(state.path / file, text, owned_as=state.trust)
 
 
 def _make_keys(folder: Path) -> None:

@@ -86,8 +86,14 @@ class Users:
             # Without pathlib and buffering, which would take four times as long on each request.
             with io.FileIO(f"{self.folder}/{name}") as file:
                 return msgspec.json.decode(file.readall(), type=User)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, IsADirectoryError, msgspec.DecodeError):
             return None
+        except OSError as error:
+            # It may hold a revocation, so it must not count as absent.
+            raise Failure(
+                f"cannot read trust/users/{name} in the state directory ({error.strerror}); "
+                "give that file to the directory's owner"
+            ) from None
 
     def read_all(self) -> list[User]:
         return [*filter(None, (self.read(file.name) for file in sorted(self.folder.glob("*"))))]
@@ -97,7 +103,7 @@ class Users:
         return user if user and user.token else None
 
     def write(self, user: User) -> User:
-        files.write(self.folder / user.name, msgspec.json.encode(user))
+        files.write(self.folder / user.name, msgspec.json.encode(user), owned_as=self.folder)
         return user
 
     def grant(self, name: str, *, read_only: bool) -> User:
