@@ -1,17 +1,23 @@
 """Granting, listing and revoking API tokens, with two copies of the API that share no files."""
 
 import json
+import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
 
-from builders import machine_config
+from builders import NOW, machine_config, node, report
 from rigs.api import CONFIGS, POOLS
 from rigs.kubectl import Kubectl
+from rigs.programs import require_root
 from rigs.waiting import eventually
 from trueup.core.runtime.store import snapshot
+from trueup.core.trust import init
+from trueup.render.service import SERVICE as RENDER
+from trueup.rollout.service import SERVICE as ROLLOUT
 from trueup_schemas.access import TOKENS_ROUTE, Grant
+from trueup_schemas.assignments import Failure, FailureReason, Presence
 
 pytestmark = pytest.mark.slow
 
@@ -40,10 +46,14 @@ def test_a_grant_and_its_revocation_hold_at_every_copy(api, other_copy, tmp_path
     eventually(lambda: not works(other_copy, newer))
 
 
-def test_the_timeline_says_who_granted_a_token(api):
-    granted(api, "noted")
+def test_the_timeline_says_who_granted_a_token_and_who_revoked_it(api):
+    granted(api, "noted", "--role", "editor")
+    api.trueup(api.admin, "token", "revoke", "noted")
+
     lines = api.trueup(api.admin, "timeline").stdout.splitlines()
-    assert any("Grant/noted" in line and "admin" in line for line in lines)
+    noted = [line.split() for line in lines if "Grant/noted" in line]
+    assert [words[-1] for words in noted] == ["role=editor", "revoked=true"]
+    assert all("admin" in words for words in noted)
 
 
 def test_the_store_holds_no_usable_token(api, api_plane):
@@ -89,6 +99,32 @@ def test_the_state_directory_is_a_way_in_that_outranks_the_store(api, other_copy
     api.trueup("none", "token", "revoke", "root", "--state", api.state.path)
     assert not works(api, found)
     eventually(lambda: not works(other_copy, found))
+
+
+def test_what_root_grants_in_a_state_directory_belongs_to_its_owner(api, tmp_path):
+    require_root()
+    state = init.create_state(tmp_path / "state", api.state.site, None)
+    for path in state.path.rglob("*"):
+        os.chown(path, 1000, 1000)
+
+    granted(api, "admin", "--state", state.path), granted(api, "new", "--state", state.path)
+    api.trueup("none", "token", "revoke", "viewer", "--state", state.path)
+
+    assert {path.stat().st_uid for path in state.path.rglob("*")} == {1000}
+
+
+def test_a_users_file_that_cannot_be_read_stops_only_that_user(api, caplog):
+    token, folder = granted(api, "stuck"), api.state.users.folder
+    (folder / "old").mkdir()
+    (folder / "stuck").symlink_to("stuck")  # Not even root can read this.
+
+    eventually(lambda: "cannot copy users" in caplog.text)
+    refused, others_work = api.client(token).get(POOLS), works(api, api.admin)
+    (folder / "stuck").unlink()
+
+    assert refused.status_code == 503 and "cannot read trust/users/stuck" in refused.text
+    assert others_work and works(api, token)
+    assert "stuck" in api.trueup(api.admin, "token", "list").stdout
 
 
 def test_a_released_users_file_works_until_it_is_removed_or_revoked(api):
@@ -147,3 +183,17 @@ def test_access_reviews_agree_with_what_requests_get(api, role):
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         review = http.post(path, json={"spec": spec}).json()["status"]
         assert review["allowed"] == (answer.status_code != 403), asked
+
+
+def test_explain_shows_an_editor_the_whole_message_and_a_planner_its_first_line(api, api_plane):
+    def explained(token):
+        return api.trueup(token, "explain", "node/failed").stdout
+
+    failure = Failure(reason=FailureReason.STAGING_FAILED, message="it failed\nand printed this")
+    online = Presence(name="failed", online=True, since=NOW)
+    api_plane.put(node("failed"), report("failed", failure=failure), online)
+    api_plane.start(RENDER), api_plane.start(ROLLOUT)
+    eventually(lambda: "printed this" in explained(api.admin))
+
+    assert "printed this" in explained(api.grant("reads-all", "editor"))
+    assert "it failed (hidden)" in explained(api.grant("reads-some", "planner"))

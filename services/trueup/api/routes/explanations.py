@@ -59,10 +59,10 @@ async def _explain(request: Request) -> Response:
             reason="Terminating", message=message, since=since, advice=words, command=command
         )
         answer = replace(answer, causes=(*answer.causes, held))
-    if request.caller.access < Access.ADMIN:
+    if request.caller.access < Access.EDITOR:
         causes = tuple(replace(c, message=without_output(c.message)) for c in answer.causes)
         answer = replace(answer, summary=without_output(answer.summary), causes=causes)
-    else:
+    elif request.caller.access is Access.ADMIN:
         async with anyio.create_task_group() as tasks:
             asked = [tasks.start_soon(_with_log, request.runtime, it) for it in answer.causes]
         answer = replace(answer, causes=tuple(task.return_value for task in asked))

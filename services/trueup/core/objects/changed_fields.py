@@ -11,6 +11,7 @@ import msgspec
 from trueup.core.domain import digests
 from trueup.core.objects.managed_fields import authors
 from trueup.core.objects.ownership import FieldPath, changed_paths, dotted
+from trueup_schemas.access import Grant
 from trueup_schemas.base import Json, Record
 from trueup_schemas.core import Event
 from trueup_schemas.history import Version
@@ -74,6 +75,8 @@ def states(before: Record | None, after: Record | None) -> dict[str, str]:
     """The flags and enumerated values that a write changed, such as a node's phase."""
     if after is None:
         return {}
+    if isinstance(after, Grant):  # A revoked one stays in the store, with the default role.
+        return {"role": after.role} if after.sha256 else {"revoked": "true"}
     return {
         field.encode_name: str(value).lower() if isinstance(value, bool) else str(value)
         for field in _enumerated(type(after))
