@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from trueup.core.domain.view import R, View
+from trueup.core.domain.view import Index, R, View, X
 from trueup.core.runtime.store import Entry
 from trueup_schemas import catalog
 from trueup_schemas.base import Record
@@ -19,6 +19,7 @@ class Records(View):
         self._tables: defaultdict[type[Record], dict[str, Any]] = defaultdict(dict)
         self._writes: defaultdict[type[Record], list[tuple[Entry, Any]]] = defaultdict(list)
         self._revisions: dict[tuple[type[Record], str], int] = {}
+        self._indexes: dict[type[Index], Any] = {}
 
     def add(self, entry: Entry) -> tuple[Record | None, Record | None]:
         """Add a write, and return the record before and after it."""
@@ -29,6 +30,8 @@ class Records(View):
             self._tables[kind][entry.key] = record
         self._writes[kind].append((entry, record))
         self._revisions[kind, entry.key] = entry.revision if record else 0
+        for index in self._indexes.values():
+            index.note(kind, entry.key)
         return before, record
 
     def all(self, kind: type[R]) -> Mapping[str, R]:
@@ -36,6 +39,10 @@ class Records(View):
 
     def revision(self, kind: type[Record], key: str) -> int:
         return self._revisions.get((kind, key), 0)
+
+    def index(self, kind: type[X]) -> X:
+        index: X = self._indexes.setdefault(kind, self._indexes.get(kind) or kind())
+        return index
 
     def at(self, revision: int) -> "Past":
         return Past(self._writes, revision)

@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from builders import NOW
 from rigs.nats import NatsServer
 from rigs.waiting import until
+from trueup.core.domain.shards import WHOLE, Shard
 from trueup.core.runtime.bus import connect
 from trueup.core.runtime.errors import Conflict, TooLarge
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.service import utc_now
+from trueup.core.runtime.sharding import Sharding
 from trueup.core.runtime.store import Line
 from trueup.simulator.parts.store import MemoryStore
 from trueup_schemas.history import Attempt, Provenance, StoreInfo, Version
@@ -219,3 +221,22 @@ async def test_lines_are_numbered_in_order_and_a_key_may_be_held_to_one(store):
     assert await lines.add("a", b"y") == 3
     assert await lines.read("a") == [Line(1, "a", b"x"), Line(3, "a", b"y")]
     assert [line.key for line in await lines.read(newest=2)] == ["b.c", "a"]
+
+
+async def test_the_copies_of_a_service_divide_the_keys_and_take_over_from_one_that_leaves(store):
+    first, second, other = Sharding(), Sharding(), Sharding()
+    async with asyncio.TaskGroup() as tasks:
+        running = [
+            tasks.create_task(copy.follow(store, service))
+            for copy, service in ((first, "rollout"), (second, "rollout"), (other, "gateway"))
+        ]
+        await until(lambda: {first.shard, second.shard} == {Shard(0, 2), Shard(1, 2)})
+        keys = [f"node-{n}" for n in range(1000)]
+        assert all(first.shard.has(key) != second.shard.has(key) for key in keys)
+        assert 450 < sum(map(first.shard.has, keys)) < 550
+        assert other.shard == WHOLE
+
+        running[0].cancel()
+        await until(lambda: second.shard == WHOLE)
+        for task in running:
+            task.cancel()

@@ -8,6 +8,18 @@ from trueup_schemas.base import Record
 R = TypeVar("R", bound=Record)
 
 
+class Index(Protocol):
+    """Something that is worked out from many records, and is too costly to work out on every run.
+
+    A new one has read nothing yet. It is then told which records change, and reads only those.
+    """
+
+    def note(self, kind: type[Record], key: str) -> None: ...
+
+
+X = TypeVar("X", bound=Index)
+
+
 class View(Protocol):
     """A view is valid until the next `await`. Reading a record also subscribes the rule to it."""
 
@@ -22,6 +34,10 @@ class View(Protocol):
     def fingerprint(self, secret: str, value: bytes) -> bytes:
         """A Secret's value in the form that every service sees, even one that cannot decrypt."""
         return value
+
+    def index(self, kind: type[X]) -> X:
+        """The view's one index of this kind. A view that keeps none gives a new one each time."""
+        return kind()
 
 
 class Draft(View):

@@ -10,7 +10,7 @@ import msgspec
 
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.steps import Address
-from trueup.core.domain.view import R, View
+from trueup.core.domain.view import Index, R, View, X
 from trueup.core.runtime.errors import Undeclared
 from trueup.core.runtime.keyring import Keyring, decrypted
 from trueup.core.runtime.store import Entry, Store, read_provenance
@@ -60,6 +60,7 @@ class Cache(View):
         self._kinds = {kind.__name__: kind for kind in self._tables}
         self._last: dict[type[Record], dict[str, Change]] = {kind: {} for kind in self._tables}
         self._listeners: list[Listener] = []
+        self._indexes: dict[type[Index], Index] = {}
         self.deleted: dict[Address, int] = {}
         """The revisions of the latest deletions, oldest first."""
         self.seen = 0
@@ -81,6 +82,11 @@ class Cache(View):
 
     def fingerprint(self, secret: str, value: bytes) -> bytes:
         return self.keyring.fingerprint(secret, value) if self.keyring else value
+
+    def index(self, kind: type[X]) -> X:
+        if kind not in self._indexes:
+            self._indexes[kind] = kind()
+        return self._indexes[kind]  # type: ignore[return-value]
 
     def last_change(self, kind: type[Record], key: str) -> Change | None:
         return self._last[kind].get(key) if kind in self._last else None
@@ -136,6 +142,8 @@ class Cache(View):
         else:
             self._tables[kind][key] = record
             self._last[kind][key] = change
+        for index in self._indexes.values():
+            index.note(kind, key)
         return change
 
 
@@ -161,6 +169,9 @@ class Reading:
 
     def fingerprint(self, secret: str, value: bytes) -> bytes:
         return self._cache.fingerprint(secret, value)
+
+    def index(self, kind: type[X]) -> X:
+        return self._cache.index(kind)
 
     def concerns(self, change: Change) -> bool:
         return change.kind in self.kinds or (change.kind, change.key) in self.records

@@ -43,7 +43,7 @@ class Controller:
     keyed_by: tuple[type[Record], ...] = ()
     """The rule runs for the key of each such record. List its outputs too, to clear up orphans."""
     keys: tuple[str, ...] = ()
-    """Keys for which the rule always runs, whatever is stored."""
+    """Keys for which the rule runs whatever is stored, and again when this copy's shard changes."""
     background: bool = False
     """Nothing waits for this rule's writes, so it pauses for longer between runs."""
     prepare: Callable[[str], Awaitable[None]] | None = None
@@ -120,12 +120,14 @@ class _Loop:
         self._clock = asyncio.get_running_loop().time
 
     async def run(self) -> None:
-        for key in self._controller.keys:
-            self._queue.add(key)
+        self._add_fixed_keys()
         for kind in self._controller.keyed_by:
             for key in self._runtime.cache.all(kind):
                 self._queue.add(key, filter(None, [self._runtime.cache.last_change(kind, key)]))
-        with self._runtime.cache.listening(self._on_changes):
+        with (
+            self._runtime.cache.listening(self._on_changes),
+            self._runtime.sharding.listening(self._add_fixed_keys),
+        ):
             while True:
                 due = await self._queue.take()
                 await run_parallel(self._reconcile_or_requeue, due.items(), KEYS_AT_ONCE)
@@ -133,6 +135,10 @@ class _Loop:
                 rest, self._rule_seconds = factor * self._rule_seconds, 0.0
                 if rest > SHORTEST_REST_SECONDS:
                     await anyio.sleep(rest)
+
+    def _add_fixed_keys(self) -> None:
+        for key in self._controller.keys:
+            self._queue.add(key)
 
     def _on_changes(self, changes: Sequence[Change]) -> None:
         for change in changes:

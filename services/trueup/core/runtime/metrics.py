@@ -13,3 +13,4 @@ FAILURES = Counter(
     "trueup_failures", "Reconciles and jobs that failed and will be retried.", ["service", "task"]
 )
 READY = Gauge("trueup_ready", "1 while a service is connected and caught up.", ["service"])
+COPIES = Gauge("trueup_copies", "The copies that divide a service's work.", ["service"])

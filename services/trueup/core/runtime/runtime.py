@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
@@ -24,6 +24,7 @@ from trueup.core.runtime.keyring import encrypted
 from trueup.core.runtime.logs import Log
 from trueup.core.runtime.parallel import run_parallel
 from trueup.core.runtime.revisions import Revisions
+from trueup.core.runtime.sharding import Sharding
 from trueup.core.runtime.store import Entry, Store
 from trueup.core.runtime.tracing import Tracer, nanoseconds, traceparent
 from trueup.core.runtime.writes import Decision, Write
@@ -54,6 +55,7 @@ class Runtime:
     tracer: Tracer
     now: Clock
     log: Log
+    sharding: Sharding = field(default_factory=Sharding)
 
     @cached_property
     def _revisions(self) -> Revisions:

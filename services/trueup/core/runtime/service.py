@@ -41,6 +41,8 @@ class Service:
     """Its writes are users' own, as the API's are, so `ownership` does not limit them."""
     opens_secrets: bool = False
     """It needs the values of the Secrets that it reads, and not just to know when they change."""
+    sharded: bool = False
+    """Its copies divide the work between them, by `Runtime.sharding`."""
 
     @property
     def needs_keyring(self) -> bool:
@@ -76,6 +78,8 @@ class Service:
                 )
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(cache.follow, store)
+                    if self.sharded:
+                        tasks.start_soon(runtime.sharding.follow, store, self.name)
                     if Transaction in writes:
                         tasks.start_soon(transactions.roll_back_abandoned, store, cache.gate)
                     await cache.changed.wait()

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import msgspec
 
+from trueup.core.domain.shards import Shard
 from trueup_schemas.history import Attempt, Provenance
 
 read_provenance = msgspec.json.Decoder(Provenance).decode
@@ -116,6 +117,9 @@ class Store(Protocol):
         Writes that were soon replaced may be left out, but the batches up to any point add up
         to exactly what the store held at the last revision among them.
         """
+
+    def shards(self, service: str) -> AsyncGenerator[Shard, None]:
+        """Count as a copy of the service until closed. Yield its shard, and then each new one."""
 
     async def trim_changes(self) -> None:
         """Drop the oldest changes and arrivals, if they take more room than they may."""

@@ -8,7 +8,7 @@ import msgspec
 
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime.bus import BusAddress
-from trueup.core.runtime.jetstream import permissions
+from trueup.core.runtime.jetstream import copies, permissions
 from trueup.core.runtime.keyring import Keyring
 from trueup.core.runtime.service import Service
 from trueup.core.trust import files
@@ -50,7 +50,7 @@ class ServiceKeys:
 def issue(state: StateFolder, name: str, services: Sequence[Service]) -> ServiceKeys:
     """The keys for a process that runs these services."""
     keys, needs, inbox = state.keys, _needs(services), [f"{_inbox(name)}.>"]
-    revoking = None
+    listens, revoking = [*inbox, *_among_copies(services)], None
     if "revoking" in needs:
         subject = f"$SYS.REQ.ACCOUNT.{keys.account('nodes').id}.CLAIMS.UPDATE"
         login = keys.account("system").credentials(name, [subject], inbox)
@@ -60,7 +60,7 @@ def issue(state: StateFolder, name: str, services: Sequence[Service]) -> Service
         site=state.site,
         authority=state.authority_pem,
         needs=needs,
-        credentials=keys.account("store").credentials(name, _subjects(services), inbox),
+        credentials=keys.account("store").credentials(name, _subjects(services), listens),
         keyring=keys.keyring if "keyring" in needs else None,
         issuer=state.issuer if "issuer" in needs else None,
         revoking=revoking,
@@ -98,7 +98,12 @@ def _needs(services: Sequence[Service]) -> tuple[str, ...]:
 
 def _subjects(services: Sequence[Service]) -> list[str]:
     writes = (kind for service in services for kind in service.writes)
-    return permissions.subjects(writes, for_users=any(it.for_users for it in services))
+    for_users = any(it.for_users for it in services)
+    return [*permissions.subjects(writes, for_users=for_users), *_among_copies(services)]
+
+
+def _among_copies(services: Sequence[Service]) -> list[str]:
+    return [copies.subject(service.name) for service in services if service.sharded]
 
 
 def _inbox(name: str) -> str:

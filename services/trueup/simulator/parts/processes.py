@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 import anyio
 
+from trueup.core.domain.shards import WHOLE, Shard
 from trueup.core.runtime.errors import Conflict, Expired, Unavailable
 from trueup.core.runtime.service import Service
 from trueup.core.runtime.store import Entry
@@ -14,6 +15,7 @@ from trueup_schemas.history import Provenance
 
 LAGS = (0, 0.05, 0.1, 0.2)
 """Each connection picks one of these as the most that its watch lags when nothing is wrong."""
+MISTAKEN_SHARE = 0.3
 
 
 class Process:
@@ -101,6 +103,18 @@ class StoreConnection:
                     world.tally["coalesced batches"] += 1
                 seen = entries[-1].revision
                 yield entries
+
+    async def shards(self, service: str) -> AsyncGenerator[Shard, None]:
+        """A copy learns late that another has come or gone, and may take a live one for dead."""
+        world = self._world
+        async with aclosing(self._store.shards(service)) as shards:
+            async for shard in shards:
+                if shard.copies > 1 and world.rates and world.rng.random() < MISTAKEN_SHARE:
+                    world.tally["copies that thought they were alone"] += 1
+                    await anyio.sleep(world.delay())
+                    yield WHOLE
+                await anyio.sleep(self._stall() + world.delay())
+                yield shard
 
     def _stall(self) -> float:
         return max(0, self._process.stalled_until - self._world.loop.time())

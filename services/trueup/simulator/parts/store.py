@@ -1,5 +1,6 @@
 """A store in memory. It passes the same contract suite as JetStream; `processes` adds faults."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from datetime import datetime
 
@@ -7,6 +8,7 @@ import anyio
 import msgspec
 
 from trueup.core.domain import digests
+from trueup.core.domain.shards import Shard
 from trueup.core.runtime.errors import Conflict, TooLarge
 from trueup.core.runtime.runtime import Clock
 from trueup.core.runtime.store import Entry, Line
@@ -90,7 +92,8 @@ class MemoryStore:
         """Every write. An entry's revision is its place here, from 1."""
         self._last: dict[tuple[str, str], Entry] = {}
         self._now, self._on_write = now, on_write
-        self._written = Wakeup()
+        self._written, self._copies_changed = Wakeup(), Wakeup()
+        self._copies = defaultdict[str, list[object]](list)
 
     async def prepare(self) -> str:
         if not self.log:
@@ -143,6 +146,20 @@ class MemoryStore:
             fresh, seen = self.log[seen:], len(self.log)
             if current := [e for e in fresh if self._last.get((e.kind, e.key)) is e]:
                 yield current
+
+    async def shards(self, service: str) -> AsyncGenerator[Shard, None]:
+        copies, me, shard = self._copies[service], object(), None
+        copies.append(me)
+        self._copies_changed.notify()
+        try:
+            while True:
+                if shard == (present := Shard(copies.index(me), len(copies))):
+                    await self._copies_changed.wait()
+                else:
+                    yield (shard := present)
+        finally:
+            copies.remove(me)
+            self._copies_changed.notify()
 
     async def trim_changes(self) -> None:
         """A run makes too few changes to reach a limit."""

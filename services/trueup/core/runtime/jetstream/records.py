@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 
 from trueup.core.domain.failure import Failure
+from trueup.core.domain.shards import Shard
 from trueup.core.runtime.errors import Conflict, Expired, Unavailable
+from trueup.core.runtime.jetstream import copies
 from trueup.core.runtime.jetstream.blobs import StreamBlobs
 from trueup.core.runtime.jetstream.history import StreamHistory
 from trueup.core.runtime.jetstream.lines import StreamLines
@@ -142,6 +144,9 @@ class JetStreamStore:
 
     async def forget(self, deletion: Entry) -> None:
         await self._stream.purge(_subject(deletion.kind, deletion.key), through=deletion.revision)
+
+    def shards(self, service: str) -> AsyncGenerator[Shard, None]:
+        return copies.shards(self._client, service)
 
     async def reset(self, *, after: int) -> None:
         """Drop every record and take a new epoch. The next revision is above `after`."""
