@@ -21,6 +21,7 @@ UNSAVED = [
     machine_config(f"50-{name}", {f"/etc/{name}": "unsaved"}, role="master")
     for name in ("late", "later", "latest")
 ]
+OF_A_NEWER_STORE = b'{"format":1,"storeFormat":99,"time":"2026-01-01T00:00:00Z","revision":1}'
 
 
 def has_taken_in(fleet, config):
@@ -120,6 +121,7 @@ def flipped(data):
     ("spoil", "cause"),
     [
         (lambda data: rewritten(data, {"backup.json": b'{"format": 99}'}), "has format 99"),
+        (lambda data: rewritten(data, {"backup.json": OF_A_NEWER_STORE}), "has format 99"),
         (lambda data: b"", "damaged"),
         (lambda data: data[:-4], "cut short"),
         (flipped, "damaged"),

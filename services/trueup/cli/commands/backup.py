@@ -9,6 +9,7 @@ from trueup.cli import options
 from trueup.cli.client.connection import Connect, uses_api
 from trueup.core.backup import archive, encryption
 from trueup.core.trust import files
+from trueup_schemas.history import StoreInfo
 
 
 @click.command()
@@ -33,7 +34,9 @@ def command(file: Path, passphrase: bytes, connect: Connect) -> None:
         )
     # An earlier backup of the same name is replaced only by one that has been read back whole.
     with connect() as client, files.replacing(file) as draft:
-        with client.stream("GET", archive.ROUTE) as response:
+        with client.stream(
+            "GET", archive.ROUTE, query={"format": str(StoreInfo.FORMAT)}
+        ) as response:
             pieces = response.iter_bytes()
             draft.writelines(encryption.encrypt(pieces, passphrase) if passphrase else pieces)
         draft.flush()

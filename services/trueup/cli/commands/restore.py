@@ -34,6 +34,7 @@ def command(file: Path, state: Path, nats: tuple[str, ...], passphrase: bytes) -
     Its nodes reconnect without joining again or rebooting.
     """
     backup, directory = archive.unpack(file, passphrase), StateFolder(state.absolute())
+    archive.check_format(file, backup.header.store_format)
     program = nats_server.find() if nats else nats_server.require()
     logs.configure("warning")
     with nats_process.locked(state) as lock:

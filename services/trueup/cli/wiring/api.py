@@ -64,8 +64,9 @@ def build(
     callers = Callers(context.state.users)
 
     async def backup(request: Request) -> Response:
+        known = request.number("format") or 1  # The first release's command does not say.
         request.runtime.log.warning("handing out a backup, with keys", user=request.caller.name)
-        packed = archive.pack(context.state, request.runtime.store)
+        packed = archive.pack(context.state, request.runtime.store, known=known)
         return Response(packed, content_type="application/gzip")
 
     jaeger = jaeger_url or (local_jaeger() if context.dev else "")

@@ -1,12 +1,15 @@
 """A backup: the keys, and the store at one revision, as a .tar.gz that `tar` can read too.
 
-backup.json      its format, which is the store's
+backup.json      its format, which is the store's unless the client knows only an older one
 state/...        site.json and trust/
 records.jsonl    a line for each record
 blobs/DIGEST
 changes.jsonl    the history of changes, with contents/DIGEST for each
 arrivals.jsonl
 end              so that a backup that was cut short is never taken for a small one
+
+`trueup backup` refuses a format that is newer than its own, and it may be older than the API. So
+it gets a backup that is marked with its own format, which it can check but not restore.
 """
 
 import gzip
@@ -42,6 +45,13 @@ WRITES_AT_ONCE = 64
 
 _STATE_FILE = re.compile(r"site\.json|dev-nodes|trust/(users/)?\w[\w@.-]*")
 _NEEDED = {"site.json", "trust/ca.crt", "trust/ca.key", "trust/accounts.json"}
+_KEYS, _MOVED_KEYS = "state/trust/accounts.json", "keys.json"
+_IN_PLACE_OF_KEYS = (
+    b"This backup is from a later release of trueup. Restore it with that release, "
+    b"which takes the keys from keys.json in the backup.\n"
+)
+"""The first release's `restore` ignores `store_format`, and would take encrypted Secrets for
+plain ones. It stops at keys that it cannot read, before it loads any record."""
 _GZIP = 16 + zlib.MAX_WBITS
 
 
@@ -52,6 +62,7 @@ class Format(Struct):
 class Header(Format):
     time: datetime
     revision: int
+    store_format: int = 1
 
 
 class BackupLine(Struct):
@@ -73,10 +84,13 @@ class Backup:
     arrivals: Sequence[Line]
 
 
-async def pack(state: StateFolder, store: Store) -> AsyncGenerator[bytes, None]:
-    """Yield the archive in pieces. Services may go on writing meanwhile."""
+async def pack(state: StateFolder, store: Store, *, known: int) -> AsyncGenerator[bytes, None]:
+    """Yield the archive in pieces, for a client that knows the formats up to `known`.
+
+    Services may go on writing meanwhile.
+    """
     packer, now = zlib.compressobj(1, wbits=_GZIP), datetime.now(UTC)
-    async with aclosing(_members(state, store, now)) as members:
+    async with aclosing(_members(state, store, now, known)) as members:
         async for name, data in members:
             info = tarfile.TarInfo(name)
             info.size, info.mode, info.mtime = len(data), 0o600, int(now.timestamp())
@@ -87,12 +101,20 @@ async def pack(state: StateFolder, store: Store) -> AsyncGenerator[bytes, None]:
 
 
 async def _members(
-    state: StateFolder, store: Store, now: datetime
+    state: StateFolder, store: Store, now: datetime, known: int
 ) -> AsyncGenerator[tuple[str, bytes], None]:
     entries = await whole_snapshot(store)
-    header = Header(format=StoreInfo.FORMAT, time=now, revision=entries[-1].revision)
+    header = Header(
+        format=min(known, StoreInfo.FORMAT),
+        time=now,
+        revision=entries[-1].revision,
+        store_format=StoreInfo.FORMAT,
+    )
     yield "backup.json", msgspec.json.encode(header)
-    for member in await anyio.to_thread.run_sync(lambda: list(_state_files(state))):
+    files = await anyio.to_thread.run_sync(lambda: dict(_state_files(state)))
+    if header.format == 1:
+        files |= {_MOVED_KEYS: files[_KEYS], _KEYS: _IN_PLACE_OF_KEYS}
+    for member in files.items():
         yield member
     lines = [
         BackupLine(kind=kind, key=key, record=msgspec.Raw(entry.data), provenance=entry.provenance)
@@ -145,9 +167,19 @@ def unpack(path: Path, passphrase: bytes = b"") -> Backup:
                 if member.isfile() and (file := archive.extractfile(member))
             }
             stream.read()  # The checksum comes last.
+        if _MOVED_KEYS in members:
+            members[_KEYS] = members[_MOVED_KEYS]
         return _parse(path, members)
     except (gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError, KeyError, ValueError):
         raise Failure(f"{path} is damaged, cut short, or not from `trueup backup`") from None
+
+
+def check_format(path: Path, found: int) -> None:
+    if found > StoreInfo.FORMAT:
+        raise Failure(
+            f"{path} has format {found} and this release reads up to {StoreInfo.FORMAT}; "
+            "restore it with the release that its control plane ran, or a later one"
+        )
 
 
 def _parse(path: Path, members: Mapping[str, bytes]) -> Backup:
@@ -155,12 +187,7 @@ def _parse(path: Path, members: Mapping[str, bytes]) -> Backup:
         inside = (name for name in members if name.startswith(folder))
         return {name.removeprefix(folder): members[name] for name in inside}
 
-    found = msgspec.json.decode(members["backup.json"], type=Format).format
-    if found > StoreInfo.FORMAT:
-        raise Failure(
-            f"{path} has format {found} and this release reads up to {StoreInfo.FORMAT}; "
-            "restore it with the release that made it, or a later one"
-        )
+    check_format(path, msgspec.json.decode(members["backup.json"], type=Format).format)
     files, blobs, contents = under("state/"), under("blobs/"), under("contents/")
     if not (
         "end" in members
