@@ -21,7 +21,7 @@ def limit_problems(path: str, role: Role, pools: Pools) -> Iterable[Problem]:
         yield Problem(path, "can limit only an editor", "remove them, or give the role editor")
 
 
-class Grant(Named):
+class ApiToken(Named):
     """A user's API token and role, named after the user. The token itself is not stored."""
 
     role: Role = "viewer"

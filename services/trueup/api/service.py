@@ -22,7 +22,7 @@ from trueup.core.domain.view import View
 from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.service import Service
-from trueup_schemas.access import Grant
+from trueup_schemas.access import ApiToken
 from trueup_schemas.base import Record
 from trueup_schemas.drains import DrainSetup
 from trueup_schemas.history import Transaction
@@ -34,7 +34,7 @@ DEFAULT_LIMITS = Limits()
 SERVICE = Service(
     "api",
     reads=(*projections.READS, *checks.READS, *reach.READS, DrainSetup),
-    writes=(*projections.STORED, KnownOwner, Grant, LogQuery, Transaction),
+    writes=(*projections.STORED, KnownOwner, ApiToken, LogQuery, Transaction),
     tasks=(),
     for_users=True,
 )

@@ -16,7 +16,7 @@ from trueup.core.runtime.store import snapshot
 from trueup.core.trust import init
 from trueup.render.service import SERVICE as RENDER
 from trueup.rollout.service import SERVICE as ROLLOUT
-from trueup_schemas.access import TOKENS_ROUTE, Grant
+from trueup_schemas.access import TOKENS_ROUTE, ApiToken
 from trueup_schemas.assignments import Failure, FailureReason, Presence
 
 pytestmark = pytest.mark.slow
@@ -51,14 +51,14 @@ def test_the_timeline_says_who_granted_a_token_and_who_revoked_it(api):
     api.trueup(api.admin, "token", "revoke", "noted")
 
     lines = api.trueup(api.admin, "timeline").stdout.splitlines()
-    noted = [line.split() for line in lines if "Grant/noted" in line]
+    noted = [line.split() for line in lines if "ApiToken/noted" in line]
     assert [words[-1] for words in noted] == ["role=editor", "revoked=true"]
     assert all("admin" in words for words in noted)
 
 
 def test_the_store_holds_no_usable_token(api, api_plane):
     tokens = granted(api, "kim"), granted(api, "lee", "--state", api.state.path), api.admin
-    stored = eventually(lambda: api_plane.get(Grant, "lee"))
+    stored = eventually(lambda: api_plane.get(ApiToken, "lee"))
     everything = b"".join(it.data for it in api_plane.portal.call(snapshot, api_plane.world.store))
 
     assert not any(token.rpartition(".")[2].encode() in everything for token in tokens)

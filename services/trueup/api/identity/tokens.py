@@ -22,7 +22,7 @@ from trueup.core.runtime.runtime import Runtime
 from trueup.core.trust import users
 from trueup.core.trust.users import User, Users
 from trueup_schemas import access
-from trueup_schemas.access import TOKENS_ROUTE, Grant, NewToken, Token, TokenList, TokenRequest
+from trueup_schemas.access import TOKENS_ROUTE, ApiToken, NewToken, Token, TokenList, TokenRequest
 from trueup_schemas.pools import MachineConfigPool
 
 COPY_SECONDS = 1
@@ -36,16 +36,16 @@ class Tokens:
         self._folder = folder
 
     def caller(self, runtime: Runtime, token: str) -> Caller | None:
-        grant = self._matching(runtime.cache, token)
-        if not grant or (grant.expires and grant.expires <= runtime.now()):
+        record = self._matching(runtime.cache, token)
+        if not record or (record.expires and record.expires <= runtime.now()):
             return None
-        limited = Access.POOL_EDITOR if grant.pools else None
-        return Caller(grant.name, limited or ROLES[grant.role], frozenset(grant.pools))
+        limited = Access.POOL_EDITOR if record.pools else None
+        return Caller(record.name, limited or ROLES[record.role], frozenset(record.pools))
 
     def refusal(self, runtime: Runtime, token: str) -> str:
         """Why `caller` found nobody, if there is more to say than that the token is unknown."""
-        grant = self._matching(runtime.cache, token)
-        expires = grant.expires if grant else None
+        record = self._matching(runtime.cache, token)
+        expires = record.expires if record else None
         return f"it expired at {expires.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if expires else ""
 
     def routes(self) -> tuple[Route, ...]:
@@ -64,20 +64,22 @@ class Tokens:
                 runtime.log.failure("cannot copy users to the store; will retry", error)
             await anyio.sleep(COPY_SECONDS)
 
-    def _matching(self, view: View, token: str) -> Grant | None:
-        grant = self._current(view, users.holder(token))
-        return grant if grant and hmac.compare_digest(grant.sha256, users.digest(token)) else None
+    def _matching(self, view: View, token: str) -> ApiToken | None:
+        record = self._current(view, users.holder(token))
+        return (
+            record if record and hmac.compare_digest(record.sha256, users.digest(token)) else None
+        )
 
-    def _current(self, view: View, name: str) -> Grant | None:
-        stored, file = view.get(Grant, name), self._folder.read(name)
-        return file.grant if file and (not stored or _since(file) > _since(stored)) else stored
+    def _current(self, view: View, name: str) -> ApiToken | None:
+        stored, file = view.get(ApiToken, name), self._folder.read(name)
+        return file.record if file and (not stored or _since(file) > _since(stored)) else stored
 
     async def _list(self, request: Request) -> Response:
         await request.runtime.sync()
         files, view = await anyio.to_thread.run_sync(self._folder.read_all), request.runtime.cache
-        names = sorted({*view.all(Grant), *(file.name for file in files)})
-        grants = filter(None, (self._current(view, name) for name in names))
-        return as_json(TokenList(items=tuple(_shown(it) for it in grants if it.sha256)))
+        names = sorted({*view.all(ApiToken), *(file.name for file in files)})
+        records = filter(None, (self._current(view, name) for name in names))
+        return as_json(TokenList(items=tuple(_shown(it) for it in records if it.sha256)))
 
     async def _grant(self, request: Request) -> Response:
         asked, now = body(request, TokenRequest, "a request for a token"), request.runtime.now()
@@ -89,28 +91,28 @@ class Tokens:
             user = users.new_user(asked, now)
         except Failure as failure:
             raise HttpError(422, str(failure)) from None
-        await self._replace(request, user.name, lambda current: user.grant)
+        await self._replace(request, user.name, lambda current: user.record)
         request.runtime.log.info(
             "granted a token", user=request.caller.name, to=user.name, role=asked.role
         )
         pools = request.runtime.cache.all(MachineConfigPool)
         warnings = (f"there is no pool {name} yet" for name in asked.pools if name not in pools)
-        return as_json(NewToken(**asdict(_shown(user.grant)), token=user.token), 201, warnings)
+        return as_json(NewToken(**asdict(_shown(user.record)), token=user.token), 201, warnings)
 
     async def _revoke(self, request: Request) -> Response:
         name = request.params["user"]
 
-        def revoked(current: Grant | None) -> Grant:
+        def revoked(current: ApiToken | None) -> ApiToken:
             if not (current and current.sha256):
                 raise HttpError(404, f"there is no user {name[:100]!r}; see `trueup token list`")
-            return Grant(name=name)
+            return ApiToken(name=name)
 
         await self._replace(request, name, revoked)
         request.runtime.log.info("revoked a token", user=request.caller.name, of=name)
         return as_json({})
 
     async def _replace(
-        self, request: Request, name: str, change: Callable[[Grant | None], Grant]
+        self, request: Request, name: str, change: Callable[[ApiToken | None], ApiToken]
     ) -> None:
         def rule(view: View) -> Iterator[Put]:
             current = self._current(view, name)
@@ -123,18 +125,20 @@ class Tokens:
 
 
 def _copies(files: Sequence[User], view: View) -> Iterator[Put]:
-    return (Put(file.grant) for file in files if _since(file) > _since(view.get(Grant, file.name)))
+    return (
+        Put(file.record) for file in files if _since(file) > _since(view.get(ApiToken, file.name))
+    )
 
 
-def _since(grant: Grant | User | None) -> datetime:
-    return (grant.since if grant else None) or _NEVER
+def _since(record: ApiToken | User | None) -> datetime:
+    return (record.since if record else None) or _NEVER
 
 
-def _shown(grant: Grant) -> Token:
+def _shown(record: ApiToken) -> Token:
     return Token(
-        user=grant.name,
-        role=grant.role,
-        pools=grant.pools,
-        expires=grant.expires,
-        granted=grant.since,
+        user=record.name,
+        role=record.role,
+        pools=record.pools,
+        expires=record.expires,
+        granted=record.since,
     )

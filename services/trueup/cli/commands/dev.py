@@ -130,6 +130,6 @@ async def _serve(
         click.echo(f"trueup is ready at {state.site.api}, with {nodes}")
         click.echo(f"  export KUBECONFIG={shlex.quote(str(state.kubeconfig))}")
         viewer = state.users.find("viewer")
-        token = viewer.token if viewer and viewer.grant.role == "viewer" else ""
+        token = viewer.token if viewer and viewer.record.role == "viewer" else ""
         click.echo(f"  dashboard: {pages.address(state.site.api, token)}")
         await anyio.sleep_forever()

@@ -11,7 +11,7 @@ import msgspec
 from trueup.core.domain import digests
 from trueup.core.objects.managed_fields import authors
 from trueup.core.objects.ownership import FieldPath, changed_paths, dotted
-from trueup_schemas.access import Grant
+from trueup_schemas.access import ApiToken
 from trueup_schemas.base import Json, Record
 from trueup_schemas.core import Event
 from trueup_schemas.history import Version
@@ -75,7 +75,7 @@ def states(before: Record | None, after: Record | None) -> dict[str, str]:
     """The flags and enumerated values that a write changed, such as a node's phase."""
     if after is None:
         return {}
-    if isinstance(after, Grant):  # A revoked one stays in the store, with the default role.
+    if isinstance(after, ApiToken):  # A revoked one stays in the store, with the default role.
         return {"role": after.role} if after.sha256 else {"revoked": "true"}
     return {
         field.encode_name: str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,6 +1,6 @@
 """API tokens, and the users that a state directory holds in files.
 
-Grants are records in the store. The files are the way in that needs no token and no running
+Tokens are records in the store. The files are the way in that needs no token and no running
 server: `init` makes the first two, and `trueup token grant --state` makes more.
 """
 
@@ -18,7 +18,7 @@ import yaml
 from trueup.core.domain import digests
 from trueup.core.domain.failure import Failure
 from trueup.core.trust import files
-from trueup_schemas.access import Grant, Role, TokenRequest
+from trueup_schemas.access import ApiToken, Role, TokenRequest
 from trueup_schemas.base import Struct
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9@._-]{0,62}")
@@ -37,8 +37,8 @@ class User(Struct):
     """When `trueup token` wrote it. The users that come with a state directory have no time."""
 
     @property
-    def grant(self) -> Grant:
-        return Grant(
+    def record(self) -> ApiToken:
+        return ApiToken(
             name=self.name,
             role=self.role or ("viewer" if self.read_only else "admin"),
             pools=self.pools,
@@ -112,7 +112,7 @@ class Users:
         return self.write(new_user(asked, now=None))
 
     def revoke(self, name: str) -> None:
-        """The file stays, as it must also outrank the copy of the grant that is in the store."""
+        """The file stays, as it must also outrank the copy of the token that is in the store."""
         if not self.find(name):
             known = ", ".join(user.name for user in self.read_all() if user.token)
             raise Failure(

@@ -26,6 +26,7 @@ R = TypeVar("R", bound=Record)
 
 STAND_INS = {
     "Action.type": "Reboot",
+    "ApiToken.role": "viewer",
     "Attempt.outcome": "Updated",
     "BootImage.state": "Skipped",
     "Build.listing": "Listed",
@@ -34,7 +35,6 @@ STAND_INS = {
     "DrainResult.state": "Draining",
     "DrainSetup.method": "commands",
     "Failure.reason": "UpdateStalled",
-    "Grant.role": "viewer",
     "HostFacts.host": "systemd",
     "ImageResult.state": "Building",
     "MachineStatus.phase": "Provisioning",
