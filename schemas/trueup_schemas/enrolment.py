@@ -69,6 +69,12 @@ class Identity(Named):
     generation: Annotated[int, doc("The generation of the fleet's keys that the node is on.")] = 1
 
 
+class KeysInUse(Named):
+    """When the API first ran with the new keys of a rotation. Named after their generation."""
+
+    since: datetime
+
+
 class Suspension(Named):
     """A credential that is shut out for flooding the gateway. Named after its public key."""
 

@@ -1,6 +1,7 @@
 """`trueup rotate` in the middle of a rollout, with a node that is offline and a released agent."""
 
 import asyncio
+import json
 import shutil
 import ssl
 
@@ -42,6 +43,11 @@ def on_old_keys(fleet):
         for line in rotate(fleet, "--status").stdout.splitlines()
     )
     return {name: why for name, _, why in lines if why}
+
+
+def token_name(fleet, *flags):
+    """Make a join token."""
+    return "jointoken/" + json.loads(fleet.token("-o", "json", *flags))["name"]
 
 
 def nodes(fleet):
@@ -99,7 +105,7 @@ def test_a_rotation_loses_nothing_and_the_dropped_keys_open_nothing(tmp_path):
         fleet.add("agent-old", *old_trueup, "agent", *where)
         fleet.wait("node/old", "Ready")
         fleet.wait()
-        fleet.token("--uses", 5)
+        early = token_name(fleet)
         old = StateFolder.open(
             shutil.copytree(
                 fleet.state, tmp_path / "leaked", ignore=shutil.ignore_patterns("nats", "nodes")
@@ -118,6 +124,7 @@ def test_a_rotation_loses_nothing_and_the_dropped_keys_open_nothing(tmp_path):
         rebooted = nodes(fleet)[first]
 
         rotate(fleet)
+        before_restart = token_name(fleet, "--kubeconfig", old.kubeconfig)
         restart_control_plane(fleet)
 
         assert api_answers(fleet, old.authority_pem)
@@ -131,10 +138,11 @@ def test_a_rotation_loses_nothing_and_the_dropped_keys_open_nothing(tmp_path):
         eventually(lambda: fleet.get("mcp/worker")["status"]["updatedMachineCount"] == 2)
         assert [fleet.read(name, "/etc/app") for name in joined] == ["new", "new", None]
         eventually(lambda: "node/worker-0" not in on_old_keys(fleet))
+        token_name(fleet)
         left = on_old_keys(fleet)
         assert "too old to renew" in left.pop("node/old")
         assert "offline" in left.pop("node/worker-1")
-        assert {name.partition("/")[0] for name in left} == {"jointoken"}
+        assert left.keys() == {early, before_restart}
         refused = rotate(fleet, "--drop", check=False)
         assert refused.returncode == 1 and "node/old, node/worker-1" in refused.stderr
 
@@ -145,7 +153,8 @@ def test_a_rotation_loses_nothing_and_the_dropped_keys_open_nothing(tmp_path):
         updated = nodes(fleet)
         assert updated[first] == rebooted
 
-        assert "cuts off node/old" in rotate(fleet, "--drop", "--force").stdout
+        dropped = rotate(fleet, "--drop", "--force").stdout
+        assert "cuts off node/old" in dropped and before_restart in dropped
         restart_control_plane(fleet)
 
         assert not api_answers(fleet, old.authority_pem)

@@ -25,6 +25,7 @@ from trueup.core.runtime.service import Service
 from trueup_schemas.access import ApiToken
 from trueup_schemas.base import Record
 from trueup_schemas.drains import DrainSetup
+from trueup_schemas.enrolment import KeysInUse
 from trueup_schemas.history import Transaction
 from trueup_schemas.node_logs import LogQuery
 from trueup_schemas.owners import KnownOwner
@@ -34,7 +35,7 @@ DEFAULT_LIMITS = Limits()
 SERVICE = Service(
     "api",
     reads=(*projections.READS, *checks.READS, *reach.READS, DrainSetup),
-    writes=(*projections.STORED, KnownOwner, ApiToken, LogQuery, Transaction),
+    writes=(*projections.STORED, KnownOwner, ApiToken, KeysInUse, LogQuery, Transaction),
     tasks=(),
     for_users=True,
 )

@@ -21,6 +21,7 @@ from trueup.core.runtime import store_gc
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.service import Service
+from trueup.core.trust import rotation
 
 _LOCAL_COLLECTOR = re.compile(r"(?:https?://)?(localhost|127\.0\.0\.1|\[::1\]):431[78](/.*)?")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -69,6 +70,11 @@ def build(
         packed = archive.pack(context.state, request.runtime.store, known=known)
         return Response(packed, content_type="application/gzip")
 
+    keys = context.state.keys
+
+    async def note_restart(runtime: Runtime) -> None:
+        await runtime.update(lambda view: rotation.note_restart(keys, view, runtime.now()))
+
     jaeger = jaeger_url or (local_jaeger() if context.dev else "")
     routes = [
         *changes.routes(context.state.plan_key),
@@ -91,7 +97,7 @@ def build(
         investigate=callers.investigate,
         routes=routes,
     )
-    api = replace(api, tasks=(*api.tasks, *callers.tasks(), tls.keep_current))
+    api = replace(api, tasks=(*api.tasks, *callers.tasks(), tls.keep_current, note_restart))
     if keep_changes is None:
         return api, store_gc.SERVICE
     age = options.duration(keep_changes, "--keep-changes")

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from trueup.core.domain.view import R
+from trueup.core.domain.steps import Put
+from trueup.core.domain.view import R, View
 from trueup.core.runtime.keyring import generation_of
 from trueup.core.runtime.store import Entry
 from trueup.core.trust.fleet_keys import FleetKeys
 from trueup.core.versions import newer
 from trueup_schemas.assignments import Presence, Report
 from trueup_schemas.core import Secret
-from trueup_schemas.enrolment import Identity, JoinToken, JoinTokenStatus
+from trueup_schemas.enrolment import Identity, JoinToken, JoinTokenStatus, KeysInUse
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,15 @@ class Straggler:
     kind: str
     name: str
     why: str
+
+
+def note_restart(keys: FleetKeys, view: View, now: datetime) -> Iterator[Put]:
+    """Until the restart that follows `trueup rotate`, join tokens are signed with the old keys.
+
+    Once NATS accepts the API's new keys, it refuses every service that still has the old ones.
+    """
+    if keys.retiring and not view.get(KeysInUse, str(keys.generation)):
+        yield Put(KeysInUse(name=str(keys.generation), since=now))
 
 
 def stragglers(entries: Sequence[Entry], keys: FleetKeys, now: datetime) -> Iterator[Straggler]:
@@ -41,12 +51,14 @@ def stragglers(entries: Sequence[Entry], keys: FleetKeys, now: datetime) -> Iter
             yield Straggler("node", identity.node, _why(keys, reports.get(identity.node), online))
     if not keys.retiring:
         return
-    statuses = records(JoinTokenStatus)
+    statuses, in_use = records(JoinTokenStatus), records(KeysInUse).get(str(keys.generation))
     for name, token in sorted(records(JoinToken).items()):
         created, used = token.metadata.creation_timestamp, statuses.get(name)
         usable = token.spec.expires > now and not (used and used.used >= token.spec.uses)
-        if usable and not (created and created > keys.retiring.since):
-            yield Straggler("jointoken", name, "it is older than the new keys; delete it")
+        is_new = in_use and created and created > max(in_use.since, keys.retiring.since)
+        if usable and not is_new:
+            why = "it was made before the services had the new keys; delete it"
+            yield Straggler("jointoken", name, why)
     for (kind, key), data in sorted(stored.items()):
         if data and kind == Secret.__name__ and generation_of(data) != keys.generation:
             yield Straggler("secret", key, "the api service encrypts it anew when it starts")
