@@ -155,6 +155,9 @@ def test_a_rotation_loses_nothing_and_the_dropped_keys_open_nothing(tmp_path):
 
         dropped = rotate(fleet, "--drop", "--force").stdout
         assert "cuts off node/old" in dropped and before_restart in dropped
+        too_soon = rotate(fleet, "--status", check=False)
+        [message] = too_soon.stderr.splitlines()
+        assert too_soon.returncode == 1 and "not with the present keys; restart NATS" in message
         restart_control_plane(fleet)
 
         assert not api_answers(fleet, old.authority_pem)

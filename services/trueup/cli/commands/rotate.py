@@ -1,7 +1,9 @@
 """`trueup rotate`: replace a fleet's keys, first beside the old ones and then without them."""
 
+import contextlib
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import anyio
 import click
@@ -44,7 +46,7 @@ def command(state: Path, status: bool, drop: bool, force: bool, nats: tuple[str,
     """
     if (status and drop) or (force and not drop):
         raise click.UsageError("give --status, --drop, --drop with --force, or none of them")
-    logs.configure("warning")
+    logs.configure("error")  # Each failed attempt to connect is a warning.
     directory = StateFolder.open(state)
     keys = directory.keys
     if status:
@@ -121,6 +123,20 @@ async def _stragglers(state: StateFolder, servers: tuple[str, ...]) -> list[Stra
             connecting.deadline = float("inf")
             entries = await whole_snapshot(JetStreamStore(client))
             return list(rotation.stragglers(entries, state.keys, utc_now()))
+    for server in address.servers:
+        if await _listens(server):
+            raise Failure(
+                f"NATS at {server} is up, but not with the present keys; {_RESTART}, and try "
+                "again. If you have done so, TRUEUP_LOG_LEVEL=warning shows what fails"
+            )
     raise Failure(
-        f"NATS at {address.servers[0]} is down, or does not have the present keys; {_RESTART}"
+        f"cannot reach NATS at {listed(address.servers)}; start it, or give its URL with --nats"
     )
+
+
+async def _listens(server: str) -> bool:
+    with anyio.move_on_after(1), contextlib.suppress(OSError, ValueError):
+        url = urlsplit(server if "//" in server else f"//{server}")
+        async with await anyio.connect_tcp(url.hostname or "", url.port or 4222):
+            return True
+    return False
