@@ -54,6 +54,15 @@ def test_it_takes_its_place_among_the_machineconfigs_by_name(table):
     assert target(table).needs == ()
 
 
+@pytest.mark.parametrize(
+    ("given", "owner"), [(33, (33, None)), ("33", (33, None)), ("3d", (None, "3d"))]
+)
+def test_an_owner_of_digits_alone_is_an_id(table, given, owner):
+    table.apply(host_config("a", HostFile(path="/etc/a", text="", user=given, group=given)))
+    [file] = rendered(table).config.storage.files
+    assert (file.user.id, file.user.name) == (file.group.id, file.group.name) == owner
+
+
 def test_of_two_versions_of_a_package_the_later_config_wins(table):
     table.apply(
         host_config("a", packages=["vim", "chrony=1"]), host_config("b", packages=["chrony=2"])

@@ -1,5 +1,6 @@
 """Turns each HostConfig into a MachineConfig, so that all who render a pool take it in."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -124,4 +125,6 @@ def _missing(view: View, config: HostConfig, index: int, reference: KeyReference
 
 
 def _owner(given: str | int | None) -> Owner:
+    if isinstance(given, str) and re.fullmatch(r"[0-9]{1,10}", given):
+        given = int(given)  # Templates put numbers in quotes.
     return Owner(name=given) if isinstance(given, str) else Owner(id=given)
