@@ -1,5 +1,7 @@
 """Options that mean the same in every command. The kubeconfig's are in `client/connection.py`."""
 
+import json
+import unicodedata
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -14,6 +16,7 @@ from trueup_schemas import durations
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _DAY_SECONDS = 86400
 _MAX_DAYS = 999_999
+_MAX_PASSPHRASE_FILE_BYTES = 2**16
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -81,8 +84,18 @@ def state(meaning: str) -> Callable[[_Command], _Command]:
 
 def passphrase(meaning: str) -> Callable[[_Command], _Command]:
     def read(_: click.Context, option: click.Parameter, file: BinaryIO | None) -> bytes:
-        line = file.readline().rstrip(b"\r\n") if file else b""
-        if file and not line:
+        """The same words must open a backup, whichever editor has saved them since."""
+        if not file:
+            return b""
+        data = file.readline() if file.isatty() else file.read(_MAX_PASSPHRASE_FILE_BYTES + 1)
+        if len(data) > _MAX_PASSPHRASE_FILE_BYTES:
+            raise click.BadParameter("it is over 64 KiB; give a file of one line", param=option)
+        try:
+            text = unicodedata.normalize("NFC", data.decode(json.detect_encoding(data)))
+            line = "".join(text.splitlines()[:1]).strip().encode()
+        except UnicodeError:
+            raise click.BadParameter("it is not text; save it as UTF-8", param=option) from None
+        if not line:
             raise click.BadParameter("its first line is empty", param=option)
         return line
 
