@@ -183,7 +183,7 @@ class Systemd(Struct):
 
 
 class User(Struct):
-    """A user. Running nodes apply the keys and the password; the rest is for first boot."""
+    """A user. A running node that lacks the account creates it."""
 
     name: str
     password_hash: str | None = None
@@ -199,6 +199,12 @@ class User(Struct):
     shell: str | None = None
     system: bool | None = None
     should_exist: bool | None = None
+
+    @property
+    def has_account_fields(self) -> bool:
+        """Whether it gives more than a name, keys and a password."""
+        keys, password = self.ssh_authorized_keys, self.password_hash
+        return self != User(name=self.name, ssh_authorized_keys=keys, password_hash=password)
 
 
 class Group(Struct):

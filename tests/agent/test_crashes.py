@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import os
 import shutil
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 
@@ -12,12 +14,17 @@ from rigs.agents import ScriptedControlPlane, goal, policy, running, sandbox, sn
 from rigs.waiting import progressed
 from trueup.agent.files.tree import Tree
 from trueup.agent.hosts.sandbox import Sandbox
+from trueup.agent.packages import recorder
 from trueup.agent.rules import journal, journal_file
-from trueup.agent.rules.journal import Step
+from trueup.agent.rules.states import Step
+from trueup.core.domain.digests import of_bytes
 from trueup.core.domain.failure import Failure
+from trueup.core.ignition.fetched import Download, SecretKey
 from trueup_schemas.assignments import FailureReason, Phase
 
 UNIT = "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n"
+TOOL = b"a tool"
+KEYS = [SecretKey("default/tls", "key", version) for version in ("first", "second")]
 OLD = goal(
     {"/etc/gone/file": "old", "/etc/kept": "old", "/etc/group": "replaced"},
     kernel_arguments=("hugepages=32",),
@@ -28,6 +35,41 @@ NEW = goal(
     users=[{"name": "core", "passwordHash": "$6$x"}],
     kernel_arguments=("hugepages=4",),
 )
+
+
+def files_and_units(_):
+    return OLD, NEW
+
+
+def accounts_packages_and_fetched_files(url):
+    """It is also a patch run, and every account keeps its home."""
+    old = goal(
+        users=[{"name": "leaver", "noCreateHome": True}],
+        packages=["gone"],
+        fetched={"/etc/key": KEYS[0]},
+    )
+    new = goal(
+        {"/etc/kept": "new"},
+        users=[{"name": "joiner", "uid": 2000, "noCreateHome": True, "groups": ["core"]}],
+        packages=["app"],
+        fetched={"/etc/key": KEYS[1], "/etc/tool": Download(url, of_bytes(TOOL))},
+        patches=("run",),
+    )
+    return old, new
+
+
+@pytest.fixture
+def url():
+    class Tool(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(TOOL)
+
+    with HTTPServer(("127.0.0.1", 0), Tool) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}/tool"
+        server.shutdown()
 
 
 class Killed(BaseException):
@@ -73,32 +115,41 @@ async def run_agent(directory, kind, plane):
 
 
 def state(directory):
-    return snapshot(directory / "root"), (directory / "cmdline").read_text().strip()
+    found = snapshot(directory / "root")
+    # The sandbox's list of packages stays when it is empty, as a real host's would.
+    packages = found.pop(f"root{recorder.DATABASE}", [b""])[-1]
+    found = {path: entry for path, entry in found.items() if not path.startswith("root/var")}
+    return found, packages, (directory / "cmdline").read_text().strip()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [Sandbox, Failing])
-async def test_a_kill_at_any_write_leaves_one_whole_target(tmp_path, monkeypatch, kind):
+@pytest.mark.parametrize("change", [files_and_units, accounts_packages_and_fetched_files])
+async def test_a_kill_at_any_write_leaves_one_whole_target(
+    tmp_path, monkeypatch, url, change, kind
+):
+    old, new = change(url)
     start, node, plane, kill_switch = (
         tmp_path / "start",
         tmp_path / "node",
         ScriptedControlPlane(),
         KillSwitch(monkeypatch),
     )
+    plane.blobs |= {key.version: key.version.encode() for key in KEYS}
     with sandbox(start):
         pristine = state(start)
-    plane.assign(OLD)
+    plane.assign(old)
     await run_agent(start, kind, plane)
-    plane.assign(NEW)
+    plane.assign(new)
     shutil.copytree(start, node, symlinks=True)
     expected = await run_agent(node, kind, plane)
     whole, steps = state(node), set()
-    assert (whole == state(start)) == (expected.current == OLD.target) == (kind is Failing)
+    assert (whole == state(start)) == (expected.current == old.target) == (kind is Failing)
     for moment in itertools.count(1):
         progressed()
         shutil.rmtree(node)
         shutil.copytree(start, node, symlinks=True)
-        plane.assign(NEW)
+        plane.assign(new)
         kill_switch.left = moment
         if await run_agent(node, kind, plane):
             break

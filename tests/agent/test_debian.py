@@ -41,18 +41,16 @@ RUNS = "ExecStart=sleep infinity"
 FAILS = "Type=notify\nExecStart=false"
 """It counts as starting until it has failed, however long a slow machine takes to run it."""
 KILL_WHILE_SETTLING = """
-import anyio, pathlib
-from trueup.agent import images
-from trueup.agent.hosts import systemd
+import anyio
+from trueup.agent.hosts import systemctl
 
-async def show_and_then_kill(name, show=systemd._show):
+async def show_and_then_kill(name, show=systemctl.show):
     unit = await show(name)
     await anyio.run_process(["systemctl", "kill", "--signal=KILL", name], check=False)
     return unit
 
-systemd.STEADY_SECONDS, systemd._show = 3600, show_and_then_kill
-state = pathlib.Path("/run/settling")
-anyio.run(systemd.Systemd(state, images.systemd_images(state)).settle, ["brief.service"])
+systemctl.STEADY_SECONDS, systemctl.show = 3600, show_and_then_kill
+anyio.run(systemctl.settle, ["brief.service"])
 """
 MAX_RSS_MIB = 50
 

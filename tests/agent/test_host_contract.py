@@ -204,7 +204,6 @@ async def test_any_user_gets_keys_and_a_password(host, root):
         ({"units": [{"name": "trueup-agent.service", "enabled": False}]}, "must stay enabled"),
         ({"fips": True}, "FIPS mode is off"),
         ({"files": [file("/etc/x", user={"name": "ghost"})]}, "file /etc/x: .* no user ghost"),
-        ({"users": [{"name": "ghost", "passwordHash": HASH}]}, "user ghost: is not in /etc/shadow"),
         ({"files": {"/srv": ""}}, "/srv is a directory"),
         ({"files": {"/etc/own.conf/x": ""}}, "/etc/own.conf is not a directory"),
         ({"files": [appended("/etc/own.link", "x")]}, "/etc/own.link: is not a regular file"),

@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from trueup.agent.rules import journal, journal_file
+from trueup.agent.rules import journal, journal_file, states
 from trueup_schemas.assignments import Assignment
 
 OLD, NEW = ({"config": f"rendered-{name}", "blob": name} for name in ("old", "new"))
@@ -57,16 +57,16 @@ STAGING_FAILED = {"pending": NEW, "failure": failure("Unsupported")}
 @pytest.mark.parametrize(
     ("state", "fields"),
     [
-        (journal.Idle, {}),
-        (journal.Staged, STAGED),
-        (journal.StagingFailed, STAGING_FAILED),
-        *((journal.Attempt, attempt(step)) for step in journal.Step),
-        (journal.RolledBack, {"failure": failure("RolledBack"), "rejected": "digest"}),
-        (journal.RollbackFailed, FAILED_ROLLBACK | {"rejected": "digest"}),
-        (journal.Idle, FAILED_ROLLBACK),
-        (journal.Staged, FAILED_ROLLBACK | STAGED),
-        (journal.StagingFailed, FAILED_ROLLBACK | STAGING_FAILED),
-        (journal.Attempt, FAILED_ROLLBACK | STAGING_FAILED | attempt(journal.Step.UNDOING)),
+        (states.Idle, {}),
+        (states.Staged, STAGED),
+        (states.StagingFailed, STAGING_FAILED),
+        *((states.Attempt, attempt(step)) for step in states.Step),
+        (states.RolledBack, {"failure": failure("RolledBack"), "rejected": "digest"}),
+        (states.RollbackFailed, FAILED_ROLLBACK | {"rejected": "digest"}),
+        (states.Idle, FAILED_ROLLBACK),
+        (states.Staged, FAILED_ROLLBACK | STAGED),
+        (states.StagingFailed, FAILED_ROLLBACK | STAGING_FAILED),
+        (states.Attempt, FAILED_ROLLBACK | STAGING_FAILED | attempt(states.Step.UNDOING)),
     ],
 )
 def test_a_stored_state_opens_and_is_written_back_unchanged(state, fields):

@@ -214,11 +214,11 @@ async def test_what_the_host_lacks_is_reported_untouched_and_clears_by_itself(
     host, plane, monkeypatch
 ):
     monkeypatch.setattr(staging, "UNSUPPORTED_SECONDS", 0.02)
-    wanted = goal(users=[{"name": "ops", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]}])
+    wanted = goal(users=[{"name": "core", "groups": ["ops"]}])
     plane.assign(wanted)
     failure = (await plane.answer()).failure
     assert (failure.reason, host.config) == (FailureReason.UNSUPPORTED, "one")
-    host.tree.put("/etc/passwd", b"ops:x:1001:1001::/home/ops:/bin/sh\n")
+    host.tree.put("/etc/group", host.tree.get("/etc/group") + b"ops:x:1001:\n")
     await plane.hears(lambda report: report.current == wanted.target and not report.failure)
 
 

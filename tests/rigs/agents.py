@@ -21,15 +21,29 @@ from trueup.core.domain.failure import Failure
 from trueup.core.runtime.errors import Unavailable
 from trueup.core.runtime.tracing import Tracer
 from trueup.core.runtime.wakeup import Wakeup
+from trueup.render.rules.host_configs import FromHostConfig, spec_with
 from trueup.render.rules.rendering import render
 from trueup_schemas.assignments import Assignment, Delivery, Phase
 from trueup_schemas.disruption import DisruptionPolicy
+from trueup_schemas.ignition import File
 
 
-def goal(files=None, **parts):
-    """A goal, from the arguments of `builders.machine_config`."""
-    rendered = render("worker", [machine_config("50-test", files, **parts)])
-    return Goal(rendered.rendering.target, rendered.spec)
+def goal(files=None, *, groups=(), packages=(), fetched=(), patches=(), **parts):
+    """A goal, from the arguments of `builders.machine_config`.
+
+    `fetched` maps paths to a `SecretKey` or a `Download`.
+    """
+    config = machine_config("50-test", files, **parts)
+    if groups:
+        config.spec.config.setdefault("passwd", {})["groups"] = list(groups)
+    configs = [config]
+    if packages or fetched:
+        entries = [File(path=path, contents=fetched[path].contents) for path in fetched]
+        own = {"spec": spec_with(entries), "packages": tuple(packages), "missing": ()}
+        configs.append(FromHostConfig(metadata=config.metadata, **own))
+    rendered = render("worker", configs)
+    target = rendered.rendering.target
+    return Goal(replace(target, patches=patches) if patches else target, rendered.spec)
 
 
 def policy(files=None, units=None):

@@ -25,7 +25,7 @@ IN_EVERY_SHARE = {
     *("grants under canary steps", "nodes lost in an update"),
     *("grants one zone at a time", "grants through a gate", "images kept"),
     *("agents upgraded", "agents put back", "deliveries to old agents"),
-    *("failed boots", "boots that fell back"),
+    *("failed boots", "boots that fell back", "package upgrades"),
     *("changes committed", "changes rolled back"),
     *("doubled services", "services killed", "coalesced batches", "writes that lost a race"),
     *(

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from builders import NOW, policy
 from trueup.agent.rules import upgrades
-from trueup.agent.rules.journal import Journal, Upgrade
+from trueup.agent.rules.journal import Journal
+from trueup.agent.rules.states import Upgrade
 from trueup.api.resources import nodes
 from trueup.api.rules.explain.rollouts import explain_pool
 from trueup.api.rules.plan.planner import Planner

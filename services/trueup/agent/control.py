@@ -24,6 +24,7 @@ from trueup_schemas.assignments import (
 from trueup_schemas.disruption import Action
 from trueup_schemas.ignition import EMPTY, RenderedSpec
 from trueup_schemas.node_logs import LogAnswer, LogPage
+from trueup_schemas.patching import PendingUpdates
 from trueup_schemas.targets import Target
 
 RegistryAuth = tuple[bytes, ...]
@@ -106,6 +107,15 @@ class Host(Protocol):
     async def write(self, goal: Goal) -> None:
         """Make the disk and the next boot match the goal, from any state, with no network."""
 
+    async def stage_upgrade(self, goal: Goal) -> bool:
+        """Download the upgrades of all packages, and say if there are any or a reboot is due."""
+
+    async def upgrade(self, *, on_trial: bool) -> bool:
+        """Install them with no network, and return whether the host needs a reboot.
+
+        With `on_trial`, a new kernel is booted only by the next `try_out`, until that is kept.
+        """
+
     async def try_out(self, goal: Goal, deadline_seconds: int | None) -> None:
         """Write the goal for one boot only. Any later boot has what the host had before."""
 
@@ -137,6 +147,9 @@ class Host(Protocol):
         """The last lines of the journal or, given a cursor, the first lines after it."""
 
     async def addresses(self) -> tuple[str, ...]: ...
+
+    async def pending_updates(self) -> PendingUpdates | None:
+        """What a patch run would do, or None if the host cannot tell. It may use the network."""
 
     async def inspect(self) -> Inspection:
         """How the disk differs from what was last written."""

@@ -55,6 +55,7 @@ class Agent:
             tasks.start_soon(self._forward_pins, stager)
             tasks.start_soon(node.keep_saving_pins)
             tasks.start_soon(survey.run, node)
+            tasks.start_soon(survey.count_updates, node)
             tasks.start_soon(logs.answer_queries, self.host, sync)
             soak = Soak(self.host, self._soak_checks, node.set_failing_check)
             tasks.start_soon(soak.run, sync.wakeup)

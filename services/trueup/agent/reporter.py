@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from trueup.agent.control import Host, Inspection
 from trueup.agent.report_sync import ReportSync
 from trueup.agent.rules import journal_file
-from trueup.agent.rules.journal import Journal, Step, Work
+from trueup.agent.rules.journal import Journal
+from trueup.agent.rules.states import Step, Work
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime import backoff, tracing
 from trueup.core.runtime.logs import Log
+from trueup.core.runtime.wakeup import Wakeup
 from trueup_schemas import assignments
 from trueup_schemas.assignments import (
     Assignment,
@@ -27,6 +29,7 @@ from trueup_schemas.assignments import (
     PinReport,
     Report,
 )
+from trueup_schemas.patching import PendingUpdates
 from trueup_schemas.targets import Target
 
 BRIEF_SECONDS = 1
@@ -55,8 +58,11 @@ class Reporter:
     """Why the journal cannot be written, which the journal itself cannot say."""
     failing_check: FailingCheck | None = None
     addresses: tuple[str, ...] = ()
+    updates: PendingUpdates | None = None
     inspections: int = 0
     """The number of inspections that have begun."""
+    recorded: Wakeup = field(default_factory=Wakeup)
+    """Notified whenever the journal changes."""
     writing: anyio.Lock = field(default_factory=anyio.Lock)
     """Held while the agent changes the host, so that its own writes are not taken for drift."""
 
@@ -88,6 +94,7 @@ class Reporter:
                 journal = replace(journal, since=self.now())
             await self._save(journal)
             self.journal = journal
+            self.recorded.notify()
         self.publish()
 
     async def wait_until_reported(self) -> None:
@@ -184,6 +191,7 @@ class Reporter:
             drain=journal.drain,
             pins=self.pins,
             addresses=self.addresses,
+            updates=self.updates,
             rollback_cause=journal.attempt.cause if journal.attempt else "",
             failing_check=None if journal.attempt else self.failing_check,
         )

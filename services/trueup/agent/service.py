@@ -9,9 +9,10 @@ from pathlib import Path
 
 from trueup.agent import images
 from trueup.agent.control import ControlPlane
-from trueup.agent.hosts.local import LocalHost, blocking
+from trueup.agent.hosts.local import LocalHost
 from trueup.agent.hosts.sandbox import Sandbox
 from trueup.agent.hosts.systemd import Systemd
+from trueup.agent.hosts.threads import blocking
 from trueup.agent.loop import Agent
 from trueup.agent.steps import ROLLBACK_AFTER_SECONDS
 from trueup.agent.upgrading import AgentBuilds

@@ -5,13 +5,15 @@ attempt, which `steps.py` carries out.
 """
 
 import anyio
+from msgspec.structs import replace
 
 from trueup.agent.control import Unsupported, explain
 from trueup.agent.goals import Goals
 from trueup.agent.reporter import Reporter
 from trueup.agent.rules import upgrades
-from trueup.agent.rules.journal import Journal, Upgrade, Work, inputs_digest
+from trueup.agent.rules.journal import Journal, inputs_digest
 from trueup.agent.rules.restore_guard import RestoreGuard
+from trueup.agent.rules.states import Upgrade, Work
 from trueup.agent.upgrading import Upgrader
 from trueup.agent.work import work_for
 from trueup.core.domain.failure import Failure
@@ -170,7 +172,11 @@ class Stager:
             changes = between(old.spec, goal.spec, images=images) | changes
         owes_reboot = assignment.reboot_from == node.facts.boot_id
         force = bool(node.inspection.forced or node.journal.failed_rollback or owes_reboot)
-        return changes, await work_for(host, goal.spec.config, changes, policy, force=force)
+        work = await work_for(host, goal.spec.config, changes, policy, force=force)
+        is_patch_run = target.asks_for_upgrade(current, node.journal.previous)
+        if is_patch_run and await host.stage_upgrade(goal):
+            work = replace(work, drain=True, patch=True)
+        return changes, work
 
     async def _record_failure(self, assignment: Assignment, error: Exception) -> float:
         node, unsupported = self._node, isinstance(error, Unsupported)

@@ -14,7 +14,8 @@ from trueup.agent import health, logs
 from trueup.agent.control import Goal, explain
 from trueup.agent.goals import Goals
 from trueup.agent.reporter import Reporter
-from trueup.agent.rules.journal import Attempt, Journal, Step, Work, inputs_digest
+from trueup.agent.rules.journal import Journal, inputs_digest
+from trueup.agent.rules.states import Attempt, Step, Work
 from trueup.agent.work import require_units
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime import backoff
@@ -84,6 +85,9 @@ class Steps:
         target = journal.current if attempt.step.is_rollback else attempt.target
         goal = await self._goals.recall(target, is_rollback=attempt.step.is_rollback)
         match attempt.step:
+            case Step.APPLYING if attempt.work.patch and not attempt.patched:
+                needs_reboot = await self._host.upgrade(on_trial=attempt.on_trial)
+                return journal.patched(needs_reboot=needs_reboot)
             case Step.APPLYING:
                 await self._apply(attempt, goal)
                 return journal.applied(self._facts.boot_id)

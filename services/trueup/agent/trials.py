@@ -17,7 +17,7 @@ import anyio
 
 from trueup.agent.builds import Builds
 from trueup.agent.control import Unsupported
-from trueup.agent.hosts.local import blocking, os_errors_as_failures
+from trueup.agent.hosts.threads import blocking, os_errors_as_failures
 from trueup.agent.upgrading import Download
 from trueup.core.domain.paths import AGENT_UNIT
 from trueup.core.runtime import tracing

@@ -22,7 +22,8 @@ from trueup.agent.control import Unsupported, explain
 from trueup.agent.goals import Goals
 from trueup.agent.reporter import Reporter
 from trueup.agent.rules import upgrades
-from trueup.agent.rules.journal import Attempt, Journal, Upgrade
+from trueup.agent.rules.journal import Journal
+from trueup.agent.rules.states import Attempt, Upgrade
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime.logs import Log
 from trueup.core.runtime.tracing import Tracer

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from trueup.agent.control import Host, Unsupported
-from trueup.agent.rules.journal import Work
+from trueup.agent.rules.states import Work
 from trueup.core.ignition import disruption
 from trueup.core.ignition.changes import Changes, entries
 from trueup_schemas.disruption import Action, DisruptionPolicy
@@ -28,7 +28,8 @@ async def work_for(
     needed = _needed(config, changes, policy) if units else []
     awaited = [unit for unit in needed if await host.lacks(unit)]
     # After the policy's own reload, a generator may make any unit of a file, as Quadlet does.
-    if _DAEMON_RELOAD not in cost.actions:
+    # A package may bring any unit too.
+    if _DAEMON_RELOAD not in cost.actions and not changes.packages:
         await require_units(host, (unit for unit in awaited if not _provides(config, unit)))
     return Work(actions=actions, units=units, awaited=tuple(awaited), drain=cost.drain)
 

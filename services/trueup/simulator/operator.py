@@ -64,6 +64,7 @@ class Operator(PolicyAuthor):
         first = [self.edit, *(actions[0] for actions in self._feature_actions())]
         first += [self.pin] * (Feature.PINS in features)
         first += [self.change_group] * (Feature.CHANGES in features)
+        first += [self.patch] * (Feature.DRIFT in features)
         self._rng.shuffle(first)
         if Feature.POLICY in features:
             first += [self.fill_new_pool] * (Feature.INFRA in features)
@@ -187,6 +188,16 @@ class Operator(PolicyAuthor):
             host = self._fleet.hosts[subject.key]
             host.must_leave_boot = int(report.facts.boot_id.removeprefix("boot-"))
         self.set_metadata(subject, "annotations", names.REBOOT, str(len(self._world.store.log)))
+
+    def publish_updates(self) -> None:
+        for host in self._fleet.hosts.values():
+            host.updates.update(self._rng.sample(("kernel", "vim"), self._rng.randrange(3)))
+
+    def patch(self) -> None:
+        self.publish_updates()
+        pool, run = self._any(MachineConfigPool), str(len(self._world.store.log))
+        self.set_metadata(pool, "annotations", names.PATCH, run)
+        self._later.append(self.publish_updates)
 
     def relabel(self) -> None:
         if node := self._any(Node):
@@ -329,6 +340,7 @@ class Operator(PolicyAuthor):
                 self.auto_repair,
                 self.repair,
                 self.reboot,
+                self.patch,
             ],
             Feature.PER_NODE: [
                 lambda: self.edit(expected.PER_RACK),

@@ -82,12 +82,13 @@ class KernelArguments:
         if await run_sync(self.differ, added):
             await self._write(await run_sync(self._load), added)
 
-    async def try_once(self, added: Arguments) -> None:
+    async def try_once(self, added: Arguments, *, newest_kernel: bool = False) -> None:
         record = await run_sync(self._load)
         own = await self._own(record)
         removed = _removed(record.added, own, added)
         await run_sync(self._save, replace(record, trial=added, removed=removed))
-        await self.loader.try_once(TrialEntry(own, (*added, *TRIAL_ARGUMENTS), record.added))
+        entry = TrialEntry(own, (*added, *TRIAL_ARGUMENTS), record.added, newest_kernel)
+        await self.loader.try_once(entry)
 
     async def end_trial(self, *, keep: bool) -> None:
         record = await run_sync(self._load)

@@ -1,8 +1,8 @@
 """GRUB on Debian and its relatives, where update-grub generates the whole menu.
 
 A trial is a second menu. A few lines at the end of grub.cfg switch to it once, and the default menu
-is otherwise left as it is. No entry is pinned, and an update-grub that the host runs for a new
-kernel drops those lines, so the trial can never name a kernel that has been removed.
+is otherwise left as it is. An update-grub that the host runs for a new kernel drops those lines, so
+the trial can never name a kernel that has been removed.
 """
 
 import posixpath
@@ -37,6 +37,7 @@ _FOLDER = "/boot/grub"
 _MENU, _NEW_MENU = f"{_FOLDER}/grub.cfg", f"{_FOLDER}/trueup-new.cfg"
 _TRIAL_MENU, _TRIAL_STATE = f"{_FOLDER}/trueup-trial.cfg", f"{_FOLDER}/trueup-trial.env"
 _TRIAL_DROP_IN = "/etc/default/grub.d/zz-trueup.trial.cfg"
+_KERNEL_DROP_IN = "/etc/default/grub.d/zz-trueup.kernel.cfg"
 _SWITCH = b"""
 ### BEGIN trueup's trial boot ###
 if [ -s $prefix/trueup-trial.env ]; then
@@ -83,12 +84,29 @@ class GrubDropIn(BootLoader):
         menu = default = await self._default_menu()
         if added != entry.known_good:
             await run_sync(self.tree.put, _TRIAL_DROP_IN, _hold_back(added, entry.known_good))
-            menu = await self._generate({"TRUEUP_TRIAL": "yes"})
+        if added != entry.known_good or entry.newest_kernel:
+            newest = "yes" * entry.newest_kernel
+            menu = await self._generate({"TRUEUP_TRIAL": "yes", "TRUEUP_NEWEST_KERNEL": newest})
         marks = " ".join(TRIAL_ARGUMENTS).encode()
         menu = re.sub(rb"(?m)^[ \t]*linux(16|efi)?[ \t].*", lambda m: m[0] + b" " + marks, menu)
         await run_sync(self.tree.put, _TRIAL_MENU, menu, 0o600)
         await run("grub-editenv", self._at(_TRIAL_STATE), "set", "trueup_trial=pending")
         await self._replace_menu(default + _SWITCH)
+
+    async def hold_kernel(self, version: str) -> None:
+        menu = (await self._default_menu()).decode(errors="replace")
+        submenu = re.findall(r"'(gnulinux-advanced-[\w/.-]+)'", menu)[:1]
+        if own := re.findall(rf"'(gnulinux-{re.escape(version)}-advanced-[\w/.-]+)'", menu)[:1]:
+            entry = ">".join(submenu + own)
+            await run_sync(
+                self.tree.put, _KERNEL_DROP_IN, _prefer(entry, self._at(f"/lib/modules/{version}"))
+            )
+            if f'set default="{entry}"' not in menu:
+                await self._replace_menu(await self._generate())
+
+    async def release_kernel(self) -> None:
+        await run_sync(self.tree.remove, _KERNEL_DROP_IN)
+        await self._replace_menu(await self._generate())
 
     async def was_tried(self) -> bool:
         return b"\ntrueup_trial=started\n" in (await run_sync(self.tree.get, _TRIAL_STATE) or b"")
@@ -131,6 +149,15 @@ def _hold_back(added: Arguments, known_good: Arguments) -> bytes:
 if [ -z "${{TRUEUP_TRIAL-}}" ]; then
     trueup_new={_for_shell(added)}
     {VARIABLE}="${{{VARIABLE}%"$trueup_new"}} "{_for_shell(known_good)}
+fi
+""".encode()
+
+
+def _prefer(entry: str, modules: str) -> bytes:
+    return f"""\
+# trueup keeps this kernel as the default until a patch run has booted a newer one.
+if [ -z "${{TRUEUP_NEWEST_KERNEL-}}" ] && [ -d {shlex.quote(modules)} ]; then
+    GRUB_DEFAULT={shlex.quote(entry)}
 fi
 """.encode()
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import anyio
 from anyio.to_thread import run_sync
 
 from trueup.agent.boot import entries, grub_environment, new_kernels
@@ -34,7 +35,7 @@ class Grubby(BootLoader):
         return {}
 
     async def read(self) -> Arguments:
-        return kernel_arguments([(await _default()).get("args", "")])
+        return kernel_arguments([(await _entry("DEFAULT")).get("args", "")])
 
     async def write(self, own: Arguments, added: Arguments) -> None:
         # grubby takes a name away wherever it is, and adds at the end. So each name is given with
@@ -59,7 +60,8 @@ class Grubby(BootLoader):
 
     async def obstacle(self) -> str:
         try:
-            default, saved = (await _default()).get("id"), (await _environment()).get("saved_entry")
+            default = (await _entry("DEFAULT")).get("id")
+            saved = (await _environment()).get("saved_entry")
         except Failure as error:
             return str(error)
         if not await run_sync(self.tree.get, _ENTRY.format(default)):
@@ -70,13 +72,22 @@ class Grubby(BootLoader):
         return await grub_environment.obstacle(self.tree, "grub2-probe", "/boot/grub2")
 
     async def try_once(self, entry: TrialEntry) -> None:
-        default = await _default()
+        default = await _entry("0" if entry.newest_kernel else "DEFAULT")
         text = (await run_sync(self.tree.read, _ENTRY.format(default["id"]))).decode()
         root = (f"root={default['root']}",) if default.get("root") else ()
         await run_sync(new_kernels.set_default, self.tree, (*root, *entry.own, *entry.known_good))
         trial = entries.trial_of(text, (*root, *entry.own, *entry.added))
         await run_sync(self.tree.put, _ENTRY.format(entries.TRIAL_ID), trial.encode())
         await run("grub2-editenv", "-", "set", f"next_entry={entries.TRIAL_ID}")
+        await flush(self.tree.root / "boot")
+
+    async def hold_kernel(self, version: str) -> None:
+        if await anyio.Path(self.tree.root, kernel := f"boot/vmlinuz-{version}").exists():
+            await run("grubby", f"--set-default=/{kernel}")
+            await flush(self.tree.root / "boot")
+
+    async def release_kernel(self) -> None:
+        await run("grubby", "--set-default-index=0")
         await flush(self.tree.root / "boot")
 
     async def was_tried(self) -> bool:
@@ -89,8 +100,9 @@ class Grubby(BootLoader):
         await flush(self.tree.root / "boot")
 
 
-async def _default() -> dict[str, str]:
-    return dict(re.findall(r'(?m)^(\w+)="(.*)"$', await run("grubby", "--info=DEFAULT")))
+async def _entry(which: str) -> dict[str, str]:
+    """Entries are numbered from the newest kernel's, which is 0."""
+    return dict(re.findall(r'(?m)^(\w+)="(.*)"$', await run("grubby", f"--info={which}")))
 
 
 async def _environment() -> dict[str, str]:

@@ -34,6 +34,8 @@ class TrialEntry:
     """What follows them in the trial: the config's arguments, and then TRIAL_ARGUMENTS."""
     known_good: Arguments
     """What follows them in the default entry, which must stay as it is."""
+    newest_kernel: bool = False
+    """Whether to boot the kernel that would be the default without `hold_kernel`."""
 
 
 class BootLoader(Protocol):
@@ -62,6 +64,17 @@ class BootLoader(Protocol):
     async def try_once(self, entry: TrialEntry) -> None:
         """Make the next boot, and no later one, run the written change with these arguments."""
         raise Unsupported(await self.obstacle())
+
+    async def has_chosen_kernel(self) -> bool:
+        """Whether the default stays as it is when a kernel is installed."""
+        return False
+
+    async def hold_kernel(self, version: str) -> None:
+        """Keep this kernel as the default, whichever others are installed."""
+        return
+
+    async def release_kernel(self) -> None:
+        return
 
     async def was_tried(self) -> bool:
         """Whether the boot loader has used up the one boot that `try_once` asked for."""

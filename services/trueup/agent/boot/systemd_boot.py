@@ -26,6 +26,7 @@ _TRIAL = f"{entries.TRIAL_ID}.conf"
 class _Entry(msgspec.Struct, rename="camel"):
     id: str
     path: str = ""
+    version: str = ""
     is_default: bool = False
 
     @property
@@ -70,7 +71,7 @@ class SystemdBoot(BootLoader):
         for entry in (*(other for other in others if other.is_file), default):
             text = await self._text(entry)
             # Another system on the same disk has another root.
-            if root == {word for word in entries.options(text) if name_of(word) == "root"}:
+            if root == _root(text):
                 text = entries.with_options(text, _rebased(entries.options(text), own, ours, added))
                 await run_sync(self.tree.put, entry.path, text.encode())
         await flush(self._folder(default))
@@ -86,10 +87,22 @@ class SystemdBoot(BootLoader):
         await self.end_trial(keep=False)
         default = await self._default()
         await run_sync(new_kernels.set_default, self.tree, (*entry.own, *entry.known_good))
+        default = (await self._kernels(default))[0] if entry.newest_kernel else default
         text = entries.trial_of(await self._text(default), (*entry.own, *entry.added))
         await run_sync(self.tree.put, str(Path(default.path).with_name(_TRIAL)), text.encode())
         await flush(self._folder(default))
         await run("bootctl", "set-oneshot", _TRIAL)
+
+    async def has_chosen_kernel(self) -> bool:
+        return bool(await run_sync(_variable, self.tree, "LoaderEntryDefault"))
+
+    async def hold_kernel(self, version: str) -> None:
+        kernels = await self._kernels(default := await self._default())
+        running = next((entry for entry in kernels if entry.version == version), default)
+        await run("bootctl", "set-default", running.id)
+
+    async def release_kernel(self) -> None:
+        await run("bootctl", "set-default", "")
 
     async def was_tried(self) -> bool:
         return await run_sync(_variable, self.tree, "LoaderEntryOneShot") != _TRIAL
@@ -120,11 +133,21 @@ class SystemdBoot(BootLoader):
             )
         return default
 
+    async def _kernels(self, default: _Entry) -> list[_Entry]:
+        """The entries of this system, newest first. Another on the same disk has another root."""
+        found = [entry for entry in await self._list() if entry.is_file and entry.id != _TRIAL]
+        root = _root(await self._text(default))
+        return [entry for entry in found if _root(await self._text(entry)) == root]
+
     async def _text(self, entry: _Entry) -> str:
         return (await run_sync(self.tree.read, entry.path)).decode()
 
     def _folder(self, entry: _Entry) -> Path:
         return (self.tree.root / entry.path[1:]).parent
+
+
+def _root(entry: str) -> set[str]:
+    return {word for word in entries.options(entry) if name_of(word) == "root"}
 
 
 def _rebased(words: Arguments, own: Arguments, ours: Arguments, added: Arguments) -> Arguments:

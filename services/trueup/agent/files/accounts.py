@@ -1,7 +1,7 @@
 """Looks up users and groups, and adds users' SSH keys and password hashes to a layout."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from trueup.agent.control import Unsupported
@@ -14,7 +14,7 @@ from trueup_schemas.ignition import Owner, User
 
 SHADOW = "/etc/shadow"
 TABLES = ("/etc/passwd", "/etc/group")
-_MAX_ID = 2**32 - 2
+_MAX_ID, _NOBODY = 2**32 - 2, 65534
 
 NameService = Callable[[str, str], list[str] | None]
 """Returns what `getent` would for a name that the files may lack, such as one from LDAP."""
@@ -24,6 +24,9 @@ NameService = Callable[[str, str], list[str] | None]
 class Accounts:
     layout: Layout
     name_service: NameService
+    tables: Mapping[str, bytes]
+    renumbered: Collection[str]
+    any_owner: bool
 
     def uid(self, owner: Owner, default: int = 0) -> int:
         return self._number("passwd", owner, default)
@@ -35,8 +38,10 @@ class Accounts:
         if user.ssh_authorized_keys:
             self._place_keys(user)
         if user.password_hash:
-            if user.name not in hashes(self.layout.read(SHADOW) or b""):
-                raise Unsupported(f"is not in {SHADOW} on this host; create the user first")
+            if user.name not in hashes(self._table(SHADOW)):
+                raise Unsupported(
+                    f"is not in {SHADOW} on this host, so trueup cannot set a password"
+                )
             if self.layout.resolve(SHADOW) in self.layout.claims:
                 raise Unsupported(f"has a password, but {SHADOW} is given as a file; keep one")
             self.layout.passwords[user.name] = user.password_hash
@@ -76,7 +81,8 @@ class Accounts:
         layout.claim(path, entry, cause, over=True, lines=of_bytes(ours) if shared else "")
         layout.key_owners[path] = owner
         # The keys stay in the layout, so that a rollback does not take them away.
-        if why := key_access.obstacle(path, owner, layout.look, layout.pristine.attributes):
+        why = key_access.obstacle(path, owner, layout.look, layout.pristine.attributes)
+        if why and user.name not in self.renumbered:
             layout.problems.append(f"user {user.name}: sshd would ignore the keys, as {why}")
 
     def _groups(self, user: str, primary: int) -> dict[str, int]:
@@ -100,7 +106,12 @@ class Accounts:
 
     def _number(self, table: str, owner: Owner, default: int) -> int:
         if owner.name:
-            return 0 if owner.name == "root" else int(self._row(table, owner.name)[2])
+            try:
+                return 0 if owner.name == "root" else int(self._row(table, owner.name)[2])
+            except Unsupported:
+                if self.any_owner:
+                    return _NOBODY
+                raise
         if owner.id is not None and not 0 <= owner.id <= _MAX_ID:
             raise Unsupported(f"{owner.id} is not an ID that Linux takes; give 0 to {_MAX_ID}")
         return default if owner.id is None else owner.id
@@ -112,13 +123,18 @@ class Accounts:
         if found := self.name_service(table, name):
             return found
         noun = "user" if table == "passwd" else "group"
-        raise Unsupported(f"this host has no {noun} {name}; create it, or name another")
+        raise Unsupported(
+            f"this host has no {noun} {name}; add it to passwd.{noun}s, or name another"
+        )
 
     def _rows(self, table: str) -> Iterator[list[str]]:
         # Image-based systems keep the accounts that they ship under /usr.
         for folder in ("/etc", "/usr/lib"):
-            lines = self.layout.text(f"{folder}/{table}").splitlines()
+            lines = self._table(f"{folder}/{table}").decode(errors="replace").splitlines()
             yield from (line.split(":") for line in lines if _is_row(table, line))
+
+    def _table(self, path: str) -> bytes:
+        return self.tables[path] if path in self.tables else self.layout.read(path) or b""
 
 
 def hashes(shadow: bytes) -> dict[str, str]:

@@ -68,7 +68,7 @@ class Disk:
         return [p for p, entry in steps if self._difference(p, entry, layout.claims.get(p))]
 
     def expect_changes(self) -> None:
-        """The guard has put old files back, and the next write must not take them for edits."""
+        """The guard or a package has replaced files. The next write must not see edits in that."""
         self.originals.save(replace(self.originals.inventory, writing=True))
 
     def drop_spare_originals(self) -> None:

@@ -139,6 +139,13 @@ class Originals:
             if path in layout.claims or path in layout.new_parents
         }
 
+    def renew(self, path: str, source: str) -> None:
+        """Take what is now at `source` as the original of a path."""
+        if isinstance(entry := self._tree.look(source), File):
+            self._state.stream(f"{self._folder}/{entry.digest}", partial(self._tree.chunks, source))
+            entry = replace(entry, attributes=self._tree.attributes(source))
+        self.save(replace(self.inventory, originals=self.inventory.originals | {path: entry}))
+
     def save_edits(self) -> None:
         """Copy away the files that others have edited, as a write is about to replace them."""
         for path, claim in () if self.inventory.writing else sorted(self.inventory.claims.items()):

@@ -1,6 +1,6 @@
 """Works out the layout of a config: the paths that it claims on one host."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -35,12 +35,20 @@ class Setting:
     downloads: Downloads | None = None
     kept_image: bool = False
     """Whether the running image was built from an earlier config."""
+    tables: Mapping[str, bytes] = field(default_factory=dict)
+    """While a node stages, /etc/passwd and its relatives as they are going to be."""
+    renumbered: Collection[str] = ()
+    """The users whose IDs are going to change, and with them the owner of their homes."""
+    any_owner: bool = False
+    """Whether an owner that the host lacks may come with a package."""
 
 
 def lay_out(config: ignition.Config, pristine: Pristine, setting: Setting) -> Layout:
     without_copies = WithoutCopies(pristine) if setting.kept_image else None
     layout = Layout(without_copies or pristine, setting.state_directory)
-    accounts = Accounts(layout, setting.name_service)
+    accounts = Accounts(
+        layout, setting.name_service, setting.tables, setting.renumbered, setting.any_owner
+    )
     _place_storage(accounts, config.storage, setting)
     for path, data in setting.boot_files.items():
         with layout.part(KERNEL_ARGUMENTS.name):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
+from trueup.agent.accounts.programs import SandboxTools
 from trueup.agent.boot.loader import Arguments, BootLoader
 from trueup.agent.control import Goal, OsImages
 from trueup.agent.files import units
@@ -15,15 +16,19 @@ from trueup.agent.files.placement import NEW_DIRECTORY
 from trueup.agent.files.state import StateFiles
 from trueup.agent.files.tree import Tree
 from trueup.agent.hosts import probes
-from trueup.agent.hosts.local import LocalHost, blocking
+from trueup.agent.hosts.local import LocalHost
+from trueup.agent.hosts.threads import blocking
+from trueup.agent.packages.recorder import Recorder
 from trueup.core.domain.digests import of_values
 from trueup.core.domain.failure import Failure
+from trueup.core.domain.paths import REBOOT_NEEDED_FILE
 from trueup.core.ignition.changes import kernel_arguments
 from trueup.core.ignition.disruption import in_words
 from trueup.core.runtime.logs import Log
 from trueup_schemas.assignments import HealthCheck, HostFacts
 from trueup_schemas.disruption import Action
 from trueup_schemas.node_logs import LogPage
+from trueup_schemas.patching import PendingUpdates
 
 _BASE_FILES = {
     "/etc/passwd": ("root:x:0:0::/root:/bin/sh", "core:x:1000:1000::/home/core:/bin/sh"),
@@ -57,7 +62,9 @@ class Sandbox(LocalHost):
         # A config may make setuid files, which other users of this machine must not reach.
         directory.chmod(0o700)
         self._node = Tree(directory)
-        super().__init__(directory / "root", directory / "agent", images, _NextBoot(self._node))
+        root, loader = directory / "root", _NextBoot(self._node)
+        packages = Recorder(Tree(root), self._record)
+        super().__init__(root, directory / "agent", images, loader, SandboxTools, packages)
         if self._node.get("/boot-id") is None or not self.tree.root.exists():
             self.tree.root.mkdir(exist_ok=True)
             self._add_base_files()
@@ -85,6 +92,18 @@ class Sandbox(LocalHost):
 
     async def end_trial(self, *, keep: bool) -> None:
         """`try_out` left nothing to end."""
+
+    async def stage_upgrade(self, goal: Goal) -> bool:
+        """It cannot tell what a real host would find, so it rehearses every patch run."""
+        return True
+
+    async def upgrade(self, *, on_trial: bool) -> bool:
+        await blocking(self._record, "upgrade packages")
+        return await self.pending_updates() is not None
+
+    async def pending_updates(self) -> PendingUpdates | None:
+        flag = await blocking(self.tree.get, REBOOT_NEEDED_FILE)
+        return None if flag is None else PendingUpdates(reboot_needed=True)
 
     async def act(self, action: Action) -> None:
         await blocking(self._record, in_words(action))
@@ -120,6 +139,7 @@ class Sandbox(LocalHost):
         if not StateFiles(self.state).names(originals):
             self._add_base_files()
         self._record("reboot")
+        self.tree.remove(REBOOT_NEEDED_FILE)
         self._start()
 
     def _start(self) -> None:

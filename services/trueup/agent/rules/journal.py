@@ -1,4 +1,4 @@
-"""The agent's states, and its transitions, which are named for what happened.
+"""The transitions between the agent's states, which are named for what happened.
 
     Idle -> Staged -> Attempt: [Draining] -> Applying -> [Rebooting] -> Verifying -> Idle
     if the host did not boot the change, which a power cut could explain: Applying, once more
@@ -9,130 +9,34 @@ Each state is on disk before the agent acts on it or reports it. `steps.py` does
 """
 
 from datetime import datetime
-from enum import StrEnum
 from typing import Self
 
 from msgspec.structs import replace
 
 from trueup.agent.rules.fallback import Fallback
+from trueup.agent.rules.states import (
+    Attempt,
+    FailedRollback,
+    Idle,
+    RollbackFailed,
+    RolledBack,
+    Staged,
+    StagingFailed,
+    State,
+    Step,
+    Work,
+)
 from trueup.core.domain.digests import of_values
 from trueup_schemas.assignments import Assignment, Failure, FailureReason, HealthCheck, Phase
 from trueup_schemas.base import Struct
-from trueup_schemas.disruption import Action
 from trueup_schemas.targets import Target
 
 MAX_RESTARTS = 5
 """The limit for one step. A change that keeps killing the agent, or the host, has failed."""
 MAX_TRIES = 2
 """How often a host is rebooted into a target, unless the first boot shows that it cannot work."""
+_NOT_UNDONE = "; the upgrade of its packages was not undone"
 _THEN = "; then the rollback failed: "
-
-
-class Step(StrEnum):
-    DRAINING = "Draining"
-    APPLYING = "Applying"
-    REBOOTING = "Rebooting"
-    VERIFYING = "Verifying"
-    UNDOING = "Undoing"
-    REBOOTING_BACK = "RebootingBack"
-    SETTLING = "Settling"
-
-    @property
-    def is_rollback(self) -> bool:
-        return self in (Step.UNDOING, Step.REBOOTING_BACK, Step.SETTLING)
-
-
-class Work(Struct):
-    """What the node must do, besides writing files, for a change to take effect."""
-
-    actions: tuple[Action, ...] = ()
-    """These are only of the types DaemonReload, Reload and Restart."""
-    units: tuple[str, ...] = ()
-    """The units that must be running afterwards."""
-    awaited: tuple[str, ...] = ()
-    """The units that the policy names and the host lacks, so that the change must add them."""
-    drain: bool = False
-    reboot: bool = False
-
-
-class Upgrade(Struct):
-    """A change of the agent's own version. `upgrades.py` has its transitions."""
-
-    version: str
-    former: str
-
-
-class Idle(Struct):
-    """The node has nothing to do."""
-
-
-class Staged(Struct):
-    """The target is fetched and checked, and the node waits for a grant."""
-
-    target: Target
-    reboots: bool
-
-
-class StagingFailed(Struct):
-    """The target cannot be staged. The host is untouched, and the node keeps trying."""
-
-    failure: Failure
-
-
-class Attempt(Struct):
-    """The node is updating or rolling back. It needs no network to finish either."""
-
-    step: Step
-    target: Target
-    terms: str
-    """The `inputs_digest` of the assignment that was granted."""
-    work: Work
-    checks: tuple[HealthCheck, ...]
-    repair: str
-    traceparent: str
-    first_boot: str
-    """The ID of the boot in which the host was first changed."""
-    last_boot: str = ""
-    """The ID of the boot before a reboot. Any other ID shows that the reboot has happened."""
-    restarts: int = 0
-    cause: str = ""
-    """The reason for the rollback."""
-    failure: Failure | None = None
-    """A staging failure from before a retried rollback, which is reported until that ends."""
-    upgrade: Upgrade | None = None
-    """If set, the attempt replaces the agent and leaves the rest of the target for later."""
-    on_trial: bool = False
-    """Whether the change gets one boot, and becomes the default only once it is verified."""
-    deadline_seconds: int | None = None
-    tries: int = 1
-    """Which try this is at booting the target or, in a rollback, the last good one."""
-
-
-class RolledBack(Struct):
-    """The host is on its last good target. The node does not try the same inputs again."""
-
-    inputs: str
-    failure: Failure
-
-
-class RollbackFailed(Struct):
-    """The host is on neither target. The node does not try the same inputs again."""
-
-    inputs: str
-
-
-State = Idle | Staged | StagingFailed | Attempt | RolledBack | RollbackFailed
-
-
-class FailedRollback(Struct):
-    """What the node remembers of a failed rollback, in every state, until an attempt ends well."""
-
-    failure: Failure
-    traceparent: str
-    work: Work | None
-    """This is None in the journal of an older agent, which did not keep it."""
-    changed_image: bool
-    """If true, the host may be running another image than the current target's."""
 
 
 class Journal(Struct):
@@ -238,7 +142,7 @@ class Journal(Struct):
             repair=assignment.repair,
             traceparent=traceparent,
             first_boot=boot,
-            on_trial=work.reboot and assignment.boot_fallback.enabled,
+            on_trial=(work.reboot or work.patch) and assignment.boot_fallback.enabled,
             deadline_seconds=assignment.boot_fallback.deadline_seconds,
         )
         retry = f".{self.rollback_retries}" if self.rollback_retries else ""
@@ -252,6 +156,13 @@ class Journal(Struct):
 
     def drained(self, boot: str) -> Self:
         return self._at(Step.APPLYING, first_boot=boot)
+
+    def patched(self, *, needs_reboot: bool) -> Self:
+        """The packages are upgraded. The rest of the target is applied next, in the same step."""
+        attempt = self._attempt
+        work = replace(attempt.work, reboot=attempt.work.reboot or needs_reboot)
+        on_trial = attempt.on_trial and work.reboot
+        return self._at(Step.APPLYING, work=work, on_trial=on_trial, patched=True)
 
     def applied(self, boot: str) -> Self:
         return self._at(Step.REBOOTING if self.reboots else Step.VERIFYING, last_boot=boot)
@@ -283,7 +194,8 @@ class Journal(Struct):
         """A step failed. An update is rolled back; a rollback stops, and keeps its drain."""
         attempt = self._attempt
         if not attempt.step.is_rollback:
-            return self._at(Step.UNDOING, cause=cause, tries=1)
+            began = attempt.work.patch and attempt.step != Step.DRAINING
+            return self._at(Step.UNDOING, cause=cause + _NOT_UNDONE * began, tries=1)
         reason, message = FailureReason.ROLLBACK_FAILED, attempt.cause + _THEN + cause
         failed_rollback = FailedRollback(
             failure=Failure(reason=reason, message=message, target=attempt.target),
@@ -348,7 +260,7 @@ class Journal(Struct):
         assert self.attempt
         return self.attempt
 
-    def _at(self, step: Step, **changes: str | int) -> Self:
+    def _at(self, step: Step, **changes: str | int | Work) -> Self:
         return replace(self, state=replace(self._attempt, step=step, restarts=0, **changes))
 
     def _ended(self, state: State) -> Self:

@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from trueup.agent.rules import journal as states
-from trueup.agent.rules.journal import Attempt, FailedRollback, Journal, Work
+from trueup.agent.rules import states
+from trueup.agent.rules.journal import Journal
+from trueup.agent.rules.states import Attempt, FailedRollback, Work
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.paths import FORCE_FILE
 from trueup_schemas import assignments

@@ -11,16 +11,8 @@ Going to an earlier version is no different. `agent/upgrading.py` does the I/O.
 
 from msgspec.structs import replace
 
-from trueup.agent.rules.journal import (
-    Attempt,
-    Journal,
-    RolledBack,
-    Staged,
-    Step,
-    Upgrade,
-    Work,
-    inputs_digest,
-)
+from trueup.agent.rules.journal import Journal, inputs_digest
+from trueup.agent.rules.states import Attempt, RolledBack, Staged, Step, Upgrade, Work
 from trueup_schemas.assignments import Assignment, Failure, FailureReason
 
 

@@ -21,6 +21,7 @@ from trueup.core.objects.deletion import is_terminating
 from trueup.core.protocol import user_data
 from trueup.core.protocol.credentials import Invitation
 from trueup.core.versions import newer
+from trueup.core.versions.capabilities import ACCOUNTS
 from trueup.render.rules import inputs
 from trueup.rollout.rules import canary, fleet
 from trueup_schemas.assignments import Report
@@ -91,16 +92,17 @@ async def _pool_config(request: Request, name: str) -> Response:
     if not (blob := target and await request.runtime.store.blobs.get(target.blob)):
         message = f"pool {name} has no config yet, or only one that is still with its canaries"
         raise HttpError(503, f"{message}; see `trueup explain mcp/{name}`")
+    has_accounts = bool(target and ACCOUNTS in target.needs)
     try:
-        body = await anyio.to_thread.run_sync(_translate, blob, version)
+        body = await anyio.to_thread.run_sync(_translate, blob, version, has_accounts)
     except Refused as refusal:
         raise HttpError(406, f"pool {name}: {refusal}") from None
     return Response(body)
 
 
-def _translate(blob: bytes, version: str) -> bytes:
+def _translate(blob: bytes, version: str, has_accounts: bool) -> bytes:
     spec = newer.decode_whole(blob, RenderedSpec, "the pool's config")
-    return msgspec.json.encode(first_boot(spec, version))
+    return msgspec.json.encode(first_boot(spec, version, agent_has_accounts=has_accounts))
 
 
 def _join_key(request: Request) -> str:

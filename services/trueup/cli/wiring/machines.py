@@ -9,8 +9,8 @@ from trueup.agent.files.erasing import erase
 from trueup.agent.files.originals import Originals
 from trueup.agent.files.placement import lay_out
 from trueup.agent.files.tree import Tree
-from trueup.agent.hosts.local import blocking
 from trueup.agent.hosts.sandbox import Sandbox
+from trueup.agent.hosts.threads import blocking
 from trueup.agent.images import sandbox_images
 from trueup.cli.local_fleet.sandboxes import run_sandbox
 from trueup.cli.wiring import ServiceContext

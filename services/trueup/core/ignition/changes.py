@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from trueup.core.domain.digests import of_chunks
 from trueup.core.domain.paths import REGISTRIES
 from trueup.core.ignition.contents import file_bytes
@@ -18,12 +20,16 @@ from trueup_schemas.ignition import (
     Config,
     Directory,
     File,
+    Group,
     Link,
     Owner,
     RenderedSpec,
+    User,
 )
 
 _ARGUMENT = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
+
+GROUP_PREFIX = "group "
 
 _Entry = File | Directory | Link
 
@@ -36,6 +42,7 @@ class Changes:
     """Paths of files, directories and links."""
     units: frozenset[str] = frozenset()
     users: frozenset[str] = frozenset()
+    """The names of users, and those of groups after GROUP_PREFIX."""
     os: frozenset[str] = frozenset()
     """Any of `OS image`, `kernel arguments`, `kernel type`, `extensions` and `FIPS`."""
     registries: tuple[bytes | None, bytes | None] = field(default=(None, None), repr=False)
@@ -73,7 +80,7 @@ def between(
     return Changes(
         files=frozenset(files),
         units=_differing(_units(old), _units(new)),
-        users=_differing(_users(old), _users(new)),
+        users=_differing(accounts(old), accounts(new)),
         packages=_differing(packages_by_name(old.packages), packages_by_name(new.packages)),
         os=_differing(_os(old, old_image), _os(new, new_image)),
         registries=(_registries(before), _registries(after))
@@ -148,12 +155,14 @@ def _units(spec: RenderedSpec) -> dict[str, object]:
     return effects
 
 
-def _users(spec: RenderedSpec) -> dict[str, object]:
-    return {
-        user.name: (user.ssh_authorized_keys, user.password_hash or None)
-        for user in spec.config.passwd.users
-        if user.ssh_authorized_keys or user.password_hash
-    }
+def accounts(spec: RenderedSpec) -> dict[str, User | Group]:
+    """The users and groups, by their names in `Changes.users`."""
+    passwd = spec.config.passwd
+    users = (
+        replace(user, password_hash=user.password_hash or None, groups=tuple(sorted(user.groups)))
+        for user in passwd.users
+    )
+    return {it.name: it for it in users} | {GROUP_PREFIX + it.name: it for it in passwd.groups}
 
 
 def _os(spec: RenderedSpec, image: str) -> dict[str, object]:

@@ -121,7 +121,7 @@ def _lookups(policy: DisruptionPolicy, changes: Changes) -> Iterator[tuple[str, 
     for name in sorted(changes.units):
         yield f"unit {name}", by_name.get(name, (_REBOOT,))
     if changes.users and policy.sshkey:
-        yield "users' keys or passwords", policy.sshkey.actions
+        yield "users or groups", policy.sshkey.actions
 
 
 def _steps(action: Action, old: bytes | None, new: bytes | None) -> tuple[Action, ...]:

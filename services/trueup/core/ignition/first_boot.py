@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from trueup_schemas.ignition import (
     ClevisCustom,
     Config,
     Contents,
+    Entry,
     File,
     Luks,
     RenderedSpec,
@@ -29,6 +30,8 @@ LEGACY = "2.2.0"
 _MEDIA_TYPE = "application/vnd.coreos.ignition+json"
 _PLAIN_BEFORE = "3.2.0"
 """Clients before this version may support neither SHA-256 nor compression in a data URL."""
+
+_E = TypeVar("_E", bound=Entry)
 
 
 def negotiate(accept: str) -> str | None:
@@ -56,9 +59,11 @@ def _accepted_versions(accept: str) -> Iterator[tuple[float, int, int]]:
             yield weight, int(version[1]), max(int(version[2]) - bool(version[3]), 0)
 
 
-def first_boot(spec: RenderedSpec, version: str) -> Json:
+def first_boot(spec: RenderedSpec, version: str, *, agent_has_accounts: bool = True) -> Json:
     """The config to serve. Raises `Refused` if it needs a feature that this version lacks."""
     config = _for_any_host(spec)
+    if spec.packages:
+        config = _before_packages(config, agent_has_accounts=agent_has_accounts)
     written = contents.encode(msgspec.json.encode(RenderedSpec(config=config)))
     record = File(path=FIRST_BOOT_FILE, overwrite=True, mode=0o600, contents=written)
     config = _safe_to_apply(config, plain=version < _PLAIN_BEFORE)
@@ -91,6 +96,30 @@ def _for_any_host(spec: RenderedSpec) -> Config:
     files = (file for file in storage.files if file.contents.source and not file.append)
     links = (link for link in storage.links if not link.hard)
     return replace(config, storage=replace(storage, files=tuple(files), links=tuple(links)))
+
+
+def _before_packages(config: Config, *, agent_has_accounts: bool) -> Config:
+    """Ignition halts at a user or group that it lacks, so leave what may need a package's."""
+    storage, passwd = config.storage, config.passwd
+    groups = {"root", *(group.name for group in passwd.groups)}
+    if agent_has_accounts:
+        possible = (user for user in passwd.users if (user.primary_group or "root") in groups)
+        users = (replace(it, groups=(*filter(groups.__contains__, it.groups),)) for it in possible)
+        passwd = replace(passwd, users=tuple(users))
+    names = {"root", *(user.name for user in passwd.users)}
+    groups |= {it.name for it in passwd.users if not (it.primary_group or it.no_user_group)}
+
+    def with_known_owners(entries: tuple[_E, ...]) -> tuple[_E, ...]:
+        known = (entry for entry in entries if (entry.user.name or "root") in names)
+        return tuple(entry for entry in known if (entry.group.name or "root") in groups)
+
+    storage = replace(
+        storage,
+        files=with_known_owners(storage.files),
+        directories=with_known_owners(storage.directories),
+        links=with_known_owners(storage.links),
+    )
+    return replace(config, storage=storage, passwd=passwd)
 
 
 def _safe_to_apply(config: Config, *, plain: bool) -> Config:

@@ -17,7 +17,7 @@ from msgspec import inspect
 from trueup.core.domain.wording import listed
 from trueup_schemas.assignments import Assignment, Delivery, HostFacts
 from trueup_schemas.base import Struct
-from trueup_schemas.ignition import Contents, RenderedSpec, is_fetched
+from trueup_schemas.ignition import Contents, Passwd, RenderedSpec, is_fetched
 from trueup_schemas.targets import Target
 
 
@@ -40,6 +40,7 @@ BOOT_FALLBACK = "boot-fallback"
 KEPT_IMAGE = "kept-image"
 REBOOT = "reboot"
 LOGS = "logs"
+ACCOUNTS = "accounts"
 FETCHED_FILES = "fetched-files"
 
 CAPABILITIES = (
@@ -50,6 +51,8 @@ CAPABILITIES = (
     Capability(BOOT_FALLBACK, Assignment, "boot_fallback", optional=True),
     Capability(KEPT_IMAGE, Target, "built_from"),
     Capability(FETCHED_FILES, Contents, "source", when=is_fetched),
+    Capability(ACCOUNTS, Passwd, "users", when=lambda of: any(it.has_account_fields for it in of)),
+    Capability(ACCOUNTS, Passwd, "groups"),
     Capability("packages", RenderedSpec, "packages"),
     Capability("patching", Target, "patches"),
     Capability(REBOOT, Assignment, "reboot_from", optional=True),

@@ -1,12 +1,22 @@
 """Checks that running nodes can get from a pool's last rendering to its next one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from trueup.core.domain.lookups import last_rendering, settings_of
 from trueup.core.domain.membership import members
 from trueup.core.domain.refusal import Refused
 from trueup.core.domain.view import View
-from trueup.render.rules.rendering import Rendered, irreconcilable, render
+from trueup.core.versions.capabilities import ACCOUNTS
+from trueup.render.rules.rendering import (
+    GROUPS,
+    USERS,
+    Rendered,
+    digests_of,
+    irreconcilable,
+    render,
+)
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, Rendering
 from trueup_schemas.pools import MachineConfigPool
@@ -20,7 +30,28 @@ def render_next(
     problems = unreachable(view, last, rendered.rendering, configs)
     if problems and members(view, pool):
         raise Refused(problems)
-    return rendered
+    return _with_earlier_accounts(rendered, last.fixed) if last else rendered
+
+
+def _with_earlier_accounts(rendered: Rendered, fixed: Mapping[str, str]) -> Rendered:
+    """A pool's accounts stay a matter for first boot while they are as they were when all were.
+
+    Its target then needs no more of an agent than it did, and no node acts on those fields. The
+    digests are kept even once the accounts differ, so that taking such a change back ends that too.
+    """
+    if not (earlier := {field: fixed[field] for field in (USERS, GROUPS) if field in fixed}):
+        return rendered
+    passwd, rendering = rendered.spec.config.passwd, rendered.rendering
+    users = [
+        replace(user, password_hash=None, ssh_authorized_keys=())
+        for user in sorted(passwd.users, key=lambda user: user.name)
+        if user.has_account_fields
+    ]
+    target = rendering.target
+    if earlier == digests_of({USERS: users, GROUPS: passwd.groups}):
+        target = replace(target, needs=tuple(need for need in target.needs if need != ACCOUNTS))
+    rendering = replace(rendering, target=target, fixed=rendering.fixed | earlier)
+    return Rendered(rendering, rendered.spec, rendered.data)
 
 
 def unreachable(

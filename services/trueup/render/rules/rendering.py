@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import msgspec
-from msgspec.structs import replace
 
 from trueup.core.domain import digests
 from trueup.core.domain.refusal import Refused
@@ -16,12 +15,15 @@ from trueup.render.rules.host_configs import FromHostConfig
 from trueup.render.rules.merge import layer_of, layers, merge, name_of, ordered
 from trueup_schemas.base import Problem
 from trueup_schemas.configs import MachineConfig, Rendering
-from trueup_schemas.ignition import Config, KernelArguments, RenderedSpec, User
+from trueup_schemas.ignition import Config, KernelArguments, RenderedSpec
 from trueup_schemas.settings import Overrides
 from trueup_schemas.targets import Target
 
 MAX_BYTES = 64 * 2**20
 """The largest rendered spec, as JSON and with its files expanded. Each node fetches it whole."""
+
+USERS, GROUPS = "spec.config.passwd.users", "spec.config.passwd.groups"
+"""These were once for first boot only, so a stored result may have their digests."""
 
 _NO_ARGUMENTS = KernelArguments()
 _OVERRIDES = {
@@ -31,7 +33,6 @@ _OVERRIDES = {
 }
 _REMEDIES = {
     "spec.config.kernelArguments": "use spec.kernelArguments, which running nodes apply",
-    "spec.config.passwd.users": "give users only a name, sshAuthorizedKeys and passwordHash",
 } | {
     field: f"add {name} to irreconcilableValidationOverrides.storage in the MachineConfiguration "
     "to change it for new machines only"
@@ -90,10 +91,12 @@ def _expands_too_far(config: Config) -> bool:
 
 def fixed(spec: RenderedSpec) -> dict[str, str]:
     """A digest of each field that only a first boot can set, by the path of the field."""
-    return {
-        field: digests.of_bytes(msgspec.json.encode(value))[:32]
-        for field, value in _first_boot(spec.config, spec.fips).items()
-    }
+    return digests_of(_first_boot(spec.config, spec.fips))
+
+
+def digests_of(parts: Mapping[str, object]) -> dict[str, str]:
+    encoded = ((field, msgspec.json.encode(value)) for field, value in parts.items() if value)
+    return {field: digests.of_bytes(data)[:32] for field, data in encoded}
 
 
 def sets_fixed(config: MachineConfig) -> bool:
@@ -117,6 +120,7 @@ def irreconcilable(
         field
         for field in sorted({*before, *after})
         if before.get(field) != after.get(field) and _OVERRIDES.get(field) not in allowed
+        if field not in (USERS, GROUPS)
     ]
     if not changed:
         return ()
@@ -133,9 +137,6 @@ def irreconcilable(
 
 
 def _first_boot(config: Config, fips: bool | None) -> dict[str, object]:
-    bare = [
-        replace(user, password_hash=None, ssh_authorized_keys=()) for user in config.passwd.users
-    ]
     arguments = config.kernel_arguments
     parts = {
         "spec.fips": fips,
@@ -143,10 +144,6 @@ def _first_boot(config: Config, fips: bool | None) -> dict[str, object]:
         "spec.config.storage.filesystems": config.storage.filesystems,
         "spec.config.storage.raid": config.storage.raid,
         "spec.config.storage.luks": config.storage.luks,
-        "spec.config.passwd.groups": config.passwd.groups,
-        "spec.config.passwd.users": sorted(
-            (user for user in bare if user != User(name=user.name)), key=lambda user: user.name
-        ),
         "spec.config.kernelArguments": arguments != _NO_ARGUMENTS and arguments,
     }
     return {field: value for field, value in parts.items() if value}

@@ -135,6 +135,7 @@ def _fix_inputs(fleet: SimulatedFleet, operator: Operator) -> bool:
     for pool in list(records.all(MachineConfigPool).values()):
         if pool.spec.paused:
             operator.set_spec(pool, paused=False)
+    _cancel_impossible_patch_runs(fleet, operator)
     _fix_nodes(fleet, operator)
     _fix_policies(fleet, operator)
     if records.all(HostConfig) and not records.get(Secret, expected.KEY_SECRET):
@@ -171,6 +172,13 @@ def _fix_agent_version(fleet: SimulatedFleet, operator: Operator) -> bool:
         elif policy.spec.agent_version in tuple(BadAgent):
             operator.set_spec(policy, agent_version=expected.GOOD_AGENTS[1])
     return len(fleet.world.timeline) > before
+
+
+def _cancel_impossible_patch_runs(fleet: SimulatedFleet, operator: Operator) -> None:
+    if any(host.builds.running == expected.RELEASED_AGENT for host in fleet.hosts.values()):
+        for pool in list(fleet.world.records.all(MachineConfigPool).values()):
+            if names.PATCH in pool.metadata.annotations:
+                operator.set_metadata(pool, "annotations", names.PATCH, None)
 
 
 def _fix_nodes(fleet: SimulatedFleet, operator: Operator) -> None:

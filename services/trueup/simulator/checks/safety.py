@@ -16,6 +16,7 @@ from trueup.simulator.checks import expected, tags
 from trueup.simulator.checks.canaries import Canaries
 from trueup.simulator.checks.expected import BadContent, DesiredState, Files
 from trueup.simulator.checks.images import Images
+from trueup.simulator.checks.patching import Patching
 from trueup.simulator.parts.cluster import FakeCluster
 from trueup.simulator.parts.hosts import FakeHost
 from trueup.simulator.parts.registry import FakeRegistry
@@ -46,6 +47,7 @@ class Safety:
         """By node, what rollout had seen when it last gave it a slot."""
         self._traces: set[tuple[str, str]] = set()
         self._desired: dict[str, DesiredState] = {}
+        self._patching = Patching(world)
         self._images = Images(world, self.registry)
         world.write_observers += [self._written, self._images, Canaries(world, hosts)]
         world.write_observers.append(tags.Tags(world, self.registry))
@@ -86,6 +88,10 @@ class Safety:
         if (host.name, trace_id(traceparent())) not in self._traces:
             self._broke("traceable", f"{host.name} was changed outside its assignments' traces")
 
+    def on_upgrade(self, host: FakeHost, target: Target) -> None:
+        self._patching.on_upgrade(host, target)
+        self._check_drained(host, "upgraded")
+
     def on_reboot(self, host: FakeHost) -> None:
         if not (host.needs_boot or host.forced or host.met_fault):
             self._world.tally["reboots on request"] += 1
@@ -102,6 +108,7 @@ class Safety:
             self._check_drained(host, "terminated")
 
     def on_report(self, host: FakeHost, report: Report) -> None:
+        self._patching.on_report(host, report)
         failure, current = report.failure, report.current
         if failure and not (host.met_fault or host.builds.trial_failed):
             self._broke("quiet", f"{host.name} met no fault, and reports: {failure.message}")
@@ -118,6 +125,7 @@ class Safety:
                 self._broke(promise, f"{host.name} is at rest, and not on the target it reports")
 
     def on_delivery(self, host: FakeHost, delivery: Delivery) -> None:
+        self._patching.on_delivery(host, delivery)
         given = delivery.assignment
         if given and host.builds.running == expected.RELEASED_AGENT:
             self._world.tally["deliveries to old agents"] += 1

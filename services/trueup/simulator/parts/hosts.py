@@ -22,6 +22,7 @@ from trueup.simulator.world import Fault, World
 from trueup_schemas.assignments import Delivery, Drift, HealthCheck, HostFacts, Report
 from trueup_schemas.disruption import Action
 from trueup_schemas.node_logs import LogPage
+from trueup_schemas.patching import PendingUpdates
 from trueup_schemas.targets import Target
 
 
@@ -31,6 +32,8 @@ class HostObserver(Protocol):
     def on_disruption(self, host: "FakeHost") -> None: ...
 
     def on_write(self, host: "FakeHost", goal: Goal) -> None: ...
+
+    def on_upgrade(self, host: "FakeHost", target: Target) -> None: ...
 
     def on_reboot(self, host: "FakeHost") -> None: ...
 
@@ -58,6 +61,10 @@ class FakeHost:
         self.images = {""}
         self.drifted: set[str] = set()
         self.forced = False
+        self.updates: set[str] = set()
+        """The packages that have a newer version. An upgrade of the kernel needs a reboot."""
+        self.has_new_kernel = False
+        self._patch_target: Target | None = None
         self.boots = 0
         self.reboots_allowed = 0
         """How many requests for a reboot may have been for this host, and are not yet used."""
@@ -101,7 +108,7 @@ class FakeHost:
         if self.disk.get(BOOT_FILE) == BadContent.NO_BOOT:
             self._fail_to_boot()
             return
-        self.up, self.forced = True, False
+        self.up, self.forced, self.has_new_kernel = True, False, False
         self.running, self.image = self.disk, self.next_image
         self._world.note(self.name, "is up")
         self.observer.on_change(self)
@@ -160,6 +167,26 @@ class FakeHost:
             raise self._fault(Failure("the disk: Input/output error"))
         self.disk, self.next_image, self.drifted = files, image, set()
         self.observer.on_change(self)
+
+    async def stage_upgrade(self, goal: Goal) -> bool:
+        self._patch_target = goal.target
+        return bool(self.updates or self.has_new_kernel)
+
+    async def upgrade(self, *, on_trial: bool) -> bool:
+        assert self._patch_target
+        await self._work()
+        self.observer.on_upgrade(self, self._patch_target)
+        self._disrupt("upgrades its packages", count="package upgrades")
+        self.has_new_kernel |= "kernel" in self.updates
+        self.needs_boot |= self.has_new_kernel
+        self.updates = set()
+        await self._work()
+        if self._world.injects(Fault.DISK_ERROR, self.name):
+            raise self._fault(Failure("a package's script failed"))
+        return self.has_new_kernel
+
+    async def pending_updates(self) -> PendingUpdates | None:
+        return None
 
     async def try_out(self, goal: Goal, deadline_seconds: int | None) -> None:
         await self._work()

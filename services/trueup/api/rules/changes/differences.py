@@ -4,11 +4,17 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from trueup.core.domain import digests
 from trueup.core.domain.paths import KUBELET_LOGINS
-from trueup.core.ignition.changes import Changes, entries, kernel_arguments, packages_by_name
+from trueup.core.ignition.changes import (
+    Changes,
+    accounts,
+    entries,
+    kernel_arguments,
+    packages_by_name,
+)
 from trueup.core.ignition.fetched import Download, SecretKey, described_chunks, origin
 from trueup.render.rules.conflicts import written_paths
 from trueup.render.rules.merge import layers
@@ -18,6 +24,7 @@ from trueup_schemas.ignition import (
     Directory,
     Entry,
     File,
+    Group,
     Link,
     RenderedSpec,
     Unit,
@@ -32,6 +39,7 @@ MAX_BYTES = 2**20
 
 T = TypeVar("T")
 _Kind = Literal["file", "directory", "link", "unit", "user", "os"]
+_NOT_LISTED = ("name", "password_hash", "ssh_authorized_keys")
 _READ_BY_ALL = 0o004
 _HIDDEN = " (the contents are private; --show-private shows them)"
 
@@ -49,7 +57,7 @@ def differences(
     units = [{unit.name: unit for unit in spec.config.systemd.units} for spec in (old, new)]
     for name in sorted(changes.units):
         yield _difference("unit", name, units[0].get(name), units[1].get(name), _unit_lines)
-    users = [{user.name: user for user in spec.config.passwd.users} for spec in (old, new)]
+    users = accounts(old), accounts(new)
     for name in sorted(changes.users):
         yield _difference("user", name, users[0].get(name), users[1].get(name), _user_lines)
     packages = [packages_by_name(spec.packages) for spec in (old, new)]
@@ -160,10 +168,16 @@ def _unit_lines(unit: Unit) -> Iterator[str]:
         yield from _text_lines((dropin.contents or "").encode())
 
 
-def _user_lines(user: User) -> Iterator[str]:
-    if user.password_hash:
-        yield f"(a password; the sha256 of its hash starts {_fingerprint(user.password_hash)})"
-    yield from user.ssh_authorized_keys
+def _user_lines(account: User | Group) -> Iterator[str]:
+    for field in fields(account):
+        value = getattr(account, field.name)
+        if value not in (None, ()) and field.name not in _NOT_LISTED:
+            text = ", ".join(value) if isinstance(value, tuple) else value
+            yield f"({field.encode_name} {str(text).lower() if isinstance(text, bool) else text})"
+    if account.password_hash:
+        yield f"(a password; the sha256 of its hash starts {_fingerprint(account.password_hash)})"
+    if isinstance(account, User):
+        yield from account.ssh_authorized_keys
 
 
 def _fingerprint(password_hash: str) -> str:
