@@ -1,5 +1,6 @@
-"""The shell commands that give an image its config's extensions and kernel type."""
+"""The shell commands that give an image its config's extensions, kernel type and packages."""
 
+import shlex
 from collections.abc import Iterator
 
 from trueup.render.rules.machineconfigs import EXTENSIONS
@@ -36,6 +37,29 @@ def commands(spec: RenderedSpec) -> Iterator[str]:
             yield f"mkdir -p {_TMPFILES} && printf '%s\\n' {lines} > {_TMPFILES}/{name}.conf"
     if kernel := _KERNELS.get(spec.kernel_type):
         yield _swap_kernel(kernel)
+    if spec.packages:
+        yield _install(spec.packages)
+
+
+def _install(packages: tuple[str, ...]) -> str:
+    """Use whichever manager the base has. The config's files in /etc are there, and must stay."""
+    parts = [
+        (*name.partition(":")[::2], pin) for name, _, pin in (p.partition("=") for p in packages)
+    ]
+    rpms = shlex.join(n + f"-{pin}" * bool(pin) + f".{arch}" * bool(arch) for n, arch, pin in parts)
+    apt = (
+        "apt-get -o APT::Update::Error-Mode=any update && DEBIAN_FRONTEND=noninteractive apt-get "
+        "--yes --allow-downgrades --no-remove -o APT::Cmd::Pattern-Only=true "
+        f"-o DPkg::Options::=--force-confold install {shlex.join(packages)} && "
+        "apt-get clean && rm -rf /var/lib/apt/lists/*"
+    )
+    complaint = "echo 'the base image has no apt-get, dnf or rpm-ostree' >&2; exit 1"
+    return (
+        f"if [ -e /etc/debian_version ] && command -v apt-get >/dev/null; then {apt}; "
+        f"elif command -v dnf >/dev/null; then dnf --assumeyes install {rpms} && dnf clean all; "
+        f"elif command -v rpm-ostree >/dev/null; then rpm-ostree install --idempotent {rpms}; "
+        f"else {complaint}; fi"
+    )
 
 
 def _swap_kernel(wanted: tuple[str, ...]) -> str:
