@@ -24,12 +24,14 @@ from rigs.waiting import eventually
 PACKAGES = "systemd,systemd-sysv,dbus,python3,curl"
 REBOOTED = 133
 _POWER_OFF_SECONDS = 30
+_SOURCE = {name: value for name, value in os.environ.items() if name == "PYTHONPATH"}
+"""It is set if this checkout is not the one that is installed."""
 
 
-def _image():
+def _image(packages):
     """Make the root file system once and cache it, as that takes half a minute."""
     release = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
-    name = hashlib.sha256(f"{release} {PACKAGES}".encode()).hexdigest()[:8]
+    name = hashlib.sha256(f"{release} {packages}".encode()).hexdigest()[:8]
     image, partial = TOOLS / f"debian-{name}", TOOLS / "debian-partial"
     TOOLS.mkdir(exist_ok=True)
     with (TOOLS / "debian.lock").open("w") as lock:
@@ -45,7 +47,7 @@ def _image():
         )
         mirror = listed.stdout.split()[:1]
         slim = [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "man", "locale")]
-        words = ["--variant=essential", f"--include={PACKAGES}", *slim, release, partial, *mirror]
+        words = ["--variant=essential", f"--include={packages}", *slim, release, partial, *mirror]
         made = subprocess.run([require("mmdebstrap"), *words], capture_output=True, text=True)
         if made.returncode:
             lacking(f"mmdebstrap could not make a root of {release}: {made.stderr[-500:]}")
@@ -53,9 +55,9 @@ def _image():
 
 
 class Debian:
-    def __init__(self, folder, *, bare=False):
+    def __init__(self, folder, *, bare=False, packages=(), masked=()):
         require_root()
-        self._bare = bare
+        self._bare, self._packages, self._masked = bare, ",".join((PACKAGES, *packages)), masked
         self.root, self._log = Path(folder) / "debian", Path(folder) / "console.log"
         self._nspawn, self._process, self._ending = require("systemd-nspawn"), None, False
         self._name = f"trueup-{uuid.uuid4().hex[:8]}"
@@ -63,7 +65,9 @@ class Debian:
         self.boots = 0
 
     def __enter__(self):
-        subprocess.run(["cp", "-a", _image(), self.root], check=True)
+        subprocess.run(["cp", "-a", _image(self._packages), self.root], check=True)
+        for unit in self._masked:
+            (self.root / "etc/systemd/system" / unit).symlink_to("/dev/null")
         if self._bare:
             pythons = [*self.root.glob("usr/bin/python*"), *self.root.glob("usr/lib/python*")]
             subprocess.run(["rm", "-r", *pythons], check=True)
@@ -98,7 +102,7 @@ class Debian:
         enter = [require("nsenter"), "--target", eventually(self._init), "--all", "--root", "--wd"]
         done = subprocess.run(
             [*enter, *map(str, command)],
-            env=settings | (env or {}),
+            env=settings | _SOURCE | (env or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -133,6 +137,7 @@ class Debian:
             *(f"--machine={self._name}", "--register=no", "--keep-unit", "--console=pipe"),
             *("--resolv-conf=off", "--timezone=off", "--link-journal=no"),
             *mounts,
+            *(f"systemd.setenv={name}={value}" for name, value in _SOURCE.items()),
         ]
         with self._log.open("ab") as log:
             while not self._ending:
