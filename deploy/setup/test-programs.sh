@@ -5,7 +5,7 @@ readonly SYSTEM_PROGRAMS=(
     buildah:buildah skopeo:skopeo podman:podman umoci:umoci htpasswd:apache2-utils
     mmdebstrap:mmdebstrap systemd-nspawn:systemd-container ip:iproute2 chromium:chromium git:git
     systemd-analyze:systemd ps:procps zsh:zsh fish:fish sshd:openssh-server ssh:openssh-client
-    lua5.1:lua5.1 iptables:iptables
+    lua5.1:lua5.1 iptables:iptables openssl:openssl
 )
 readonly CONDA_PACKAGES=(
     kubernetes-client=1.34 kubernetes-server=1.34 openshift-cli=4.20

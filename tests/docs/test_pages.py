@@ -16,6 +16,7 @@ RUNNABLE = [
     "docs/getting-started/coming-from-mco.md",
     "docs/how-to/canary-rollout.md",
     "docs/how-to/review-and-undo.md",
+    "docs/how-to/manage-hosts.md",
 ]
 
 
