@@ -75,7 +75,7 @@ def test_the_count_of_remaining_objects_is_that_of_the_namespace(api):
 
 def test_a_page_that_can_no_longer_be_served_as_it_was_is_expired(api_plane):
     forgetful = api_plane.api(watch_events=1)
-    first = forgetful.http.get(NODES, params={"limit": 2}).json()
+    first = api_plane.api().http.get(NODES, params={"limit": 2}).json()
     api_plane.put(node("n3", labels={"a": "1"}), node("n4", labels={"a": "1"}))
 
     for copy in (forgetful, api_plane.api()):

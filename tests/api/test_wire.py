@@ -11,7 +11,7 @@ from trueup.api.http.errors import HttpError
 from trueup.api.resources import patches, protobuf, tables
 from trueup.api.resources.scopes import resolve
 from trueup.api.resources.selection import Selection
-from trueup.api.resources.watch_cache import CachedObject
+from trueup.api.resources.served import CachedObject
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 OWNED = {"data": {"a": "1", "b": "2"}, "ownerReferences": [{"uid": "1"}, {"uid": "2"}]}

@@ -13,10 +13,11 @@ from trueup.api.resources.edits import Edit
 from trueup.api.resources.presenter import Presenter
 from trueup.api.resources.scopes import Scope
 from trueup.api.resources.selection import Selection
-from trueup.api.resources.watch_cache import CachedObject
+from trueup.api.resources.served import CachedObject
 from trueup.api.rules.changes.proposal import Proposal
 from trueup.core.domain.steps import Delete, Propagation
 from trueup.core.domain.view import Draft, View
+from trueup.core.runtime.pacing import paced
 from trueup_schemas.base import Json, Problem
 
 
@@ -58,7 +59,8 @@ async def delete_collection(request: Request, scope: Scope) -> Response:
     else:
         await runtime.sync()
         await runtime.update(rule, writer=request.caller.name)
-    return Response(presenter.chunked(presenter.many([*deleted.values()], runtime.cache.seen, {})))
+    listed = presenter.many(paced(deleted.values()), runtime.cache.seen, {})
+    return Response(presenter.chunked(listed))
 
 
 def _options(request: Request) -> Json:

@@ -5,7 +5,8 @@ for as long as it remembers the changes since that version.
 """
 
 import base64
-from itertools import islice
+from collections.abc import AsyncIterable
+from contextlib import aclosing
 
 import msgspec
 
@@ -13,12 +14,13 @@ from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Request
 from trueup.api.resources.scopes import Scope
 from trueup.api.resources.selection import Selection
-from trueup.api.resources.watch_cache import CachedObject
+from trueup.api.resources.served import CachedObject
+from trueup.core.runtime.pacing import paced
 from trueup_schemas.base import Json
 
 
 class Page(msgspec.Struct, frozen=True):
-    objects: list[CachedObject]
+    objects: AsyncIterable[CachedObject]
     version: int
     more: Json
     """What the list's metadata says about the pages that follow, if any do."""
@@ -29,21 +31,27 @@ class _Place(msgspec.Struct, frozen=True):
     after: str = ""
 
 
-def page(request: Request, scope: Scope, selection: Selection) -> Page:
+async def page(request: Request, scope: Scope, selection: Selection) -> Page:
     place, limit = _place(request), request.number("limit")
     if place.version > request.runtime.cache.seen:
         raise HttpError(410, f"resource version {place.version} is from another store")
     objects = request.shared.watch_cache[scope.kind].objects_at(place.version, after=place.after)
     keys = selection.candidates(objects, after=place.after)
-    selected = filter(selection.selects, (objects[key] for key in keys))
-    shown = [*islice(selected, min(limit, len(keys)) or None)]
-    if next(selected, None) is None:
-        return Page(shown, place.version, {})
+    if not 0 < limit < len(keys):
+        return Page(selection.scan(objects, keys), place.version, {})
+    shown: list[CachedObject] = []
+    async with aclosing(selection.scan(objects, keys)) as selected:
+        async for served in selected:
+            if len(shown) == limit:
+                break
+            shown.append(served)
+        else:
+            return Page(paced(shown), place.version, {})
     following = msgspec.json.encode(_Place(place.version, shown[-1].key))
     more: Json = {"continue": base64.urlsafe_b64encode(following).decode()}
     if not (request.query.get("labelSelector") or request.query.get("fieldSelector")):
         more["remainingItemCount"] = len(keys) - limit
-    return Page(shown, place.version, more)
+    return Page(paced(shown), place.version, more)
 
 
 def _place(request: Request) -> _Place:

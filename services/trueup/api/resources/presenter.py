@@ -1,6 +1,6 @@
 """Encodes objects for one request: in the version and the form that it asks for, and redacted."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable
 
 import msgspec
 
@@ -8,7 +8,7 @@ from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import CHUNK_BYTES, Access, Request
 from trueup.api.resources import redaction, tables
 from trueup.api.resources.scopes import Scope
-from trueup.api.resources.watch_cache import CachedObject
+from trueup.api.resources.served import CachedObject
 from trueup.api.rules.access.reach import BY_POOL, Reach
 from trueup_schemas.base import Json
 
@@ -31,20 +31,18 @@ class Presenter:
 
     async def one(self, served: CachedObject) -> bytes:
         if self._table:
-            return await self._tabulate([served], {"resourceVersion": str(served.version)})
+            head = self._head({"resourceVersion": str(served.version)})
+            return head + await self._row(served) + b"]}"
         return await self._encode(served)
 
     async def many(
-        self, objects: Sequence[CachedObject], version: int, more: Json
+        self, objects: AsyncIterable[CachedObject], version: int, more: Json
     ) -> AsyncGenerator[bytes, None]:
-        metadata = {"resourceVersion": str(version)} | more
-        if self._table:
-            yield await self._tabulate(objects, metadata)
-            return
-        head = self.type | {"kind": f"{self.type['kind']}List", "metadata": metadata}
-        yield msgspec.json.encode(head)[:-1] + b',"items":['
-        for position, served in enumerate(objects):
-            yield b"," * bool(position) + await self._encode(served)
+        yield self._head({"resourceVersion": str(version)} | more)
+        encode, comma = self._row if self._table else self._encode, b""
+        async for served in objects:
+            yield comma + await encode(served)
+            comma = b","
         yield b"]}"
 
     async def chunked(self, parts: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
@@ -74,17 +72,22 @@ class Presenter:
             manifest["spec"] = msgspec.json.decode(spec) if redact else msgspec.Raw(spec)
         return msgspec.json.encode(self._scope.in_version(self._visible(manifest, redact)))
 
-    async def _tabulate(self, objects: Sequence[CachedObject], metadata: Json) -> bytes:
-        kind, now, rows = self._scope.kind, self._request.runtime.now(), []
-        for served in objects:
-            manifest = self._visible(served.manifest(), self._redacts(served))
-            row: Json = {"cells": tables.cells(kind, manifest, now), "object": None}
-            if self._include == "Object":
-                row["object"] = msgspec.Raw(await self._encode(served))
-            elif self._include != "None":
-                row["object"] = tables.outline(manifest)
-            rows.append(row)
-        return msgspec.json.encode(tables.table(kind, rows, metadata))
+    def _head(self, metadata: Json) -> bytes:
+        """A list or a table up to its first item."""
+        if self._table:
+            return msgspec.json.encode(tables.head(self._scope.kind, metadata))[:-1] + b',"rows":['
+        head = self.type | {"kind": f"{self.type['kind']}List", "metadata": metadata}
+        return msgspec.json.encode(head)[:-1] + b',"items":['
+
+    async def _row(self, served: CachedObject) -> bytes:
+        manifest = self._visible(served.manifest(), self._redacts(served))
+        cells = tables.cells(self._scope.kind, manifest, self._request.runtime.now())
+        row: Json = {"cells": cells, "object": None}
+        if self._include == "Object":
+            row["object"] = msgspec.Raw(await self._encode(served))
+        elif self._include != "None":
+            row["object"] = tables.outline(manifest)
+        return msgspec.json.encode(row)
 
     def _redacts(self, served: CachedObject) -> bool:
         caller, view, kind = self._request.caller, self._request.runtime.cache, self._scope.kind

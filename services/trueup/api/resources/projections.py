@@ -12,9 +12,12 @@ from trueup.rollout.rules import node_state, pins
 from trueup.rollout.rules import status as pool_status
 from trueup.rollout.rules.readiness import status_with_readiness
 from trueup_schemas import catalog, ignition
+from trueup_schemas.assignments import Assignment, Presence, Report
 from trueup_schemas.base import Json, Problem, Record, Struct
 from trueup_schemas.configs import MachineConfig, MachineConfigSpec, RenderedConfig, RenderResult
 from trueup_schemas.core import Namespace, NamespaceStatus
+from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup_schemas.machines import Machine, MachineStatus
 from trueup_schemas.nodes import MachineConfigNode, Node
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import NameReference, Resource, Status
@@ -33,6 +36,13 @@ READS: tuple[type[Record], ...] = (
     *pins.READS,
     *settings.READS,
 )
+_OF_A_NODE = (Node, Report, Assignment, Presence, ClusterNode, DrainResult)
+PER_NODE: dict[type[Resource], tuple[type[Record], ...]] = {
+    Node: _OF_A_NODE,
+    MachineConfigNode: _OF_A_NODE,
+    Machine: (Machine, MachineStatus),
+}
+"""The kinds with an object for each node, and all the records that one is made from, own first."""
 
 _OUTLINE = MachineConfigSpec(config={"ignition": {"version": ignition.VERSION}})
 """Stands in for the spec of a rendered config, with enough for its row in a table."""

@@ -41,7 +41,7 @@ async def listing(request: Request, scope: Scope) -> Response:
     await request.runtime.sync()
     if scope.kind is Pod and any(term.key == "spec.nodeName" for term in selection.fields):
         _check_nothing_to_drain(request.runtime.cache)
-    page = pages.page(request, scope, selection)
+    page = await pages.page(request, scope, selection)
     return Response(presenter.chunked(presenter.many(page.objects, page.version, page.more)))
 
 

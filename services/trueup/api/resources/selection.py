@@ -1,13 +1,16 @@
 """Which objects a list or a watch asks for: by namespace, name, labels and fields."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from trueup.api.http.errors import HttpError
+from trueup.api.resources.node_cache import sorted_keys
 from trueup.api.resources.scopes import Scope
-from trueup.api.resources.watch_cache import CachedObject, Transition
+from trueup.api.resources.served import CachedObject, Transition
 from trueup.core.domain.selectors import meets
+from trueup.core.runtime.pacing import paced
 from trueup_schemas.columns import at
 from trueup_schemas.resource import Requirement, resource_key
 
@@ -48,19 +51,36 @@ class Selection:
         address = _address(transition.key)
         return unknown and all(meets(term, address) for term in named)
 
+    @property
+    def only(self) -> str:
+        """The key of the one object that can be selected, if the selection names one."""
+        name, namespace = self._required(_NAME), self._required(_NAMESPACE)
+        return resource_key(namespace, name) if name and (namespace or not self.namespaced) else ""
+
     def among(self, objects: Mapping[str, CachedObject]) -> list[CachedObject]:
         """The selected objects, sorted by key."""
-        return [objects[key] for key in self.candidates(objects) if self.selects(objects[key])]
+        return [*filter(self.selects, (objects[key] for key in self.candidates(objects)))]
+
+    async def scan(
+        self, objects: Mapping[str, CachedObject], keys: Iterable[str]
+    ) -> AsyncGenerator[CachedObject, None]:
+        """The selected objects among those with these keys. Other requests are served meanwhile."""
+        async for key in paced(keys):
+            if self.selects(served := objects[key]):
+                yield served
 
     def candidates(self, objects: Mapping[str, CachedObject], after: str = "") -> list[str]:
         """The sorted keys that may be selected. Selecting one by name does not scan the rest."""
-        known = {term.key: term.values[0] for term in self.fields if term.operator == "In"}
-        namespace = known.get(_NAMESPACE, "")
-        keys: Iterable[str] = objects
-        if _NAME in known and (_NAMESPACE in known or not self.namespaced):
-            keys = {resource_key(namespace, known[_NAME])} & objects.keys()
-        prefix = resource_key(namespace, "")
-        return sorted(key for key in keys if key > after and key.startswith(prefix))
+        if only := self.only:
+            return [only] if only > after and only in objects else []
+        keys = sorted_keys(objects)
+        keys = keys[bisect_right(keys, after) :]
+        prefix = resource_key(self._required(_NAMESPACE), "")
+        return [key for key in keys if key.startswith(prefix)] if prefix else keys
+
+    def _required(self, field: str) -> str:
+        equal = (term for term in self.fields if term.key == field and term.operator == "In")
+        return next((term.values[0] for term in equal), "")
 
 
 def _address(key: str) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The Tables that `kubectl get` prints."""
 
-from collections.abc import Iterable
 from datetime import datetime
 
 from trueup_schemas.base import Json
@@ -25,7 +24,8 @@ _AGES = (
 """Up to each age, the units that Kubernetes shows it in."""
 
 
-def table(kind: type[Resource], rows: Iterable[Json], metadata: Json) -> Json:
+def head(kind: type[Resource], metadata: Json) -> Json:
+    """A table without its rows."""
     return {
         "kind": "Table",
         "apiVersion": META,
@@ -41,7 +41,6 @@ def table(kind: type[Resource], rows: Iterable[Json], metadata: Json) -> Json:
             }
             for column in (_NAME, *kind.api.columns)
         ],
-        "rows": list(rows),
     }
 
 

@@ -4,6 +4,8 @@ A change in the store only marks the objects that were projected from it. They a
 when someone looks, so a pool that nobody watches costs nothing while its nodes report. A change to
 an object's own record is projected at once, so that a watch that comes from another copy of the API
 can be told which objects came and went.
+
+The kinds that have an object for each node are too large to keep, and `node_cache` serves them.
 """
 
 import itertools
@@ -12,7 +14,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
 from msgspec.structs import replace
 
 from trueup.api.cluster.definitions import definitions
@@ -20,6 +21,9 @@ from trueup.api.cluster.kinds import WORKLOADS, CustomResourceDefinition
 from trueup.api.http.errors import HttpError
 from trueup.api.http.limits import Limits
 from trueup.api.resources import projections
+from trueup.api.resources.node_cache import NodeCache
+from trueup.api.resources.node_history import History
+from trueup.api.resources.served import CachedObject, Transition
 from trueup.core.domain.steps import Address
 from trueup.core.runtime.cache import Cache, Change, Reading
 from trueup.core.runtime.wakeup import Wakeup
@@ -29,62 +33,6 @@ from trueup_schemas.resource import Resource
 
 MAX_EXTRA_MARKS = 1024
 """How many more stale marks than objects may wait. Those of deleted objects would pile up."""
-
-
-class CachedObject(msgspec.Struct, frozen=True):
-    key: str
-    uid: str
-    labels: Mapping[str, str]
-    version: int
-    data: bytes
-    blob: str = ""
-    """The digest of the blob that holds the spec, if `data` has only an outline of it."""
-    written: int = 0
-    """The revision of the object's own record."""
-
-    @classmethod
-    def of(
-        cls, key: str, manifest: Json, version: int, blob: str = "", written: int = 0
-    ) -> "CachedObject":
-        metadata = manifest["metadata"] | {"resourceVersion": str(version)}
-        data = msgspec.json.encode(manifest | {"metadata": metadata})
-        uid, labels = metadata.get("uid", ""), metadata.get("labels", {})
-        return cls(key, uid, labels, version, data, blob, written)
-
-    def manifest(self) -> Json:
-        manifest: Json = msgspec.json.decode(self.data)
-        return manifest
-
-    def at(self, version: int) -> "CachedObject":
-        if version == self.version:
-            return self
-        return CachedObject.of(self.key, self.manifest(), version, self.blob, self.written)
-
-
-class Transition(msgspec.Struct, frozen=True):
-    """An object was `before` up to the revision `since`, and is `after` from `revision` on.
-
-    This copy of the API does not know what it was in between. Another copy may have served that.
-    """
-
-    key: str
-    since: int
-    revision: int
-    before: CachedObject | None
-    after: CachedObject | None
-    rewritten: bool
-    """Whether its own record may have been written in between, too."""
-    unchanged: bool = False
-    """Whether `before` and `after` differ only in their versions."""
-
-    @property
-    def skips(self) -> bool:
-        """Whether there is any revision in between."""
-        return self.revision > self.since + 1
-
-    @property
-    def size(self) -> int:
-        return max(len(served.data) if served else 0 for served in (self.before, self.after))
 
 
 @dataclass(slots=True)
@@ -121,9 +69,12 @@ class KindCache:
         return self._objects
 
     def objects_at(self, revision: int, *, after: str = "") -> Mapping[str, CachedObject]:
-        """The objects as they were at a revision. Only keys beyond `after` are sure to be so."""
+        """The objects as they were at a revision. Later changes do not show in the result.
+
+        Only keys beyond `after` are sure to be as they were.
+        """
         earliest = {change.key: change for change in reversed(self.since(revision))}
-        objects = dict(self._objects) if earliest else self._objects
+        objects = dict(self._objects)
         for key, change in earliest.items():
             if key > after and change.since < revision:
                 raise HttpError(410, f"the list at resource version {revision} is no longer known")
@@ -133,12 +84,13 @@ class KindCache:
                 objects.pop(key, None)
         return objects
 
-    def since(self, revision: int) -> list[Transition]:
+    def since(self, revision: int, only: str = "") -> list[Transition]:
+        """The changes after a revision, of all objects or `only` the one with that key."""
         self._refresh()
         if revision < self._compacted:
             raise HttpError(410, f"too old resource version: {revision} ({self._compacted})")
         newer = [*itertools.takewhile(lambda e: e.revision > revision, reversed(self._recent))]
-        return newer[::-1]
+        return [change for change in reversed(newer) if only in ("", change.key)]
 
     def notice(self, changes: Sequence[Change]) -> None:
         written = False
@@ -177,11 +129,11 @@ class KindCache:
                 del self._objects[change.key]
             if change.revision > self._compacted:
                 self._recent.append(change)
-                self._recent_bytes += change.size
+                self._recent_bytes += _size(change)
         limits = self._limits
         while len(self._recent) > limits.watch_events or self._recent_bytes > limits.watch_bytes:
             oldest = self._recent.popleft()
-            self._recent_bytes -= oldest.size
+            self._recent_bytes -= _size(oldest)
             self._compacted = oldest.revision
 
     def _project(self, key: str, mark: _Mark) -> list[Transition]:
@@ -208,10 +160,14 @@ class KindCache:
             key, found.manifest, before.version, found.blob, written
         ):
             # It may have changed and changed back, unless there was no time for that.
-            return [replace(change, after=after, unchanged=True)] if change.skips else []
+            return [replace(change, after=after, known_unchanged=True)] if change.skips else []
         if before and before.uid != after.uid:
             return [change, replace(change, before=None, after=after)]
         return [replace(change, after=after)]
+
+
+def _size(change: Transition) -> int:
+    return max(len(served.data) if served else 0 for served in (change.before, change.after))
 
 
 class FixedCache:
@@ -232,20 +188,28 @@ class FixedCache:
     def objects_at(self, revision: int, *, after: str = "") -> Mapping[str, CachedObject]:
         return self._objects
 
-    def since(self, revision: int) -> list[Transition]:
+    def since(self, revision: int, only: str = "") -> list[Transition]:
         return []
 
 
 class WatchCache:
     def __init__(self, cache: Cache, limits: Limits) -> None:
-        self._by_kind = {kind: KindCache(kind, cache, limits) for kind in catalog.kinds().values()}
+        per_node = projections.PER_NODE
+        self._histories = {kinds: History(kinds, cache, limits) for kinds in per_node.values()}
+        self._per_node = {
+            kind: NodeCache(kind, self._histories[per_node[kind]]) for kind in per_node
+        }
+        others = (kind for kind in catalog.kinds().values() if kind not in per_node)
+        self._by_kind = {kind: KindCache(kind, cache, limits) for kind in others}
         self._fixed = {kind: FixedCache(list) for kind in WORKLOADS}
         self._fixed[CustomResourceDefinition] = FixedCache(definitions)
 
-    def __getitem__(self, kind: type[Resource]) -> KindCache | FixedCache:
-        return self._by_kind.get(kind) or self._fixed[kind]
+    def __getitem__(self, kind: type[Resource]) -> KindCache | NodeCache | FixedCache:
+        return self._by_kind.get(kind) or self._per_node.get(kind) or self._fixed[kind]
 
     def notice(self, changes: Sequence[Change]) -> None:
+        for history in self._histories.values():
+            history.notice(changes)
         kinds = {change.kind for change in changes}
         for cached in self._by_kind.values():
             if not kinds.isdisjoint(cached.sources):

@@ -12,7 +12,8 @@ import msgspec
 
 from trueup.api.http.errors import HttpError
 from trueup.api.resources.selection import Selection
-from trueup.api.resources.watch_cache import CachedObject, Transition
+from trueup.api.resources.served import CachedObject, Transition
+from trueup.core.runtime.pacing import paced
 
 Event = tuple[bytes, CachedObject]
 
@@ -34,16 +35,16 @@ def present(objects: Iterable[CachedObject]) -> Iterator[Event]:
     )
 
 
-def changes(
+async def changes(
     transitions: Sequence[Transition], selection: Selection, position: int, *, resuming: bool
 ) -> Iterator[Event]:
     """`resuming` says that the client may have come from a copy that saw other states."""
     pending = []
-    for change in transitions:
+    async for change in paced(transitions):
         before, after, since = change.before, change.after, max(change.since, position)
         was = selection.selects(before)
         if after and selection.selects(after):
-            if not change.unchanged or resuming:
+            if resuming or not change.unchanged():
                 # Any copy will send an object again if its own record is newer than the client.
                 due = max(since, after.written - 1)
                 known = max(position, before.version) if before else 0

@@ -1,7 +1,7 @@
 """The verb watch. A watch is a position in its kind's recent changes, so it needs no queue."""
 
 import math
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 
 import anyio
 import msgspec
@@ -13,6 +13,7 @@ from trueup.api.resources.presenter import Presenter
 from trueup.api.resources.scopes import Scope
 from trueup.api.resources.selection import Selection
 from trueup.api.resources.watch_events import Event
+from trueup.core.runtime.pacing import paced
 
 _END_OF_INITIAL = {"k8s.io/initial-events-end": "true"}
 
@@ -63,27 +64,33 @@ class _Watch:
         start, self._position = self._position, self._cache.seen
         if start > self._position:
             raise HttpError(410, f"resource version {start} is from another store")
-        events: Iterable[Event] = ()
-        if self._streams_list:
-            events = [
-                (b"ADDED", served) for served in self._selection.among(self._cached.objects())
-            ]
-        elif self._wants_present:
-            events = watch_events.present(self._selection.among(self._cached.objects()))
-        elif start:
-            missed = self._cached.since(start)
-            events = watch_events.changes(missed, self._selection, start, resuming=True)
-        async for chunk in self._lines(events):
+        async for chunk in self._lines(self._initial(start)):
             yield chunk
         if self._streams_list:
             yield self.bookmark(_END_OF_INITIAL)
 
+    async def _initial(self, start: int) -> AsyncGenerator[Event, None]:
+        events: Iterable[Event] = ()
+        if self._streams_list or self._wants_present:
+            objects = self._cached.objects_at(self._position)
+            selected = self._selection.scan(objects, self._selection.candidates(objects))
+            if self._streams_list:
+                async for served in selected:
+                    yield b"ADDED", served
+            else:
+                events = watch_events.present([served async for served in selected])
+        elif start:
+            missed = self._cached.since(start, self._selection.only)
+            events = await watch_events.changes(missed, self._selection, start, resuming=True)
+        async for event in paced(events):
+            yield event
+
     async def changes(self, deadline: float) -> AsyncGenerator[bytes, None]:
         while anyio.current_time() < deadline:
             start, self._position = self._position, self._cache.seen
-            transitions = self._cached.since(start)
-            events = watch_events.changes(transitions, self._selection, start, resuming=False)
-            async for chunk in self._lines(events):
+            transitions = self._cached.since(start, self._selection.only)
+            events = await watch_events.changes(transitions, self._selection, start, resuming=False)
+            async for chunk in self._lines(paced(events)):
                 yield chunk
             if self._position == self._cache.seen:
                 with anyio.CancelScope(deadline=deadline):
@@ -95,9 +102,9 @@ class _Watch:
         }
         return _line(b"BOOKMARK", msgspec.json.encode(place))
 
-    def _lines(self, events: Iterable[Event]) -> AsyncGenerator[bytes, None]:
+    def _lines(self, events: AsyncIterable[Event]) -> AsyncGenerator[bytes, None]:
         async def lines() -> AsyncGenerator[bytes, None]:
-            for kind, served in events:
+            async for kind, served in events:
                 yield _line(kind, await self._presenter.one(served))
 
         return self._presenter.chunked(lines())

@@ -63,6 +63,8 @@ class Cache(View):
         self._indexes: dict[type[Index], Index] = {}
         self.deleted: dict[Address, int] = {}
         """The revisions of the latest deletions, oldest first."""
+        self.replaced: dict[Address, Change | None] = {}
+        """For a listener, each record of the batch as it was before the batch."""
         self.seen = 0
         """The store revision that the cache shows."""
         self.unbroken = 0
@@ -118,6 +120,7 @@ class Cache(View):
                 self.seen = entries[-1].revision
                 for listener in list(self._listeners) if changes else ():
                     listener(changes)
+                self.replaced.clear()
                 self.changed.notify()
 
     def _apply(self, entry: Entry) -> Change:
@@ -132,6 +135,8 @@ class Cache(View):
                 "run the release that wrote it, or restore a backup"
             ) from None
         change = Change(kind, key, entry.revision, record, entry.origin, data * has_more)
+        if self._listeners:
+            self.replaced.setdefault((kind, key), self._last[kind].get(key))
         self.deleted.pop((kind, key), None)
         if record is None:
             self.deleted[kind, key] = entry.revision

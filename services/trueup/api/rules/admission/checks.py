@@ -48,7 +48,7 @@ READS: tuple[type[Record], ...] = (
     *usage.READS,
 )
 
-MAX_OBJECTS = 50_000
+MAX_OBJECTS = 200_000
 """How many objects one kind may have. Every service that reads a kind holds it all in memory."""
 
 _RENDERED_NAME = re.compile(r"rendered-.+-[0-9a-f]{32}")
