@@ -16,6 +16,8 @@ class _Defaults(msgspec.StructMeta):
         cls, name: str, bases: tuple[type, ...], namespace: Json, **options: Any
     ) -> "_Defaults":
         defaults: Json = {"frozen": True, "kw_only": True, "omit_defaults": True, "rename": "camel"}
+        # Data from JSON has no cycles, so the garbage collector need not walk a large fleet's.
+        defaults["gc"] = bool(options.get("dict"))
         return super().__new__(cls, name, bases, namespace, **(defaults | options))
 
 

@@ -46,7 +46,13 @@ async def test_a_rule_runs_again_when_something_that_it_looked_for_appears(world
     await world.wait(ClusterNode, "a", lambda mirrored: mirrored.ready)
     provenance = world.hand.cache.last_change(ClusterNode, "a").provenance
     cause = world.hand.cache.last_change(Presence, "a")
-    assert provenance.cause == cause.version and cause.version in provenance.reads
+    assert provenance.cause == cause.version
+
+    async def has_read_it():
+        writes = await world.store.history.recent("ClusterNode", "a")
+        return cause.version in writes[-1].provenance.reads
+
+    await until(has_read_it)
     assert provenance.traceparent[:35] == cause.provenance.traceparent[:35]
 
 

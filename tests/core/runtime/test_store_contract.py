@@ -18,7 +18,7 @@ from trueup.core.runtime.errors import Conflict, TooLarge
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.service import utc_now
 from trueup.core.runtime.sharding import Sharding
-from trueup.core.runtime.store import Line
+from trueup.core.runtime.store import Line, snapshot
 from trueup.simulator.parts.store import MemoryStore
 from trueup_schemas.history import Attempt, Provenance, StoreInfo, Version
 
@@ -147,6 +147,20 @@ async def test_the_first_batch_is_the_whole_store(store):
     async with aclosing(store.watch()) as batches:
         fold(state, await anext(batches))
     assert len(state) == 1500
+
+
+async def test_the_start_of_the_first_batch_can_be_taken_in_pieces(store):
+    await asyncio.gather(*(write(store, f"k{n}", b"1") for n in range(1500)))
+    loaded = []
+    async with aclosing(store.watch(loaded.extend)) as batches:
+        end = await anext(batches)
+        assert len(end) <= 512
+        assert [*loaded, *end] == await snapshot(store)
+        await asyncio.gather(*(write(store, f"later{n}", b"1") for n in range(600)))
+        later = []
+        while len(later) < 600:
+            later += await anext(batches)
+    assert len(loaded) + len(end) == 1501
 
 
 async def test_a_slow_watcher_sees_only_states_that_existed(store):

@@ -7,11 +7,13 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.steps import Address
 from trueup.core.domain.view import Index, R, View, X
 from trueup.core.runtime.errors import Undeclared
+from trueup.core.runtime.interning import Interner
 from trueup.core.runtime.keyring import Keyring, decrypted
 from trueup.core.runtime.store import Entry, Store, read_provenance
 from trueup.core.runtime.transactions import Gate
@@ -22,6 +24,8 @@ from trueup_schemas.core import Secret
 from trueup_schemas.history import Provenance, Version
 
 DELETIONS_KEPT = 1024
+MANY = 256
+"""The records of a kind share their equal parts once there are this many."""
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
@@ -31,7 +35,7 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     record: Record | None
     """None if the record was deleted."""
     origin: bytes
-    """The provenance, kept encoded because it would take more memory than most records."""
+    """The provenance without its reads. Decoded, it would take more memory than most records."""
     stored: bytes = b""
     """The record as it is stored. It is kept only if a newer release wrote more than `record`."""
 
@@ -59,6 +63,7 @@ class Cache(View):
         self._tables: dict[type[Record], dict[str, Record]] = {kind: {} for kind in kinds}
         self._kinds = {kind.__name__: kind for kind in self._tables}
         self._last: dict[type[Record], dict[str, Change]] = {kind: {} for kind in self._tables}
+        self._interner = Interner()
         self._listeners: list[Listener] = []
         self._indexes: dict[type[Index], Index] = {}
         self.deleted: dict[Address, int] = {}
@@ -110,7 +115,7 @@ class Cache(View):
             self._listeners.remove(listener)
 
     async def follow(self, store: Store) -> None:
-        async with contextlib.aclosing(store.watch()) as batches:
+        async with contextlib.aclosing(store.watch(self._load)) as batches:
             async for received in batches:
                 if not (entries := self.gate.let_through(received)):
                     continue
@@ -123,6 +128,13 @@ class Cache(View):
                 self.replaced.clear()
                 self.changed.notify()
 
+    def _load(self, entries: Sequence[Entry]) -> None:
+        """Nobody reads the cache before its first batch, so the start of that need not be held."""
+        self.gate.note(entries)
+        for entry in entries:
+            if entry.kind in self._kinds:
+                self._apply(entry)
+
     def _apply(self, entry: Entry) -> Change:
         kind, key = self._kinds[entry.kind], entry.key
         try:
@@ -134,7 +146,13 @@ class Cache(View):
                 f"the store's {entry.kind} {entry.key} cannot be read ({error}); "
                 "run the release that wrote it, or restore a backup"
             ) from None
-        change = Change(kind, key, entry.revision, record, entry.origin, data * has_more)
+        if record is not None and len(last := self._last[kind]) >= MANY:
+            key = self._interner.text(last[key].key if key in last else key)
+            record = self._interner.record(record)
+        origin = entry.origin
+        if b'"reads":' in origin:  # An earlier release stored them with the record.
+            origin = msgspec.json.encode(replace(entry.provenance, reads=()))
+        change = Change(kind, key, entry.revision, record, origin, data * has_more)
         if self._listeners:
             self.replaced.setdefault((kind, key), self._last[kind].get(key))
         self.deleted.pop((kind, key), None)

@@ -38,7 +38,7 @@ CATCH_UP_SECONDS = 30
 WRITES_IN_FLIGHT = 64
 READS_RECORDED = 64
 READS_RECORDED_IN_BULK = 8
-"""The limit for a decision of many writes, as every service keeps each write's copy in memory."""
+"""The limit for a decision of many writes, as history has a copy of them for each write."""
 UPDATE_TRIES = 20
 
 Clock = Callable[[], datetime]
@@ -225,8 +225,10 @@ class Runtime:
         logged = [write.versions] if write.logged and not built_in else []
         recording = Recording(self.store, logged, by, decision.undoes)
         by = recording.by
+        # Every service receives and holds a write's provenance, and only history needs the reads.
+        brief = replace(by, reads=())
         try:
-            writing = self.store.write(kind, key, data, replaces=write.replaces, provenance=by)
+            writing = self.store.write(kind, key, data, replaces=write.replaces, provenance=brief)
             revision = await recording.alongside(writing)
         except Conflict:
             # A mirrored write is refused only when another replica has mirrored it first.
@@ -236,7 +238,7 @@ class Runtime:
         span.set_attribute("trueup.revision", revision)
         await self._add_to_history(write.attempt(paths, revision, by))
         await recording.confirm(revision)
-        return Change(write.kind, key, revision, write.record, msgspec.json.encode(by))
+        return Change(write.kind, key, revision, write.record, msgspec.json.encode(brief))
 
     async def _write_together(
         self, writes: Sequence[Write], decision: Decision, writer: str

@@ -1,6 +1,6 @@
 """The contract of the store. One test suite holds every implementation to it."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime
 from typing import Protocol
@@ -27,6 +27,10 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     @property
     def provenance(self) -> Provenance:
         return read_provenance(self.origin)
+
+
+Load = Callable[[Sequence[Entry]], None]
+"""Takes the start of a watch's first batch, a piece at a time."""
 
 
 class Blobs(Protocol):
@@ -111,11 +115,14 @@ class Store(Protocol):
     async def revision(self) -> int:
         """The revision of the last write that has returned to anyone."""
 
-    def watch(self) -> AsyncGenerator[Sequence[Entry], None]:
+    def watch(self, load: Load | None = None) -> AsyncGenerator[Sequence[Entry], None]:
         """Yield every record and then each change. It resumes after a reconnect or raises Expired.
 
         Writes that were soon replaced may be left out, but the batches up to any point add up
         to exactly what the store held at the last revision among them.
+
+        The first batch is as large as the store. With `load`, only its end is yielded, and what
+        comes before is passed to `load` as it arrives. Those pieces alone show no real state.
         """
 
     def shards(self, service: str) -> AsyncGenerator[Shard, None]:

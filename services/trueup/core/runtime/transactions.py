@@ -60,7 +60,7 @@ class Gate:
         self._held: list[Entry] = []
         self._change = b""
 
-    def let_through(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+    def note(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             if entry.kind == _KIND:
                 self.open = entry if entry.data else None
@@ -68,6 +68,9 @@ class Gate:
             if entry.kind == _KIND or (self.open and self._change in entry.origin):
                 self.progress = entry.revision
                 self.moved.notify()
+
+    def let_through(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        self.note(entries)
         self._held += entries
         if self.open:
             return ()

@@ -9,7 +9,7 @@ import anyio
 from trueup.core.domain.shards import WHOLE, Shard
 from trueup.core.runtime.errors import Conflict, Expired, Unavailable
 from trueup.core.runtime.service import Service
-from trueup.core.runtime.store import Entry
+from trueup.core.runtime.store import Entry, Load
 from trueup.simulator.world import Fault, World
 from trueup_schemas.history import Provenance
 
@@ -87,10 +87,10 @@ class StoreConnection:
             await asyncio.sleep(stall)
         return len(self._store.log)
 
-    async def watch(self) -> AsyncGenerator[Sequence[Entry], None]:
+    async def watch(self, load: Load | None = None) -> AsyncGenerator[Sequence[Entry], None]:
         """While a batch is held up, later writes replace each other and arrive as one."""
         world, seen = self._world, 0
-        async with aclosing(self._store.watch()) as batches:
+        async with aclosing(self._store.watch(load)) as batches:
             async for entries in batches:
                 if wait := self._stall() + self._lag * world.rng.random():
                     await asyncio.sleep(wait)

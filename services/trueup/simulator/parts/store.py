@@ -11,7 +11,7 @@ from trueup.core.domain import digests
 from trueup.core.domain.shards import Shard
 from trueup.core.runtime.errors import Conflict, TooLarge
 from trueup.core.runtime.runtime import Clock
-from trueup.core.runtime.store import Entry, Line
+from trueup.core.runtime.store import Entry, Line, Load
 from trueup.core.runtime.wakeup import Wakeup
 from trueup_schemas.history import Attempt, Provenance, StoreInfo
 
@@ -138,13 +138,16 @@ class MemoryStore:
     async def revision(self) -> int:
         return len(self.log)
 
-    async def watch(self) -> AsyncGenerator[Sequence[Entry], None]:
+    async def watch(self, load: Load | None = None) -> AsyncGenerator[Sequence[Entry], None]:
         seen = 0
         while True:
             while len(self.log) == seen:
                 await self._written.wait()
             fresh, seen = self.log[seen:], len(self.log)
             if current := [e for e in fresh if self._last.get((e.kind, e.key)) is e]:
+                if load:
+                    load(current[:-1])
+                    current, load = current[-1:], None
                 yield current
 
     async def shards(self, service: str) -> AsyncGenerator[Shard, None]:

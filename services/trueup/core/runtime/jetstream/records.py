@@ -21,7 +21,7 @@ from trueup.core.runtime.jetstream.lines import StreamLines
 from trueup.core.runtime.jetstream.stream import EXPECTED, NANOSECONDS, Message, Stream, token
 from trueup.core.runtime.logs import Log
 from trueup.core.runtime.revisions import Revisions
-from trueup.core.runtime.store import Entry
+from trueup.core.runtime.store import Entry, Load
 from trueup_schemas.history import Provenance, StoreInfo
 
 RETRY_SECONDS = 0.2
@@ -153,31 +153,40 @@ class JetStreamStore:
         await self._stream.purge("", through=after)
         await self.prepare()
 
-    async def watch(self) -> AsyncGenerator[Sequence[Entry], None]:
-        seen, epoch = 0, ""
+    def watch(self, load: Load | None = None) -> AsyncGenerator[Sequence[Entry], None]:
+        return self._watch(0, load)
+
+    async def _watch(self, seen: int, load: Load | None) -> AsyncGenerator[Sequence[Entry], None]:
+        epoch = ""
         while True:
             try:
                 info = await self._info()
-                if info is None or (seen and (info.epoch != epoch or info.compacted > seen)):
+                if info is None or epoch not in ("", info.epoch) or 0 < seen < info.compacted:
                     raise Expired("the store was replaced or compacted while out of reach")
                 if await self.revision() < seen:
                     raise Expired("the store has lost writes that it once had")
-                epoch = info.epoch
-                async with aclosing(self._snapshots(after=seen)) as snapshots:
-                    async for entries in snapshots:
-                        seen = entries[-1].revision
-                        yield entries
+                epoch, held = info.epoch, list[Entry]()
+                async with aclosing(self._pieces(after=seen)) as pieces:
+                    async for entries, whole in pieces:
+                        held += entries
+                        if whole:
+                            seen, load = held[-1].revision, None
+                            yield held
+                            held = []
+                        elif load:
+                            seen = held[-1].revision
+                            load(held)
+                            held = []
             except Unavailable as error:
                 log.debug("resuming a watch", cause=str(error))
                 await anyio.sleep(RETRY_SECONDS)
 
-    async def _snapshots(self, *, after: int) -> AsyncGenerator[Sequence[Entry], None]:
-        """Hold messages back until they add up to a state that the store really had.
+    async def _pieces(self, *, after: int) -> AsyncGenerator[tuple[list[Entry], bool], None]:
+        """Yield entries, and whether all so far add up to a state that the store really had.
 
         A gap in the sequence is a write that was replaced before it could be sent. Its
         replacement is no later than the stream's end, so that is how far to read.
         """
-        held: list[Entry] = []
         horizon = await self.revision()
         async with aclosing(self._stream.consume("state.>", after=after)) as batches:
             async for batch in batches:
@@ -185,12 +194,9 @@ class JetStreamStore:
                     continue
                 gap = batch[-1].sequence - after != len(batch)
                 after = batch[-1].sequence
-                held.extend(map(_entry, batch))
                 if gap:
                     horizon = await self.revision()
-                if after >= horizon:
-                    yield held
-                    held = []
+                yield [*map(_entry, batch)], after >= horizon
 
     async def _read_compacted(self) -> int:
         info = await self._info()

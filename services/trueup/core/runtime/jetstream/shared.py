@@ -8,7 +8,7 @@ from nats.aio.client import Client
 
 from trueup.core.runtime.errors import Expired
 from trueup.core.runtime.jetstream.records import JetStreamStore
-from trueup.core.runtime.store import Entry
+from trueup.core.runtime.store import Entry, Load
 from trueup.core.runtime.wakeup import Wakeup
 
 
@@ -28,7 +28,8 @@ class SharedStore(JetStreamStore):
             # A watcher has prepared the store before it asks, so by then the store exists.
             await self._changed.until(lambda: self._wanted)
             try:
-                async with aclosing(super().watch()) as batches:
+                # Each watcher reads a snapshot of its own, so the relay skips that.
+                async with aclosing(super().watch(lambda _: None)) as batches:
                     async for batch in batches:
                         self._live = True
                         for waiting in self._watchers.values():
@@ -39,7 +40,7 @@ class SharedStore(JetStreamStore):
                 self._watchers.clear()
                 self._changed.notify()
 
-    async def watch(self) -> AsyncGenerator[Sequence[Entry], None]:
+    async def watch(self, load: Load | None = None) -> AsyncGenerator[Sequence[Entry], None]:
         """Yield a snapshot and then the relayed batches. Subscribing comes first, to miss none."""
         if not self._live:
             self._wanted = True
@@ -49,7 +50,7 @@ class SharedStore(JetStreamStore):
             me = object()
             waiting = self._watchers[me] = deque()
             try:
-                async with aclosing(super().watch()) as own:
+                async with aclosing(super().watch(load)) as own:
                     batch = await anext(own)
                 taken = batch[-1].revision
                 yield batch
