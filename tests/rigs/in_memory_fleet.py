@@ -30,6 +30,23 @@ class InMemoryFleet(Draft):
         self.now = NOW
         self.alarms = []
         self.blobs = {}
+        self._indexes = {}
+
+    def index(self, kind):
+        """It keeps its indexes, as a service's cache does."""
+        return self._indexes.setdefault(kind, kind())
+
+    def put(self, record):
+        super().put(record)
+        self._note(type(record), record.key)
+
+    def delete(self, kind, key):
+        super().delete(kind, key)
+        self._note(kind, key)
+
+    def _note(self, kind, key):
+        for index in self._indexes.values():
+            index.note(kind, key)
 
     def apply(self, *records, settle=True):
         for record in records:

@@ -3,15 +3,12 @@ from datetime import timedelta
 import pytest
 
 from builders import machine_config, node, pool
-from trueup.core.runtime.cache import Reading
 from trueup.render.rules.reconcile import render_pool
 from trueup.rollout.rules.reconcile import roll_out
-from trueup.rollout.rules.status import served_status
 from trueup_schemas.assignments import Assignment, Drift, Phase, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Event
 from trueup_schemas.names import AUTO_REPAIR, REPAIR
-from trueup_schemas.pools import MachineConfigPool
 
 DRIFT = (Drift(path="/etc/motd", difference="content mismatch"),)
 
@@ -179,12 +176,3 @@ def test_a_rebooting_node_is_not_blamed_for_missing_heartbeats(table):
     table.says("worker-0", Phase.REBOOTING)
     table.online("worker-0", False)
     assert "worker-0 is rebooting" in table.condition("Updating").message
-
-
-def test_a_pool_that_is_at_rest_is_served_without_reading_other_pools_nodes(table):
-    table.fleet(2, "master")
-    table.fleet(3)
-    reading = Reading(table)
-    assert served_status(reading, table.get(MachineConfigPool, "master")).machine_count == 2
-    assert Report not in reading.kinds
-    assert {key for kind, key in reading.records if kind is Report} == {"master-0", "master-1"}

@@ -70,7 +70,7 @@ def test_duplicate_pins_a_node_in_two_pools_lists_a_set_for_each(monkeypatch):
     def for_each_pool(view, membership):
         return tuple(pin for pool in membership.matched for pin in pins.pins_for(view, pool))
 
-    monkeypatch.setattr(fleet, "_pins", for_each_pool)
+    monkeypatch.setattr(pins, "pins_of_member", for_each_pool)
     assert caught("true-status", Feature.PINS, Feature.INFRA).endswith(
         "lists a PinnedImageSet twice"
     )
@@ -243,12 +243,15 @@ def test_a_budget_that_is_checked_and_then_spent_with_no_compare_and_set(monkeyp
                 latest = await self.store.read(step.kind.__name__, step.key)
                 step = replace(step, replaces=latest.revision if latest else 0)
 
-    def any_order(pool, nodes, has_steps):
-        copy = asyncio.current_task().serial
-        return sorted(nodes, key=lambda n: (not n.holds_slot, digests.of_values(n.name, copy)))
+    def any_order(self, node):
+        return (
+            not node.holds_slot,
+            digests.of_values(node.name, asyncio.current_task().serial),
+            node.name,
+        )
 
     # Copies that pick the same node hide the race. By itself, disagreeing does no harm.
-    monkeypatch.setattr(queue, "in_order", any_order)
+    monkeypatch.setattr(queue.Order, "__call__", any_order)
     with monkeypatch.context() as racing:
         racing.setattr(Runtime, "_write", regardless)
         found = first_breach("budget", Feature.DOUBLED)

@@ -28,8 +28,8 @@ def test_a_new_value_of_a_secret_goes_unnoticed(monkeypatch):
 
 
 def test_a_node_owes_a_reboot_for_as_long_as_the_annotation_is_there(monkeypatch):
-    def for_ever(self, pool, truly=PoolNode.note_reboot_requests):
-        truly(self, pool)
+    def for_ever(self, *request, truly=PoolNode.note_reboot_requests):
+        truly(self, *request)
         if self.reboot_from:
             self.reboot_from, self.owes_reboot = self.report.facts.boot_id, True
 

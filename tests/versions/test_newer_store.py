@@ -116,18 +116,18 @@ async def test_a_config_with_a_newer_field_is_not_rendered_without_it(world):
 async def test_a_policy_with_newer_settings_holds_the_rollout_and_survives_an_edit(world):
     def add(policy):
         policy["spec"]["onFailure"] = "Page"
-        policy["spec"]["steps"][1]["nodeSelector"] = {}
+        policy["spec"]["steps"][1]["approvers"] = {}
 
     await world.put(policy(steps=(CanaryStep(nodes=1), CanaryStep(nodes=2))))
     await newer_release_edits(world, RolloutPolicy, "careful", add)
-    named = "spec.steps[1].nodeSelector, spec.onFailure=Page"
+    named = "spec.steps[1].approvers, spec.onFailure=Page"
     assert named in await degraded(world, "NewerRelease")
 
     shown = world.get(RolloutPolicy, "careful")
     assert shown.metadata.annotations == {UNKNOWN_FIELDS: named}
     await world.put(replace(shown, spec=replace(shown.spec, steps=shown.spec.steps[1:])))
     spec = (await stored(world, RolloutPolicy, "careful"))["spec"]
-    assert (spec["onFailure"], spec["steps"]) == ("Page", [{"nodes": 2, "nodeSelector": {}}])
+    assert (spec["onFailure"], spec["steps"]) == ("Page", [{"nodes": 2, "approvers": {}}])
 
 
 async def test_a_blob_that_only_a_newer_field_names_is_kept(world):

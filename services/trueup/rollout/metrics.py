@@ -8,14 +8,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from trueup.core.domain.builtin import MASTER, WORKER
-from trueup.core.domain.membership import memberships
 from trueup.core.domain.view import View
 from trueup.core.runtime.gauges import Gauges, Sample
-from trueup.rollout.rules.node_state import NodeState, state_without_slot
-from trueup_schemas.assignments import Report
+from trueup.rollout.rules.fleet import read_fleet
+from trueup.rollout.rules.pool_node import PoolNode
 from trueup_schemas.drains import DrainResult
-from trueup_schemas.ledger import Ledger
-from trueup_schemas.nodes import Node
 from trueup_schemas.pools import MachineConfigPool, PoolStatus
 
 GAUGES = Gauges()
@@ -50,9 +47,11 @@ def _paused(view: View) -> Iterator[Sample]:
 
 @GAUGES.add("mcc_pool_alert", "A custom pool selects the node, but does not get it.", "node")
 def _ignored_pools(view: View) -> Iterator[Sample]:
-    for name, found in memberships(view).items():
-        if set(found.matched) - {found.pool, MASTER, WORKER}:
-            yield [name], 1
+    return (([node.name], 1) for node in read_fleet(view).where(_has_ignored_pool))
+
+
+def _has_ignored_pool(node: PoolNode) -> bool:
+    return bool(set(node.membership.matched) - {node.membership.pool, MASTER, WORKER})
 
 
 @GAUGES.add("mcc_drain_err", "Something blocks the node's drain.", "node")
@@ -62,16 +61,18 @@ def _blocked_drains(view: View) -> Iterator[Sample]:
 
 @GAUGES.add("mcd_config_drift", "Managed paths that were changed on the host.", "node")
 def _drift(view: View) -> Iterator[Sample]:
-    reports = view.all(Report).items()
-    return (([name], len(report.drift)) for name, report in reports if report.drift)
+    for (name, _), node in _labelled_nodes(view):
+        if node.report and node.report.drift:
+            yield [name], len(node.report.drift)
 
 
-def _labelled_nodes(view: View) -> Iterator[tuple[list[str], NodeState]]:
-    ledger = view.get(Ledger, Ledger.NAME)
-    for name, resource in view.all(Node).items():
-        node = state_without_slot(view, resource)
-        node.slot = ledger.slots.get(name) if ledger else None
-        yield [name, node.assignment.pool if node.assignment else ""], node
+def _labelled_nodes(view: View) -> Iterator[tuple[list[str], PoolNode]]:
+    for node in read_fleet(view).where(_has_series):
+        yield [node.name, node.assignment.pool if node.assignment else ""], node
+
+
+def _has_series(node: PoolNode) -> bool:
+    return bool(node.fault() or node.outage())
 
 
 @GAUGES.add("mcd_state", "The node is Working or Degraded.", "node", "pool", "state", "reason")

@@ -29,8 +29,8 @@ async def _roll_out(runtime: Runtime) -> None:
     stopwatch = Stopwatch()
 
     def rule(view: View, key: str, now: datetime) -> Iterator[Step]:
-        elapsed = stopwatch.read(view, now, anyio.current_time())
-        return roll_out(view, key, now, elapsed, runtime.cache.seen)
+        elapsed = partial(stopwatch.read, now=now, monotonic=anyio.current_time())
+        return roll_out(view, key, now, elapsed, runtime.cache.seen, runtime.sharding.shard)
 
     await Controller("roll out", rule, keys=(Ledger.NAME,))(runtime)
 
@@ -41,6 +41,7 @@ def service(ask: asking.Ask) -> Service:
         reads=status.READS,
         writes=(Ledger, Assignment, GateAnswer, PoolStatus, RolloutHistory, Event),
         tasks=(_roll_out, Worker("ask gates", gates.inquiries, partial(asking.run, ask)), GAUGES),
+        sharded=True,
     )
 
 

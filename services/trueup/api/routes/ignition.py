@@ -58,7 +58,7 @@ def safe_target(view: View, pool: MachineConfigPool) -> Target | None:
 
 
 def _step_is_full(view: View, pool: MachineConfigPool) -> bool:
-    step = canary.for_config(fleet.read_fleet(view, only=pool.key).pools[pool.key])
+    step = canary.for_config(fleet.read_fleet(view).pools[pool.key])
     return bool(step and len(step.canaries) >= step.size)
 
 

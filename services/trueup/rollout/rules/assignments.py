@@ -9,20 +9,58 @@ from msgspec.structs import replace
 
 from trueup.core.domain.view import View
 from trueup.core.versions import capabilities
-from trueup.render.rules.inputs import NoTargetReason
-from trueup.rollout.rules.fleet import Pool
 from trueup.rollout.rules.node_state import fingerprint
+from trueup.rollout.rules.nodes import Nodes
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.pool_settings import PoolSettings
 from trueup.rollout.rules.scheduling import Schedule
-from trueup.rollout.rules.targets import target_for
-from trueup.rollout.rules.timers import Timers
-from trueup_schemas.agent_builds import AgentBuild, AgentBuildSpec
+from trueup.rollout.rules.timers import Timers, is_down_in_update
+from trueup_schemas.agent_builds import AgentBuildSpec
 from trueup_schemas.assignments import Assignment
 from trueup_schemas.ledger import Slot
 from trueup_schemas.names import REPAIR
 from trueup_schemas.nodes import Node
 from trueup_schemas.targets import Target
+
+
+def rescheduled(nodes: Nodes, settings: PoolSettings, schedule: Schedule) -> set[str]:
+    """The nodes for which the schedule or the clock may call for another assignment."""
+    names = nodes.where(_has_grant).names() ^ (schedule.granted & nodes.by_name.keys())
+    names |= (schedule.leaving | schedule.repairing) & nodes.by_name.keys()
+    names |= nodes.where(_has_stale_grant).names() | nodes.where(is_down_in_update).names()
+    canaries = _canaries(settings, schedule) if settings.checks else ()
+    return names | nodes.where(_is_soaking).names() ^ {name for some in canaries for name in some}
+
+
+def is_outdated(node: PoolNode, settings: PoolSettings) -> bool:
+    """Whether the node may need another assignment or slot for any other reason."""
+    before, slot = node.assignment, node.slot
+    if before is None or node.ahead_of_assignment or capabilities.unknown(before.needs):
+        return True
+    if slot and (slot.serial != before.serial or node.retiring > slot.retiring):
+        return True
+    overdue = before.overdue and node.down_in_update
+    return before != _desired(node, settings, before.granted, before.soaking, overdue)
+
+
+def _has_grant(node: PoolNode) -> bool:
+    return bool(node.assignment and node.assignment.granted)
+
+
+def _has_stale_grant(node: PoolNode) -> bool:
+    """The schedule may grant such a node again, and the grant that it has will not do for that."""
+    given, slot = node.assignment, node.slot if node.holds_slot else None
+    if not (given and given.granted):
+        return False
+    return not (slot and slot.serial == given.serial and given.target == node.target)
+
+
+def _is_soaking(node: PoolNode) -> bool:
+    return bool(node.assignment and node.assignment.soaking)
+
+
+def _canaries(settings: PoolSettings, schedule: Schedule) -> list[set[str]]:
+    return [step.canaries for step in schedule.steps.get(settings.pool, ()) if step]
 
 
 def assign(
@@ -32,9 +70,11 @@ def assign(
     slot = node.slot if node.holds_slot else None
     if slot and node.retiring:
         slot = replace(slot, retiring=True)
-    desired = _desired_assignment(view, node, settings, schedule, timers)
+    canary = any(name in canaries for canaries in _canaries(settings, schedule))
+    overdue = _is_overdue(node, settings, timers)
+    desired = _desired(node, settings, name in schedule.granted, canary, overdue)
     if desired != before or capabilities.unknown(desired.needs):
-        desired = _with_needs(desired, node, settings.pool)
+        desired = _with_needs(desired, node, keeps_unknown=settings.is_newer)
     takes_slot = slot is None and (desired.granted or name in schedule.leaving)
     repairing = name in schedule.repairing
     if before and not (takes_slot or repairing):
@@ -63,25 +103,21 @@ def assign(
     return desired, slot and replace(slot, serial=serial)
 
 
-def _desired_assignment(
-    view: View, node: PoolNode, settings: PoolSettings, schedule: Schedule, timers: Timers
+def _desired(
+    node: PoolNode, settings: PoolSettings, granted: bool, canary: bool, overdue: bool
 ) -> Assignment:
     """The assignment as it should be, except for its serial and any new repair."""
-    name, pool = node.name, settings.pool
-    before = node.assignment or Assignment(name=name, serial=0)
-    target, granted = target_for(pool, node) if pool else None, name in schedule.granted
-    steps = schedule.steps[pool.name] if pool else ()
-    canary = any(step and name in step.canaries for step in steps)
+    before, target = node.assignment or Assignment(name=node.name, serial=0), node.target
     return replace(
         before,
-        pool=pool.name if pool else "",
+        pool=settings.pool,
         target=target,
         granted=granted,
         policy=settings.policy,
         checks=settings.checks,
         boot_fallback=settings.boot_fallback,
-        agent_build=_agent_build(view, node, target),
-        reverted_agent=pool.reverted_agent if pool else "",
+        agent_build=_agent_build(settings, node, target),
+        reverted_agent=settings.reverted_agent,
         pins=node.pins,
         reboot_from=node.reboot_from,
         # An equal value that is another object would be stored, though it is the default.
@@ -91,12 +127,12 @@ def _desired_assignment(
         pull_secrets=settings.pull_secrets,
         # While the pool is rendered again, its canaries go on with their checks.
         soaking=bool(settings.checks) and (canary if node.desired else before.soaking),
-        overdue=_is_overdue(node, settings, timers),
+        overdue=overdue,
         grant_ignored=node.ignored_its_grant and target == before.target and not granted,
     )
 
 
-def why_unsupported(view: View, node: PoolNode, settings: PoolSettings) -> str:
+def why_unsupported(node: PoolNode, settings: PoolSettings) -> str:
     """Why the node's agent would not be given its desired target, once the pool gets to it."""
     if not node.report:
         return ""
@@ -106,22 +142,25 @@ def why_unsupported(view: View, node: PoolNode, settings: PoolSettings) -> str:
         target=node.desired,
         policy=settings.policy,
         checks=settings.checks,
-        agent_build=_agent_build(view, node, node.desired),
+        agent_build=_agent_build(settings, node, node.desired),
     )
-    return capabilities.why_unsupported(_with_needs(assignment, node, None), node.report.facts)
+    return capabilities.why_unsupported(_with_needs(assignment, node), node.report.facts)
 
 
-def _agent_build(view: View, node: PoolNode, target: Target | None) -> AgentBuildSpec | None:
+def _agent_build(
+    settings: PoolSettings, node: PoolNode, target: Target | None
+) -> AgentBuildSpec | None:
     if not (target and target.agent and node.report):
         return None
-    build = view.all(AgentBuild).get(f"{target.agent}-{node.report.facts.architecture}")
-    return build.spec if build else None
+    return settings.agent_builds.get(f"{target.agent}-{node.report.facts.architecture}")
 
 
-def _with_needs(assignment: Assignment, node: PoolNode, pool: Pool | None) -> Assignment:
+def _with_needs(
+    assignment: Assignment, node: PoolNode, *, keeps_unknown: bool = False
+) -> Assignment:
     """Name the capabilities that it needs. A node that lacks one is never granted it."""
     needs = capabilities.needed_for(assignment)
-    if pool and pool.goal.lack == NoTargetReason.NEWER_RELEASE:
+    if keeps_unknown:
         needs += capabilities.unknown(assignment.needs)
     assignment = replace(assignment, needs=needs)
     report = None if node.disrupting else node.report

@@ -3,8 +3,9 @@
 Each pool has its own. A RolloutPolicy can add one that its pools share, and one for each zone.
 """
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from trueup.rollout.rules.blockers import UPDATING, Blocker, Reason
@@ -14,6 +15,8 @@ from trueup.rollout.rules.shares import node_count
 from trueup_schemas.policies import Topology
 
 NODES_NAMED = 3
+MOST_SLOTS = 20_000
+"""No more nodes than this update at once, so that the ledger fits into one record."""
 
 
 @dataclass
@@ -119,16 +122,20 @@ def zone_of(node: PoolNode, topology: Topology) -> str | None:
     return node.resource.metadata.labels.get(topology.key)
 
 
+def is_unavailable(node: PoolNode) -> bool:
+    return node.unavailable
+
+
 def budgets_by_pool(
-    fleet: Fleet, counts: Callable[[PoolNode], bool] = lambda node: node.unavailable
+    fleet: Fleet, counts: Callable[[PoolNode], bool] = is_unavailable
 ) -> dict[str, Budgets]:
     charged: dict[str, dict[str, PoolNode]] = defaultdict(dict)
-    for name, node in fleet.nodes.items():
-        if counts(node):
-            charged[node.membership.pool][name] = node
-            # A node that changed pool in mid-update also counts in the pool that gave it its slot.
-            if node.slot and node.holds_slot:
-                charged[node.slot.pool][name] = node
+    with_slots = {}
+    for node in fleet.where(counts):
+        charged[node.membership.pool][node.name] = node
+        # A node that changed pool in mid-update also counts in the pool that gave it its slot.
+        if node.slot and node.holds_slot:
+            charged[node.slot.pool][node.name] = with_slots[node.name] = node
 
     def budget(owner: str, amount: int | str | None, pools: Sequence[Pool]) -> Budget:
         size = sum(len(pool.nodes) for pool in pools)
@@ -150,6 +157,10 @@ def budgets_by_pool(
             own.whole += added.whole
             own.by_zone += added.by_zone
             own.one_zone += added.one_zone
+    if len(fleet.nodes) > MOST_SLOTS:
+        ledger = Budget("the whole fleet", MOST_SLOTS, with_slots)
+        for own in budgets.values():
+            own.whole.append(ledger)
     return budgets
 
 
@@ -157,11 +168,14 @@ def _add_zones(budgets: Budgets, topology: Topology, shared: Budget, pools: list
     owner, out = shared.owner, shared.unavailable
     if topology.one_at_a_time:
         updating = {name: node for name, node in out.items() if node.holds_slot}
-        updating |= {it.name: it for pool in pools for it in _casualties(pool) if it.name in out}
+        updating |= {it.name: it for pool in pools for it in _casualties(pool, out)}
         broken = frozenset(name for name, node in out.items() if node.broken)
         budgets.one_zone.append(OneZone(owner, topology, updating, broken))
     if topology.max_unavailable is not None:
-        sizes = Counter(zone_of(node, topology) for pool in pools for node in pool.nodes)
+        sizes = Counter[str | None]()
+        for pool in pools:
+            by_zone = pool.nodes.grouped(zone_of, topology)
+            sizes.update({zone: len(nodes) for zone, nodes in by_zone.items()})
         zones = {
             zone: Budget(
                 f"{owner} for {_describe(topology, zone)}",
@@ -176,10 +190,10 @@ def _add_zones(budgets: Budgets, topology: Topology, shared: Budget, pools: list
         budgets.by_zone.append((topology, zones))
 
 
-def _casualties(pool: Pool) -> Iterator[PoolNode]:
+def _casualties(pool: Pool, out: Iterable[str]) -> Iterator[PoolNode]:
     """The nodes that the rollout may have put out of service. Their zone has not finished."""
     under_way = pool.target != pool.progress.last_good
-    for node in pool.nodes:
+    for node in filter(None, map(pool.nodes.by_name.get, out)):
         is_down = node.broken or not node.online
         if node.rollback_failed or (under_way and is_down and node.current == node.desired):
             yield node
@@ -190,9 +204,12 @@ def _describe(topology: Topology, zone: str | None) -> str:
 
 
 def _because_of(reason: Reason, subject: str, nodes: dict[str, PoolNode]) -> Blocker:
-    outages = [(node.outage() or UPDATING).of(name) for name, node in nodes.items()]
-    outages.sort(key=lambda outage: (outage.reason == Reason.UPDATING, outage.node))
-    named = [outage.message for outage in outages[:NODES_NAMED]]
+    outages = {name: node.outage() or UPDATING for name, node in nodes.items()}
+    names = heapq.nsmallest(
+        NODES_NAMED, outages, key=lambda name: (outages[name].reason == Reason.UPDATING, name)
+    )
+    first = [outages[name].of(name) for name in names]
+    named = [outage.message for outage in first]
     if more := len(outages) - len(named):
         named.append(f"{more} more")
-    return Blocker(reason, f"{subject}: {'; '.join(named)}", outages[0].since, outages[0].node)
+    return Blocker(reason, f"{subject}: {'; '.join(named)}", first[0].since, first[0].node)

@@ -7,7 +7,7 @@ A node's target changes in two ways, and each goes through the steps by itself:
 - It keeps its config and gets other per-node values, because its labels or annotations changed.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -16,8 +16,9 @@ from trueup.core.domain.wording import counted, moment
 from trueup.rollout.rules.blockers import Blocker, Reason
 from trueup.rollout.rules.fleet import Pool
 from trueup.rollout.rules.node_state import fingerprint, same_contents
+from trueup.rollout.rules.nodes import Nodes, Selection
 from trueup.rollout.rules.pool_node import PoolNode
-from trueup.rollout.rules.shares import Terms
+from trueup.rollout.rules.shares import Terms, is_selected
 from trueup_schemas.ledger import ValuesProgress
 from trueup_schemas.targets import Target
 
@@ -29,30 +30,31 @@ class NextStep:
     size: int
     terms: Terms
     soaking_since: datetime | None
-    nodes: dict[str, PoolNode]
+    nodes: Nodes
     """Every node that the change is for."""
-    changed: list[PoolNode]
+    changed: Selection
     """The nodes that report having the change."""
     canaries: set[str]
     """The nodes that have the change or may be taking it. Each further grant adds to them."""
     passed: int
     """The size of the step before."""
 
-    def count(self, nodes: Collection[PoolNode]) -> int:
+    def count(self, nodes: Selection | Sequence[PoolNode]) -> int:
         """A node that came with the change, and that the step does not select, takes no place."""
         others = sum(not self.terms.selects(node) for node in nodes) if self.terms.selectors else 0
         return len(nodes) - max(0, others - self.passed)
 
     @cached_property
     def _uncounted(self) -> int:
-        return len(self.canaries) - self.count([self.nodes[name] for name in self.canaries])
+        canaries = [self.nodes.by_name[name] for name in self.canaries]
+        return len(canaries) - self.count(canaries)
 
     @cached_property
-    def candidates(self) -> list[PoolNode]:
-        return list(filter(self.terms.selects, self.nodes.values()))
+    def candidates(self) -> Selection:
+        return self.nodes.where(is_selected, self.terms)
 
     def needs_place(self, node: PoolNode) -> bool:
-        return node.name in self.nodes and node.name not in self.canaries
+        return node.name in self.nodes.by_name and node.name not in self.canaries
 
     def has_room(self, node: PoolNode) -> bool:
         is_open = len(self.canaries) - self._uncounted < self.size and self.terms.selects(node)
@@ -85,12 +87,15 @@ def for_config(pool: Pool) -> NextStep | None:
     left = steps_left(pool, progress.passed)
     if not (target and left) or target == progress.last_good:
         return None
-    size, nodes = min(left), {node.name: node for node in pool.nodes}
-    changed = [node for node in pool.nodes if node.desired and same_contents(node.current, target)]
-    canaries = {node.name for node in pool.nodes if _may_have(node, target)}
+    size, nodes = min(left), pool.nodes
+    changed, canaries = nodes.where(_has, target), nodes.where(_may_have, target).names()
     return NextStep(
         size, left[size], progress.soaking_since, nodes, changed, canaries, progress.passed
     )
+
+
+def _has(node: PoolNode, target: Target) -> bool:
+    return bool(node.desired) and same_contents(node.current, target)
 
 
 def _may_have(node: PoolNode, target: Target) -> bool:
@@ -110,7 +115,7 @@ def awaiting_values(pool: Pool) -> list[PoolNode]:
     """The nodes that have the pool's config, and are due to get new values for it."""
     if not (pool.variables and any(policy.spec.steps for policy in pool.policies)):
         return []
-    return [node for node in pool.nodes if _awaits_values(node)]
+    return list(pool.nodes.where(_awaits_values))
 
 
 def _awaits_values(node: PoolNode) -> bool:
@@ -144,15 +149,18 @@ def values_progress(pool: Pool) -> ValuesProgress:
 def for_values(pool: Pool) -> NextStep | None:
     """The next step for a change of per-node values, if one is under way."""
     progress = values_progress(pool)
-    granted, left = set(progress.nodes), steps_left(pool, progress.passed)
-    canaries = [node for node in pool.nodes if node.name in granted and _is_values_canary(node)]
-    nodes = {node.name: node for node in (*canaries, *awaiting_values(pool))}
+    granted = filter(None, map(pool.nodes.by_name.get, progress.nodes))
+    canaries, left = Nodes(filter(_is_values_canary, granted)), steps_left(pool, progress.passed)
+    nodes = Nodes((*canaries.by_name.values(), *awaiting_values(pool)))
     if not (pool.target and nodes and left):
         return None
-    changed = [node for node in canaries if node.desired and node.current == node.desired]
-    size, names = min(left), {node.name for node in canaries}
-    terms = terms_for_values(left[size], nodes.values())
+    size, changed, names = min(left), canaries.where(_has_its_values), set(canaries.by_name)
+    terms = terms_for_values(left[size], nodes.by_name.values())
     return NextStep(size, terms, progress.soaking_since, nodes, changed, names, progress.passed)
+
+
+def _has_its_values(node: PoolNode) -> bool:
+    return bool(node.desired) and node.current == node.desired
 
 
 def terms_for_values(terms: Terms, nodes: Iterable[PoolNode]) -> Terms:

@@ -3,32 +3,27 @@
 Rollout, status, `explain` and `plan` all start from this, so they cannot disagree.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cache, cached_property, partial
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from trueup.core.domain.builtin import MASTER, WORKER
 from trueup.core.domain.lookups import policies_for
-from trueup.core.domain.membership import Membership, memberships
-from trueup.core.domain.refusal import Refused
-from trueup.core.domain.view import R, View
-from trueup.core.ignition.variables import values_for
-from trueup.core.versions.capabilities import SOAK_CHECKS
+from trueup.core.domain.view import View
 from trueup.render.rules import inputs
 from trueup.rollout.rules import goals, lineage, node_state, pins, shares
 from trueup.rollout.rules.blockers import Blocker, Reason
+from trueup.rollout.rules.node_index import NodeIndex
 from trueup.rollout.rules.node_state import same_contents
+from trueup.rollout.rules.nodes import Nodes
 from trueup.rollout.rules.pool_node import PoolNode
-from trueup_schemas.assignments import Assignment, PinnedSet, Presence, Report
-from trueup_schemas.drains import ClusterNode, DrainResult
+from trueup.rollout.rules.targets import Intent
 from trueup_schemas.gates import GateAnswer
 from trueup_schemas.ledger import Ledger, Progress
 from trueup_schemas.machines import Retirement
-from trueup_schemas.names import AUTO_REPAIR
-from trueup_schemas.nodes import Node
+from trueup_schemas.names import AUTO_REPAIR, REBOOT
 from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.targets import Target
@@ -48,7 +43,7 @@ class Pool:
     retargeted: bool = False
     """Whether the stored progress was about another target."""
     gate_answer: GateAnswer | None = None
-    nodes: list[PoolNode] = field(default_factory=list)
+    nodes: Nodes = field(default_factory=Nodes)
     contested: list[PoolNode] = field(default_factory=list)
     """The nodes that are in no pool because both this and another custom pool select them."""
 
@@ -75,7 +70,7 @@ class Pool:
 
     @cached_property
     def failed(self) -> list[PoolNode]:
-        return [node for node in self.nodes if node.rolled_back or node.failed_its_soak]
+        return list(self.nodes.where(_has_failed))
 
     @cached_property
     def halt(self) -> Blocker | None:
@@ -106,8 +101,7 @@ class Pool:
     @property
     def ended_with_failures(self) -> bool:
         """Whether every node has tried the target, and only those that rolled back lack it."""
-        at_rest = (node.updated or (node.rolled_back and not node.slot) for node in self.nodes)
-        return bool(self.failed) and all(at_rest)
+        return bool(self.failed) and not self.nodes.where(_has_yet_to_try)
 
     def goes_back(self, node: PoolNode) -> bool:
         """Whether the node's next update reverts a change, by `onFailure` or by a user's undo."""
@@ -118,11 +112,6 @@ class Pool:
         return bool(
             self.reverted or earlier_values or lineage.undoes(self.progress, current, desired)
         )
-
-    @cached_property
-    def repairs_in_place(self) -> bool:
-        """A gate or an earlier pool must not hold a repair, so the repair leaves the change out."""
-        return any(policy.spec.gates or policy.spec.after for policy in self.policies)
 
     @cached_property
     def quiet_time(self) -> timedelta:
@@ -145,10 +134,13 @@ class Pool:
     def reverts(self) -> bool:
         return any(policy.spec.on_failure == "Revert" for policy in self.policies)
 
-    def cannot_watch(self, node: PoolNode) -> bool:
-        """Whether the node's agent is too old to repeat the pool's health checks during a soak."""
-        lacks = node.report and SOAK_CHECKS not in node.report.facts.capabilities
-        return bool(lacks and any(policy.spec.health_checks for policy in self.policies))
+    @property
+    def has_checks(self) -> bool:
+        return any(policy.spec.health_checks for policy in self.policies)
+
+    @property
+    def has_gates(self) -> bool:
+        return any(policy.spec.gates for policy in self.policies)
 
     @cached_property
     def reverted(self) -> str:
@@ -171,15 +163,29 @@ class Pool:
             return self.progress.variables
         return self.goal.rendering.variables
 
+    @property
+    def intent(self) -> Intent:
+        return Intent(
+            pool=self.name,
+            target=self.target,
+            variables=self.variables,
+            last_good=self.progress.last_good,
+            last_good_variables=self.progress.variables,
+            reboot_asked=self.resource.metadata.annotations.get(REBOOT, ""),
+            paused=bool(self.pause),
+            repairs_drift=self.repairs_drift,
+            # A gate or an earlier pool must not hold a repair, so the repair leaves the change out.
+            repairs_in_place=any(it.spec.gates or it.spec.after for it in self.policies),
+        )
+
     @cached_property
     def rolled_out(self) -> bool:
         """Whether every node is in service on what the pool's inputs call for."""
-        all_there = all(node.updated and node.ready for node in self.nodes)
-        return bool(self.goal.target) and not self.reverted and all_there
+        return bool(self.goal.target) and not (self.reverted or self.nodes.where(_is_behind))
 
     @property
     def updated(self) -> bool:
-        return self.rolled_out and all(node.pinned for node in self.nodes)
+        return self.rolled_out and not self.nodes.where(lacks_pins)
 
 
 @dataclass(frozen=True)
@@ -187,25 +193,28 @@ class Fleet:
     pools: Mapping[str, Pool]
     nodes: Mapping[str, PoolNode]
     """Every node, whether or not it is in a pool."""
+    by_pool: Mapping[str, Nodes]
+    """The same nodes by pool, with those that are in none under ""."""
+    orphans: Collection[str]
+    """The Assignments whose Nodes are gone."""
+
+    def where(self, test: Callable[[PoolNode], bool]) -> Iterator[PoolNode]:
+        return (node for nodes in self.by_pool.values() for node in nodes.where(test))
 
 
-def read_fleet(view: View, *, only: str = "") -> Fleet:
-    """With `only`, the fleet has just that pool's nodes, and reads no other node's records."""
+def read_fleet(view: View) -> Fleet:
+    """Like the view, the fleet is valid until the next `await`."""
     ledger = view.get(Ledger, Ledger.NAME) or Ledger(name=Ledger.NAME)
-    resources = view.all(MachineConfigPool)
+    resources, index = view.all(MachineConfigPool), view.index(NodeIndex)
     pools = {name: _pool(view, resources[name], ledger) for name in sorted(resources)}
-    nodes = {node.name: node for node in _read_nodes(view, ledger, only)}
-    pins_of = cache(partial(_pins, view))
-    for node in nodes.values():
-        if pool := pools.get(node.membership.pool):
-            pool.nodes.append(node)
-            node.pins = pins_of(node.membership)
-            node.note_reboot_requests(pool.resource)
+    index.update(view, {name: pool.intent for name, pool in pools.items()}, ledger.slots)
+    by_pool = {name: index.by_pool[name] for name in ("", *pools)}
+    for name, pool in pools.items():
+        pool.nodes = by_pool[name]
+    for node in by_pool[""].where(_is_contested):
         for name in node.membership.contested:
             pools[name].contested.append(node)
-    for pool in pools.values():
-        _set_desired(pool)
-    return Fleet(pools, nodes)
+    return Fleet(pools, index.nodes, by_pool, index.orphans)
 
 
 def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:
@@ -227,42 +236,21 @@ def _start_again(progress: Progress, target: Target) -> Progress:
     return replace(progress, target=target, promoted=False)
 
 
-def _read_nodes(view: View, ledger: Ledger, only: str) -> Iterator[PoolNode]:
-    def by_node(kind: type[R]) -> Callable[[str], R | None]:
-        return partial(view.get, kind) if only else view.all(kind).get
-
-    nodes, retirements, membership_of = view.all(Node), view.all(Retirement), memberships(view)
-    report, assignment, presence = by_node(Report), by_node(Assignment), by_node(Presence)
-    cluster, drain = by_node(ClusterNode), by_node(DrainResult)
-    for name in sorted(name for name in nodes if not only or membership_of[name].pool == only):
-        yield PoolNode(
-            nodes[name],
-            report(name),
-            assignment(name),
-            presence(name),
-            cluster(name),
-            drain(name),
-            ledger.slots.get(name),
-            membership_of[name],
-            name in retirements,
-        )
+def _has_failed(node: PoolNode) -> bool:
+    return node.rolled_back or node.failed_its_soak
 
 
-def _pins(view: View, membership: Membership) -> tuple[PinnedSet, ...]:
-    """As in MCO, a worker in a custom pool also has the worker pool's sets, each only once."""
-    names = [membership.pool]
-    if membership.pool != MASTER and WORKER in membership.matched:
-        names.append(WORKER)
-    sets = {pin.name: pin for name in names for pin in pins.pins_for(view, name)}
-    return tuple(sets[name] for name in sorted(sets))
+def _has_yet_to_try(node: PoolNode) -> bool:
+    return not (node.updated or (node.rolled_back and not node.slot))
 
 
-def _set_desired(pool: Pool) -> None:
-    target, variables = pool.target, pool.variables
-    for node in pool.nodes if target else ():
-        try:
-            values = values_for(node.resource, variables) if variables else None
-        except Refused as refusal:
-            node.missing_values = "; ".join(map(str, refusal.problems))
-        else:
-            node.desired = replace(target, values=values) if target and values else target
+def _is_behind(node: PoolNode) -> bool:
+    return not (node.updated and node.ready)
+
+
+def _is_contested(node: PoolNode) -> bool:
+    return bool(node.membership.contested)
+
+
+def lacks_pins(node: PoolNode) -> bool:
+    return not node.pinned

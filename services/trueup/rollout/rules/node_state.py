@@ -1,5 +1,6 @@
 """The state of one node, worked out from all the records that are stored about it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from trueup.core.domain import digests
@@ -16,15 +17,17 @@ from trueup_schemas.targets import Target
 READS = (Node, Report, Assignment, Presence, ClusterNode, DrainResult, Ledger)
 
 
+def contents(target: Target) -> Hashable:
+    """What a target puts on a node, whatever its pool and per-node values."""
+    return target.blob, target.image, target.agent, target.patches
+
+
 def same_contents(one: Target | None, other: Target | None) -> bool:
-    """Whether two targets are the same, whatever their pools and per-node values."""
-    if not (one and other and one.patches == other.patches):
-        return False
-    return one.blob == other.blob and one.image == other.image and one.agent == other.agent
+    return bool(one and other and contents(one) == contents(other))
 
 
 def fingerprint(target: Target) -> str:
-    """A digest of what `same_contents` compares. It is short, as every slot holds one."""
+    """A digest of its `contents`. It is short, as every slot holds one."""
     return digests.of_values(target.blob, target.image + target.agent + "".join(target.patches))[
         :12
     ]
@@ -44,6 +47,7 @@ class NodeState:
         # These are not properties because a pass over the fleet reads each many times per node.
         report, presence, cluster = self.report, self.presence, self.cluster
         self.name = self.resource.metadata.name
+        self.place_by_name = (self.name,)
         self.current = report.current if report else None
         self.failure = failure = report.failure if report else None
         self.online = bool(report and presence and presence.online)

@@ -1,5 +1,7 @@
 """Which PinnedImageSets a pool's nodes are given."""
 
+from trueup.core.domain.builtin import MASTER, WORKER
+from trueup.core.domain.membership import Membership
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import View
 from trueup_schemas.assignments import PinnedSet
@@ -8,6 +10,15 @@ from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.references import Reference
 
 READS = (MachineConfigPool, PinnedImageSet)
+
+
+def pins_of_member(view: View, membership: Membership) -> tuple[PinnedSet, ...]:
+    """As in MCO, a worker in a custom pool also has the worker pool's sets, each only once."""
+    names = [membership.pool]
+    if membership.pool != MASTER and WORKER in membership.matched:
+        names.append(WORKER)
+    sets = {pin.name: pin for name in names for pin in pins_for(view, name)}
+    return tuple(sets[name] for name in sorted(sets))
 
 
 def pins_for(view: View, pool_name: str) -> tuple[PinnedSet, ...]:

@@ -9,10 +9,11 @@ from trueup.rollout.rules.blockers import Blocker, Reason
 from trueup.rollout.rules.node_state import NodeState
 from trueup_schemas.assignments import FailureReason, Phase, PinnedSet, Report
 from trueup_schemas.names import REBOOT, REPAIR
-from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.targets import Target
 
 ROLLBACKS = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
+
+_NOT_ASKED = ("", "")
 
 
 @dataclass
@@ -23,19 +24,22 @@ class PoolNode(NodeState):
     desired: Target | None = None
     """The pool's target with this node's values, if there is one and the node has them all."""
     missing_values: str = ""
-    reboot_asked: tuple[str, str] = ("", "")
+    target: Target | None = None
+    """What to put in its assignment. That is `desired`, unless the node must keep what it has."""
+    reboot_asked: tuple[str, str] = _NOT_ASKED
     reboot_from: str = ""
     owes_reboot: bool = False
 
-    def note_reboot_requests(self, pool: MachineConfigPool) -> None:
+    def note_reboot_requests(self, pool: str, of_pool: str) -> None:
         """A request is for the boot that the node is in. Any reboot after it will do."""
-        of_pool, own = (it.metadata.annotations.get(REBOOT, "") for it in (pool, self.resource))
-        self.reboot_asked, assignment = (of_pool, own), self.assignment
+        own, assignment = self.resource.metadata.annotations.get(REBOOT, ""), self.assignment
+        self.reboot_asked = (of_pool, own) if of_pool or own else _NOT_ASKED
+        self.reboot_from, self.owes_reboot = "", False
         if not (assignment and self.report and (of_pool or own)):
             return
         boot, (seen_of_pool, seen_own) = self.report.facts.boot_id, assignment.reboot_asked
         # A node that enters a pool was not there when the pool was asked.
-        is_for_pool = of_pool not in ("", seen_of_pool) and assignment.pool == pool.key
+        is_for_pool = of_pool not in ("", seen_of_pool) and assignment.pool == pool
         if is_for_pool or own not in ("", seen_own):
             self.reboot_from = boot
         elif not ((seen_of_pool and not of_pool) or (seen_own and not own)):
@@ -47,8 +51,28 @@ class PoolNode(NodeState):
         return bool(self.report and capabilities.REBOOT in self.report.facts.capabilities)
 
     @property
+    def cannot_watch(self) -> bool:
+        """Whether its agent is too old to repeat health checks during a soak."""
+        return bool(self.report and capabilities.SOAK_CHECKS not in self.report.facts.capabilities)
+
+    @property
     def updated(self) -> bool:
         return self.runs(self.desired) and not self.owes_reboot
+
+    @property
+    def needs_update(self) -> bool:
+        """Whether a grant would take it to its desired target, or through a reboot that it owes."""
+        report, given, failure, desired = self.report, self.assignment, self.failure, self.desired
+        if not desired or self.ahead_of_store:
+            return False
+        ignored_it = self.ignored_its_grant and given and given.target == desired
+        failed_on_it = failure and failure.target == desired
+        refuses_store = failure and failure.reason == FailureReason.OLDER_STORE
+        if ignored_it or failed_on_it or refuses_store:
+            return False
+        staged = report and report.phase == Phase.STAGED and report.pending == desired
+        reboots = self.owes_reboot and self.can_reboot
+        return bool(self.rollback_failed or staged or reboots or self.current != desired)
 
     @property
     def holds_slot(self) -> bool:

@@ -13,6 +13,7 @@ from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule
 from trueup.rollout.rules.timers import Timers
 from trueup_schemas.ledger import Progress, ValuesProgress
+from trueup_schemas.targets import Target
 
 _P = TypeVar("_P", Progress, ValuesProgress)
 
@@ -50,11 +51,11 @@ def advance(pool: Pool, schedule: Schedule, timers: Timers) -> Progress:
 
 
 def _mostly_on_last_good(pool: Pool) -> bool:
-    good = pool.progress.last_good
-    up = sum(
-        node.online and not node.broken and same_contents(node.current, good) for node in pool.nodes
-    )
-    return 2 * up > len(pool.nodes)
+    return 2 * len(pool.nodes.where(_is_up_on, pool.progress.last_good)) > len(pool.nodes)
+
+
+def _is_up_on(node: PoolNode, target: Target | None) -> bool:
+    return node.online and not node.broken and same_contents(node.current, target)
 
 
 def _tolerated(pool: Pool) -> tuple[str, ...]:
@@ -80,7 +81,8 @@ def _advance_values(
 
 def _soak(pool: Pool, step: canary.NextStep, progress: _P, timers: Timers) -> _P:
     """The soak starts when the step is full, and starts again whenever a canary is not healthy."""
-    full = step.count(step.changed) >= step.size or all_possible_updated(pool, step.candidates)
+    full = step.count(step.changed) >= step.size
+    full = full or all_possible_updated(pool, step.nodes, step.terms)
     if pool.halt or not (full and all(map(_is_healthy, step.changed))):
         return replace(progress, soaking_since=None)
     since: datetime = progress.soaking_since or timers.now

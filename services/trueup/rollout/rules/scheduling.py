@@ -6,8 +6,10 @@ holds it back (see `fleet.Pool`, `windows`, `promotion` and `canary`), a budget 
 `budgets`), or its `gates` have yet to say yes.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property, partial
 
 from trueup.rollout.rules import canary, gates, promotion, queue, windows
 from trueup.rollout.rules.blockers import Blocker, Reason
@@ -15,9 +17,8 @@ from trueup.rollout.rules.budgets import Budgets, budgets_by_pool
 from trueup.rollout.rules.fleet import Fleet, Pool
 from trueup.rollout.rules.node_state import same_contents
 from trueup.rollout.rules.pool_node import ROLLBACKS, PoolNode
-from trueup.rollout.rules.targets import target_for
 from trueup.rollout.rules.timers import Timers
-from trueup_schemas.assignments import FailureReason, Phase
+from trueup_schemas.assignments import Phase
 from trueup_schemas.gates import GateQuestion
 from trueup_schemas.targets import Target
 
@@ -34,7 +35,9 @@ class Schedule:
     leaving: set[str] = field(default_factory=set)
     """The retiring nodes that have room in the budget."""
     waiting: dict[str, Blocker] = field(default_factory=dict)
-    """Why each node in a queue has no grant yet."""
+    """Why each node that was looked at has no grant yet. For the others, ask `wait_of`."""
+    refused: list[queue.Run] = field(default_factory=list)
+    """What is left of the queues. Each run waits for the same reason as its first node."""
     steps: dict[str, canary.NextSteps] = field(default_factory=dict)
     """Each pool's next canary steps."""
     promoted: set[str] = field(default_factory=set)
@@ -43,6 +46,13 @@ class Schedule:
     """What each pool must ask its gates."""
     wakeups: list[datetime] = field(default_factory=list)
     """The times at which the schedule will change even if nothing is written."""
+
+    def wait_of(self, node: PoolNode) -> Blocker | None:
+        """Why the node has no grant yet, if it is in a queue."""
+        if node.name in self.waiting or node.name in self.granted:
+            return self.waiting.get(node.name)
+        runs = (run for run in self.refused if any(other is node for other in run.nodes))
+        return next((self.waiting[run.first.name] for run in runs), None)
 
 
 def make_schedule(fleet: Fleet, now: datetime, timers: Timers | None = None) -> Schedule:
@@ -58,7 +68,7 @@ def make_schedule(fleet: Fleet, now: datetime, timers: Timers | None = None) -> 
         ).run()
         if changes and not pool.rolled_out:
             schedule.wakeups.append(changes)
-        has_begun = (node.name in schedule.granted for node in pool.nodes)
+        has_begun = (name in pool.nodes.by_name for name in schedule.granted)
         if not earlier_pool and promotion.applies(pool) and any(has_begun):
             schedule.promoted.add(name)
     return schedule
@@ -75,43 +85,62 @@ class _PoolScheduler:
     """The last good target of every pool."""
     schedule: Schedule
     now: datetime
+    repairs: set[str] = field(default_factory=set)
+    at_gates: set[str] = field(default_factory=set)
 
     def run(self) -> None:
-        pool, waiting, repairs, at_gates = self.pool, [], set(), []
-        for node in pool.nodes:
-            if self._keeps_grant(node):
-                self._grant(node)
-                continue
-            if node.asks_for_repair or self._auto_repair_is_due(node):
-                repairs.add(node.name)
-            if node.retiring or node.name in repairs or _needs_update(node):
-                waiting.append(node)
-        has_gates, let_through = gates.gates_of(pool.policies), gates.let_through(pool, self.now)
-        for node in queue.in_order(pool, waiting, has_steps=bool(self.steps)):
-            repair = node.name in repairs
-            if blocker := self._update_blocker(node, repair) or self._budget_blocker(node):
-                self.schedule.waiting[node.name] = blocker
-            elif has_gates and not (repair or node.name in let_through or gates.spare(pool, node)):
-                at_gates.append(node)
-            else:
-                self._admit(node, repair)
-        if at_gates:
-            self._ask_gates(at_gates)
+        pool, order = self.pool, queue.Order.of(self.pool, has_steps=bool(self.steps))
+        let_through = gates.let_through(pool, self.now)
+        special = [node for node in pool.nodes.where(queue.is_special) if self._joins_queue(node)]
+        # These may go ahead of others that are like them, so each also has a run of its own.
+        values = pool.progress.new_values
+        names = sorted({*let_through, *(values.nodes if values else ())})
+        named = filter(None, map(pool.nodes.by_name.get, names))
+        special += (node for node in named if node.needs_update and not queue.is_special(node))
+        runs = [queue.Run([node]) for node in special]
+        runs += queue.ordinary_runs(pool, order, self.steps)
+        refused = queue.serve(runs, order, partial(self._admits, let_through))
+        self.schedule.refused += refused
+        if self.at_gates:
+            self._ask_gates([run for run in refused if run.first.name in self.at_gates], order)
 
-    def _ask_gates(self, nodes: list[PoolNode]) -> None:
+    def _joins_queue(self, node: PoolNode) -> bool:
+        if self._keeps_grant(node):
+            self._grant(node)
+            return False
+        if node.asks_for_repair or self._auto_repair_is_due(node):
+            self.repairs.add(node.name)
+        return node.retiring or node.name in self.repairs or node.needs_update
+
+    def _admits(self, let_through: Collection[str], node: PoolNode) -> bool:
+        pool, repair = self.pool, node.name in self.repairs
+        if blocker := self._update_blocker(node, repair) or self._budget_blocker(node):
+            self.schedule.waiting[node.name] = blocker
+        elif pool.has_gates and not (repair or node.name in let_through or gates.spare(pool, node)):
+            self.schedule.waiting[node.name] = self._gate_blocker
+            self.at_gates.add(node.name)
+        else:
+            self._admit(node, repair)
+        return node.name not in self.schedule.waiting
+
+    @cached_property
+    def _gate_blocker(self) -> Blocker:
+        return gates.blocker(self.pool)
+
+    def _ask_gates(self, runs: list[queue.Run], order: queue.Order) -> None:
         """Nodes at the gates take no budget, or a closed gate would hold up a repair after all."""
+        granted = self.schedule.granted
         with queue.TrialWave(self.budgets, self.steps) as wave:
-            names = tuple(node.name for node in nodes if wave.add(node))
+            queue.serve(runs, order, lambda node: node.name in granted or wave.add(node))
+        names = tuple(dict.fromkeys(node.name for node in wave.nodes))
         self.schedule.questions[self.pool.name] = gates.next_question(self.pool, names, self.now)
-        blocker = gates.blocker(self.pool)
-        self.schedule.waiting |= {node.name: blocker for node in nodes}
 
     def _keeps_grant(self, node: PoolNode) -> bool:
         """Whether the node has a grant, and nothing has happened that withdraws it."""
         pool, slot, assignment, report = self.pool, node.slot, node.assignment, node.report
         if not (slot and node.holds_slot and report and assignment and assignment.granted):
             return False
-        outdated = assignment.serial != slot.serial or assignment.target != target_for(pool, node)
+        outdated = assignment.serial != slot.serial or assignment.target != node.target
         if outdated:
             return False
         too_late_to_stop = node.disrupting and report.phase != Phase.DRAINING
@@ -145,7 +174,7 @@ class _PoolScheduler:
             return None
         if self.pool.pause:
             return self.pool.pause
-        target = target_for(self.pool, node)
+        target = node.target
         repair_in_place = repair and target is not None and target == node.current
         if not repair_in_place and (node.desired is None or target != node.desired):
             return self.pool.no_target or _node_blocker(node, node.degradation())
@@ -202,23 +231,8 @@ class _PoolScheduler:
     def _grant(self, node: PoolNode) -> None:
         self.schedule.granted.add(node.name)
         for step in self.steps:
-            if node.name in step.nodes:
+            if node.name in step.nodes.by_name:
                 step.canaries.add(node.name)
-
-
-def _needs_update(node: PoolNode) -> bool:
-    """Whether a grant would take the node to its desired target, or through a reboot it owes."""
-    report, assignment, failure, desired = node.report, node.assignment, node.failure, node.desired
-    if not desired or node.ahead_of_store:
-        return False
-    ignored_it = node.ignored_its_grant and assignment and assignment.target == desired
-    failed_on_it = failure and failure.target == desired
-    refuses_store = failure and failure.reason == FailureReason.OLDER_STORE
-    if ignored_it or failed_on_it or refuses_store:
-        return False
-    staged = report and report.phase == Phase.STAGED and report.pending == desired
-    reboots = node.owes_reboot and node.can_reboot
-    return bool(node.rollback_failed or staged or reboots or node.current != desired)
 
 
 def _node_blocker(node: PoolNode, blocker: Blocker | None) -> Blocker:

@@ -14,6 +14,7 @@ from trueup.render.rules import inputs
 from trueup.render.rules.inputs import NoTargetReason
 from trueup.rollout.rules import fleet
 from trueup.rollout.rules.blockers import UPDATING, Blocker, Reason
+from trueup.rollout.rules.budgets import is_unavailable
 from trueup.rollout.rules.fleet import Pool
 from trueup.rollout.rules.node_state import and_agent
 from trueup.rollout.rules.pool_node import PoolNode
@@ -48,8 +49,9 @@ def pool_status(
 ) -> PoolStatus:
     metadata, nodes = pool.resource.metadata, pool.nodes
     before = before if before and before.uid == metadata.uid else None
-    updated = [node for node in nodes if counts_as_updated(pool, node)]
-    faults = [fault.of(node.name) for node in nodes if (fault := node.degradation())]
+    updated, ready = _updated_and_ready(pool)
+    degraded = nodes.where(_is_degraded)
+    faults = [fault.of(node.name) for node in degraded if (fault := node.degradation())]
     conditions = Conditions(before.conditions if before else (), now)
     return PoolStatus(
         name=pool.name,
@@ -57,9 +59,9 @@ def pool_status(
         observed_generation=metadata.generation,
         configuration=_configuration(pool, before),
         machine_count=len(nodes),
-        updated_machine_count=len(updated),
-        ready_machine_count=sum(node.ready for node in updated),
-        unavailable_machine_count=sum(node.unavailable or node.drifted for node in nodes),
+        updated_machine_count=updated,
+        ready_machine_count=ready,
+        unavailable_machine_count=len(nodes.where(_is_unavailable_or_drifted)),
         degraded_machine_count=len(faults),
         conditions=(*_updating(pool, schedule, conditions), *_degraded(pool, faults, conditions)),
         pool_synchronizers_status=_pinning(pool),
@@ -80,11 +82,38 @@ def _source(name: str) -> ObjectReference:
 
 
 def counts_as_updated(pool: Pool, node: PoolNode) -> bool:
+    return not pool.reverted and _runs_its_target(node, _awaits_rendering(pool))
+
+
+def _updated_and_ready(pool: Pool) -> tuple[int, int]:
+    if pool.reverted:
+        return 0, 0
+    by_readiness = pool.nodes.grouped(_readiness_if_updated, _awaits_rendering(pool))
+    return sum(map(len, by_readiness.values())), len(by_readiness.get("ready", ()))
+
+
+def _awaits_rendering(pool: Pool) -> bool:
+    return bool(pool.no_target and pool.no_target.reason in _NOT_RENDERED)
+
+
+def _runs_its_target(node: PoolNode, awaits_rendering: bool) -> bool:
     """While the next config is being rendered, the nodes that run their assigned one count."""
     target = node.desired
-    if not target and pool.no_target and pool.no_target.reason in _NOT_RENDERED and node.assignment:
+    if not target and awaits_rendering and node.assignment:
         target = node.assignment.target
-    return not (pool.reverted or node.owes_reboot) and node.runs(target)
+    return not node.owes_reboot and node.runs(target)
+
+
+def _readiness_if_updated(node: PoolNode, awaits_rendering: bool) -> str | bool:
+    return _runs_its_target(node, awaits_rendering) and ("ready" if node.ready else "not ready")
+
+
+def _is_degraded(node: PoolNode) -> bool:
+    return node.degradation() is not None
+
+
+def _is_unavailable_or_drifted(node: PoolNode) -> bool:
+    return node.unavailable or node.drifted
 
 
 def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:
@@ -93,16 +122,16 @@ def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:
     if status is None or not is_true(status.conditions, "Updated"):
         return status
     if target := inputs.goal(view, pool).target:
-        present = fleet.read_fleet(view, only=pool.key).pools[pool.key]
+        present = fleet.read_fleet(view).pools[pool.key]
         shown = status.configuration.name, status.machine_count
         if present.updated and shown == (target.config, len(present.nodes)):
             return status
-        updated = [node for node in present.nodes if counts_as_updated(present, node)]
+        updated, ready = _updated_and_ready(present)
         status = replace(
             status,
             machine_count=len(present.nodes),
-            updated_machine_count=len(updated),
-            ready_machine_count=sum(node.ready for node in updated),
+            updated_machine_count=updated,
+            ready_machine_count=ready,
         )
     message = "something has changed, and its effect on the pool is being worked out"
     pending = partial(replace, status="False", reason="Pending", message=message)
@@ -114,12 +143,19 @@ def main_blocker(pool: Pool, schedule: Schedule) -> Blocker | None:
     """The main reason that a pool is not updated."""
     if blocker := pool.no_target or _revert(pool):
         return blocker
-    for node in pool.nodes:
+    for name, wait in sorted(schedule.waiting.items()):
         # A node that waits for a reason of its own holds up no other node.
-        if (wait := schedule.waiting.get(node.name)) and wait.reason in _POOL_WIDE:
+        if wait.reason in _POOL_WIDE and name in pool.nodes.by_name:
             return wait
-    blockers = (blocker.of(node.name) for node in pool.nodes if (blocker := _unfinished(node)))
-    return min(blockers, key=lambda blocker: blocker.routine, default=None)
+    by_urgency = pool.nodes.grouped(_urgency)
+    nodes = by_urgency.get("stuck") or by_urgency.get("routine")
+    return blocker.of(nodes[0].name) if nodes and (blocker := _unfinished(nodes[0])) else None
+
+
+def _urgency(node: PoolNode) -> str | bool:
+    return (blocker := _unfinished(node)) is not None and (
+        "routine" if blocker.routine else "stuck"
+    )
 
 
 def _revert(pool: Pool) -> Blocker | None:
@@ -153,13 +189,17 @@ def _updating(pool: Pool, schedule: Schedule, conditions: Conditions) -> list[Co
         message += and_agent(pool.target)
         return [make("Updated", True, "", message), make("Updating", False)]
     why = main_blocker(pool, schedule) or Blocker(Reason.UPDATING, "")
-    revert_is_done = pool.reverted and all(node.updated for node in pool.nodes)
+    revert_is_done = pool.reverted and not pool.nodes.where(_is_not_updated)
     ended = revert_is_done or pool.ended_with_failures
     stopped = pool.pause or pool.halt or why.reason in _STOPPED or ended
     return [
         make("Updated", False, why.reason, why.message),
         make("Updating", not stopped, why.reason, why.message),
     ]
+
+
+def _is_not_updated(node: PoolNode) -> bool:
+    return not node.updated
 
 
 def _degraded(pool: Pool, faults: Sequence[Blocker], conditions: Conditions) -> list[Condition]:
@@ -170,7 +210,8 @@ def _degraded(pool: Pool, faults: Sequence[Blocker], conditions: Conditions) -> 
         return conditions.make(kind, bool(message), reason if message else "", message)
 
     errors = {pool.no_target.reason: [pool.no_target.message]} if pool.no_target else {}
-    pins = [pin.of(node.name).message for node in pool.nodes for pin in node.pin_failures()]
+    failing = pool.nodes.where(_fails_to_pin)
+    pins = [pin.of(node.name).message for node in failing for pin in node.pin_failures()]
     parts = [
         make("RenderDegraded", "RenderFailed", errors.get(NoTargetReason.RENDER_FAILED, [])),
         make("ImageBuildDegraded", "BuildFailed", errors.get(NoTargetReason.BUILD_FAILED, [])),
@@ -195,15 +236,27 @@ def _degraded(pool: Pool, faults: Sequence[Blocker], conditions: Conditions) -> 
 
 def _pinning(pool: Pool) -> tuple[Synchronizer, ...]:
     nodes = pool.nodes
-    if not any(node.pins for node in nodes):
+    if not nodes.where(_has_pins):
         return ()
-    unavailable = sum(node.unavailable for node in nodes)
+    unavailable = len(nodes.where(is_unavailable))
     synchronizer = Synchronizer(
         pool_synchronizer_type="PinnedImageSets",
         machine_count=len(nodes),
-        updated_machine_count=sum(node.pinned for node in nodes),
-        ready_machine_count=sum(node.pinned and node.ready for node in nodes),
+        updated_machine_count=len(nodes) - len(nodes.where(fleet.lacks_pins)),
+        ready_machine_count=len(nodes.where(_is_pinned_and_ready)),
         available_machine_count=len(nodes) - unavailable,
         unavailable_machine_count=unavailable,
     )
     return (synchronizer,)
+
+
+def _has_pins(node: PoolNode) -> bool:
+    return bool(node.pins)
+
+
+def _fails_to_pin(node: PoolNode) -> bool:
+    return any(node.pin_failures())
+
+
+def _is_pinned_and_ready(node: PoolNode) -> bool:
+    return node.pinned and node.ready

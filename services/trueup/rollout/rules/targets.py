@@ -1,43 +1,69 @@
 """Which target a node is given. It stages the target at once, and applies it only with a grant."""
 
+from dataclasses import dataclass
+
 from msgspec.structs import replace
 
-from trueup.rollout.rules.fleet import Pool
+from trueup.core.domain.refusal import Refused
+from trueup.core.ignition.variables import values_for
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup_schemas.targets import Target
 
 
-def target_for(pool: Pool, node: PoolNode) -> Target | None:
-    assignment, failure = node.assignment, node.failure
-    if node.desired is None:
-        kept = assignment and assignment.pool == pool.name and assignment.target
-        return kept or _unchanged_target(pool, node)
-    if pool.pause and not (node.holds_slot or (failure and failure.target == node.desired)):
-        return _unchanged_target(pool, node)
-    if pool.repairs_in_place and _is_being_repaired(pool, node):
-        return _unchanged_target(pool, node) or node.desired
-    return node.desired
+@dataclass(frozen=True)
+class Intent:
+    """What a pool wants of every node. When it changes, each of the pool's nodes is read again."""
 
+    pool: str
+    target: Target | None
+    variables: tuple[str, ...]
+    last_good: Target | None
+    last_good_variables: tuple[str, ...]
+    reboot_asked: str
+    paused: bool
+    repairs_drift: bool
+    repairs_in_place: bool
 
-def _is_being_repaired(pool: Pool, node: PoolNode) -> bool:
-    if node.failure or node.broken or not (node.current and node.assignment):
-        return False
-    if node.holds_slot:
-        return node.repair_started and node.assignment.target == node.current
-    return node.asks_for_repair or (node.drifted and pool.repairs_drift)
+    def apply(self, node: PoolNode) -> None:
+        node.note_reboot_requests(self.pool, self.reboot_asked)
+        node.desired, node.missing_values = self.target, ""
+        if self.target and self.variables:
+            try:
+                values = values_for(node.resource, self.variables)
+                node.desired = replace(self.target, values=values)
+            except Refused as refusal:
+                node.desired, node.missing_values = None, "; ".join(map(str, refusal.problems))
+        node.target = self._target(node)
 
+    def _target(self, node: PoolNode) -> Target | None:
+        assignment, failure = node.assignment, node.failure
+        if node.desired is None:
+            kept = assignment and assignment.pool == self.pool and assignment.target
+            return kept or self._unchanged_target(node)
+        if self.paused and not (node.holds_slot or (failure and failure.target == node.desired)):
+            return self._unchanged_target(node)
+        if self.repairs_in_place and self._is_being_repaired(node):
+            return self._unchanged_target(node) or node.desired
+        return node.desired
 
-def _unchanged_target(pool: Pool, node: PoolNode) -> Target | None:
-    """The target that leaves a node as it is. A node that is given None also keeps what it has.
+    def _is_being_repaired(self, node: PoolNode) -> bool:
+        if node.failure or node.broken or not (node.current and node.assignment):
+            return False
+        if node.holds_slot:
+            return node.repair_started and node.assignment.target == node.current
+        return node.asks_for_repair or (node.drifted and self.repairs_drift)
 
-    A node may read its target, so what it reports is handed back only if it may read that anyway.
-    """
-    last_good, variables = pool.progress.last_good, pool.progress.variables
-    if node.current is None:
-        # A new node may have booted with this already, and can then take it over with no grant.
-        return node.desired if last_good is None else None if variables else last_good
-    if last_good and variables and node.desired:
-        values = {name: value for name, value in node.desired.values.items() if name in variables}
-        last_good = replace(last_good, values=values)
-    readable = last_good, node.desired, node.assignment and node.assignment.target
-    return node.current if node.current in readable else None
+    def _unchanged_target(self, node: PoolNode) -> Target | None:
+        """The target that leaves a node as it is. A node that is given None also keeps what it has.
+
+        A node may read its target, so what it reports is handed back only if it may read it anyway.
+        """
+        last_good, variables = self.last_good, self.last_good_variables
+        if node.current is None:
+            # A new node may have booted with this already, and can then take it over with no grant.
+            return node.desired if last_good is None else None if variables else last_good
+        if last_good and variables and node.desired:
+            values = {name: it for name, it in node.desired.values.items() if name in variables}
+            last_good = replace(last_good, values=values)
+        readable = last_good, node.desired, node.assignment and node.assignment.target
+        return node.current if node.current in readable else None

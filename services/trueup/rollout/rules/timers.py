@@ -9,9 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from trueup.core.domain.view import View
-from trueup_schemas.assignments import Presence
-from trueup_schemas.ledger import Ledger
+from trueup.rollout.rules.fleet import Fleet
+from trueup.rollout.rules.pool_node import PoolNode
 
 
 @dataclass
@@ -35,20 +34,24 @@ class Stopwatch:
     def __init__(self) -> None:
         self._starts: dict[datetime, float] | None = None
 
-    def read(self, view: View, now: datetime, monotonic: float) -> dict[datetime, timedelta]:
-        """How long each of a pool's waits, and each gap in a node's heartbeats, has lasted."""
+    def read(self, fleet: Fleet, now: datetime, monotonic: float) -> dict[datetime, timedelta]:
+        """How long each of a pool's waits, and each update's gap in heartbeats, has lasted."""
+        starts = list(_starts(fleet))
         if self._starts is None:
-            ages = {since: max(0, (now - since).total_seconds()) for since in _starts(view)}
+            ages = {since: max(0, (now - since).total_seconds()) for since in starts}
             self._starts = {since: monotonic - age for since, age in ages.items()}
-        self._starts = {since: self._starts.get(since, monotonic) for since in _starts(view)}
+        self._starts = {since: self._starts.get(since, monotonic) for since in starts}
         return {since: timedelta(seconds=monotonic - at) for since, at in self._starts.items()}
 
 
-def _starts(view: View) -> Iterator[datetime]:
-    ledger = view.get(Ledger, Ledger.NAME)
-    for progress in ledger.pools.values() if ledger else ():
+def is_down_in_update(node: PoolNode) -> bool:
+    return node.down_in_update
+
+
+def _starts(fleet: Fleet) -> Iterator[datetime]:
+    for progress in (pool.progress for pool in fleet.pools.values()):
         yield from filter(None, (progress.quiet_since, progress.good_since))
         for change in (progress, progress.new_values):
             if change and change.soaking_since:
                 yield change.soaking_since
-    yield from (presence.since for presence in view.all(Presence).values() if not presence.online)
+    yield from (node.presence.since for node in fleet.where(is_down_in_update) if node.presence)

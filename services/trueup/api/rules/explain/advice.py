@@ -60,7 +60,7 @@ def for_blocker(
         return "A repair is under way.", ""
     # A shared budget can be held by a node of another pool.
     own = fleet.pools.get(node.membership.pool, pool)
-    wait = schedule.waiting.get(node.name)
+    wait = schedule.wait_of(node)
     automatic = own.repairs_drift and not node.failure
     # A repair whose grant was withdrawn stays staged, with the node's own target as pending.
     staged = node.report and node.current and node.report.pending == node.current

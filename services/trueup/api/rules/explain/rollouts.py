@@ -67,7 +67,7 @@ def explain_node(view: View, name: str, now: datetime) -> Explanation:
         summary = f"Node {name} is in no pool, and {runs}."
     else:
         schedule = make_schedule(fleet, now)
-        blockers, wait = _blockers(node), schedule.waiting.get(name)
+        blockers, wait = _blockers(node), schedule.wait_of(node)
         if wait is None and (pool.no_target or pool.reverted):
             wait = main_blocker(pool, schedule)
         if wait and not any(_covers(wait, own) for own in blockers):

@@ -85,8 +85,8 @@ class Comparison:
 
     def _unwatched_soaks(self) -> Iterator[str]:
         for pool in self._new.pools.values():
-            old = [node.name for node in filter(self._moves, pool.nodes) if pool.cannot_watch(node)]
-            if old and any(policy.spec.steps for policy in pool.policies):
+            old = [node.name for node in filter(self._moves, pool.nodes) if node.cannot_watch]
+            if old and pool.has_checks and any(policy.spec.steps for policy in pool.policies):
                 yield f"{listed(old)}: the agent is too old to repeat health checks in a soak"
 
     def _first_boot_gap(self, node: PoolNode) -> str:
@@ -109,7 +109,7 @@ class Comparison:
         groups, errors = self._groups(moving)
         settings = settings_for(self.after, pool)
         waits = delays(self._new, pool, self._budgets[pool.name], settings, self.now)
-        refused = ((node.name, why_unsupported(self.after, node, settings)) for node in moving)
+        refused = ((node.name, why_unsupported(node, settings)) for node in moving)
         errors += (f"{name} cannot apply its target: {why}" for name, why in refused if why)
         shown = differences(before, after, changes, show_private=self.show_private)
         return PoolPlan(

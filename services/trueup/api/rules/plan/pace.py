@@ -42,7 +42,7 @@ def _count_waves(pool: Pool, nodes: Sequence[PoolNode], budgets: Budgets) -> int
         )
 
     # If one node of a run does not fit into a wave, neither does the next. That keeps this fast.
-    ordered = queue.in_order(pool, nodes, has_steps=bool(steps))
+    ordered = sorted(nodes, key=queue.Order.of(pool, has_steps=bool(steps)))
     runs = [deque(run) for _, run in groupby(ordered, traits)]
     for in_force in (*([step] for step in steps), []):
         while wave := _next_wave(runs, budgets, in_force):
