@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from builders import machine_config, node, pool, report
 from rigs.waiting import until
 from trueup.core.domain.steps import Delete, Wake
+from trueup.core.runtime.cache import Reading
 from trueup.render.rules.reconcile import RESULT_TIMEOUT, prune
 from trueup.render.service import SERVICE
 from trueup_schemas.assignments import Report
@@ -88,3 +89,11 @@ async def test_a_rendered_config_that_is_lost_comes_back(world):
     target = await rendered(world)
     await world.delete(RenderedConfig, target.config)
     assert (await world.wait(RenderedConfig, target.config)).blob == target.blob
+
+
+async def test_pruning_reads_no_node_while_the_pools_need_every_config(world):
+    await rendered(world)
+    reading = Reading(world.hand.cache)
+
+    assert not [*prune(reading, "", world.hand.now())]
+    assert RenderedConfig in reading.kinds and Report not in reading.kinds

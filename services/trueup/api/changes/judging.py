@@ -105,7 +105,7 @@ def judge(
 ) -> Proposing:
     proposing = _propose(cache, proposal := Proposal(cache, now), caller, asked, undone)
     if asked.basis:
-        saved_plans.check_for_newcomers(proposing, asked.basis)
+        saved_plans.check_for_newcomers(cache, proposing, asked.basis)
     for new in proposal.writes.values():
         if mirrored := mirrors.refusal(cache.get(type(new), new.key), new):
             raise Refused(about(new, [mirrored]))
@@ -120,8 +120,9 @@ def overtaken(judged: Cache, now: Cache, proposing: Proposing, asked: ChangeRequ
     watched = [*proposing.proposal.writes, *proposing.named]
     if asked.basis:
         watched += map(saved_plans.address, asked.basis.versions)
-        kinds: tuple[type[Resource], ...] = (*MANIFEST_KINDS, Node)
-        watched += ((kind, key) for kind in kinds for key in now.all(kind))
+        watched += ((kind, key) for kind in MANIFEST_KINDS for key in now.all(kind))
+        if now.all(Node) != judged.all(Node):
+            return True
     return any(judged.revision(*address) != now.revision(*address) for address in watched)
 
 

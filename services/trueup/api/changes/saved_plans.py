@@ -17,8 +17,13 @@ from trueup.core.runtime.cache import Cache
 from trueup_schemas import catalog
 from trueup_schemas.changes import LoggedChange
 from trueup_schemas.core import Secret
+from trueup_schemas.nodes import Node
 from trueup_schemas.plans import Basis, ChangeRequest, Edit, SavedChange
 from trueup_schemas.resource import resource_key
+
+NODES_NAMED = 1000
+"""A plan that named every node of a large fleet would be too large to send back."""
+_CROWD = subject(Node, "*")
 
 
 class Stale(Exception):
@@ -40,8 +45,9 @@ def save(cache: Cache, proposing: Proposing, undo: int, number: int, key: bytes)
         meta = proposal.writes[kind, name].metadata
         pruned.append(Edit(kind=kind.__name__, namespace=meta.namespace, name=meta.name))
     edits = [edit for at, edit in proposing.named.items() if at in proposal.writes] + pruned
-    read = basis_of(proposal) | proposing.named.keys()
+    read, crowd = _basis_with_crowd(cache, proposing)
     versions = dict(sorted((subject(*address), _version(cache, address)) for address in read))
+    versions |= {_CROWD: crowd} if crowd else {}
     secrets = [it for it in edits if it.kind == Secret.__name__ and (it.manifest or it.patch)]
     basis = Basis(versions=versions, number=number, seal="")
     return SavedChange(
@@ -64,7 +70,7 @@ def check(cache: Cache, asked: ChangeRequest, key: bytes) -> None:
         ]
         differs = f"the Secret {listed(secrets)} is not as it was planned, or " * bool(secrets)
         raise HttpError(422, f"{differs}the plan was edited or is another server's; plan again")
-    addresses = {address(name): version for name, version in versions.items()}
+    addresses = {address(name): version for name, version in versions.items() if name != _CROWD}
     if stale := [at for at, version in addresses.items() if _version(cache, at) != version]:
         raise Stale("the plan is stale", stale)
 
@@ -77,10 +83,29 @@ def check_for_returns(basis: Basis, changes: Iterable[LoggedChange]) -> None:
         raise Stale("the plan is stale", stale)
 
 
-def check_for_newcomers(proposing: Proposing, basis: Basis) -> None:
+def check_for_newcomers(cache: Cache, proposing: Proposing, basis: Basis) -> None:
     """An object that the plan never saw may matter now, such as a new config of the same pool."""
-    if new := [at for at in basis_of(proposing.proposal) if subject(*at) not in basis.versions]:
+    if _CROWD in basis.versions:
+        read, crowd = _basis_with_crowd(cache, proposing)
+        if crowd != basis.versions[_CROWD]:
+            raise HttpError(
+                409,
+                "the plan is stale: a Node of a pool that it affects was added, changed or deleted",
+            )
+    else:
+        read = basis_of(proposing.proposal)
+    if new := [at for at in read if subject(*at) not in basis.versions]:
         raise Stale("the plan is stale", new)
+
+
+def _basis_with_crowd(cache: Cache, proposing: Proposing) -> tuple[set[Address], str]:
+    """What the plan read, with one digest in place of the nodes if there are too many to name."""
+    read = basis_of(proposing.proposal)
+    nodes = {at for at in read if at[0] is Node} - proposing.proposal.writes.keys()
+    if len(nodes) <= NODES_NAMED:
+        return read | proposing.named.keys(), ""
+    versions = sorted((key, _version(cache, (kind, key))) for kind, key in nodes)
+    return (read - nodes) | proposing.named.keys(), digests.of_values(versions)
 
 
 def _seal(key: bytes, edits: Iterable[Edit], undo: int, basis: Basis) -> str:

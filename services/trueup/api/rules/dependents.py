@@ -20,6 +20,7 @@ from trueup.core.objects import deletion
 from trueup.core.objects.deletion import FOREGROUND, ORPHAN, waits_for
 from trueup_schemas import catalog
 from trueup_schemas.machines import Machine
+from trueup_schemas.nodes import Node
 from trueup_schemas.owners import KnownOwner
 from trueup_schemas.resource import OwnerReference, Resource, resource_key
 
@@ -47,14 +48,24 @@ def _owner(view: View, dependent: Resource, reference: OwnerReference) -> Resour
     return owner if owner and owner.metadata.uid == reference.uid else None
 
 
+def _linked_nodes(view: View) -> list[Node]:
+    """Few of a fleet's nodes have an owner, are one, or are being deleted. Only those matter."""
+    owners = view.all(KnownOwner)
+    return [
+        node
+        for node in view.all(Node).values()
+        if (own := node.metadata).owner_references or own.deletion_timestamp or own.uid in owners
+    ]
+
+
 class _Collection:
     def __init__(self, view: View, now: datetime) -> None:
         self._view, self._now = view, now
         self._remaining = Draft(view)
         """The store without what this pass deletes, so that admission sees the deletions add up."""
-        self._objects = [
-            resource for kind in catalog.kinds().values() for resource in view.all(kind).values()
-        ]
+        kinds = (kind for kind in catalog.kinds().values() if kind is not Node)
+        self._objects = [resource for kind in kinds for resource in view.all(kind).values()]
+        self._objects += _linked_nodes(view)
         self._by_uid = {resource.metadata.uid: resource for resource in self._objects}
         self._dependents: defaultdict[str, list[Resource]] = defaultdict(list)
         for resource in self._objects:

@@ -6,9 +6,8 @@ report. So a node of a new architecture is first offered the present image, and 
 
 from msgspec.structs import replace
 
-from trueup.core.domain.membership import members
+from trueup.builder.rules import hosts
 from trueup.core.domain.view import View
-from trueup_schemas.assignments import Report
 from trueup_schemas.builds import Recipe
 
 KNOWN = ("amd64", "arm64", "ppc64le", "riscv64", "s390x")
@@ -17,10 +16,6 @@ KNOWN = ("amd64", "arm64", "ppc64le", "riscv64", "s390x")
 
 def completed(view: View, recipe: Recipe, base: str) -> Recipe:
     """The recipe with its base by digest, and its architectures if there are several."""
-    reports = view.all(Report)
-    found = {report.facts.architecture for report in reports.values()}
-    if len(found) > 1:
-        nodes = (node.key for node in members(view, recipe.pool))
-        found = {reports[name].facts.architecture for name in nodes if name in reports}
+    found = {host.architecture for host in hosts.in_pool(view, recipe.pool)}
     wanted = tuple(name for name in KNOWN if name in found)
     return replace(recipe, base=base, architectures=wanted if len(wanted) > 1 else ())

@@ -12,24 +12,20 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from trueup.builder.rules import layering
+from trueup.builder.rules import hosts, layering
 from trueup.builder.rules.layering import BuildRequest
 from trueup.core.domain.lookups import settings_of
-from trueup.core.domain.membership import memberships
 from trueup.core.domain.view import View
 from trueup.core.ignition import disruption
 from trueup.core.ignition.changes import Changes, between
 from trueup.core.ignition.fetched import without_fetched
 from trueup.core.ignition.image_entries import OS_TREES, etc_copies
-from trueup.core.versions.capabilities import KEPT_IMAGE
-from trueup_schemas.assignments import Report
 from trueup_schemas.builds import Build, BuildState, ImageResult, Listing, Recipe
 from trueup_schemas.ignition import RenderedSpec
-from trueup_schemas.nodes import Node
 from trueup_schemas.settings import MachineConfiguration
 from trueup_schemas.targets import Target
 
-READS = (Build, ImageResult, MachineConfiguration, Node, Report)
+READS = (Build, ImageResult, MachineConfiguration, *hosts.READS)
 
 
 @dataclass(frozen=True)
@@ -166,7 +162,4 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _agents_can_keep_images(view: View, pool_name: str) -> bool:
-    """A released agent refuses an image that was built from another config."""
-    pool_of, reports = memberships(view), view.all(Report)
-    old = (name for name, report in reports.items() if KEPT_IMAGE not in report.facts.capabilities)
-    return not any(pool_of[name].pool == pool_name for name in old if name in view.all(Node))
+    return all(host.keeps_images for host in hosts.in_pool(view, pool_name))

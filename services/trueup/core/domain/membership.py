@@ -1,6 +1,6 @@
 """Which pool a node belongs to. It has one at most, whatever its labels say."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from trueup.core.domain.builtin import MASTER, WORKER
@@ -43,7 +43,15 @@ def membership(node: Node, pools: Iterable[MachineConfigPool]) -> Membership:
 
 
 def memberships(view: View) -> dict[str, Membership]:
-    """Each node's membership, computed once for nodes that agree on every selected label."""
+    return dict(_each_membership(view))
+
+
+def has_members(view: View, pool: str) -> bool:
+    return any(found.pool == pool for _, found in _each_membership(view))
+
+
+def _each_membership(view: View) -> Iterator[tuple[str, Membership]]:
+    """It is computed once for nodes that agree on every selected label."""
     pools = view.all(MachineConfigPool).values()
     selectors = [pool.spec.node_selector for pool in pools if pool.spec.node_selector]
     keys = [
@@ -52,16 +60,8 @@ def memberships(view: View) -> dict[str, Membership]:
         *(rule.key for selector in selectors for rule in selector.match_expressions),
     ]
     by_values: dict[tuple[str | None, ...], Membership] = {}
-    found = {}
     for name, node in view.all(Node).items():
         values = tuple(map(node.metadata.labels.get, keys))
         if values not in by_values:
             by_values[values] = membership(node, pools)
-        found[name] = by_values[values]
-    return found
-
-
-def members(view: View, pool: str) -> list[Node]:
-    """A pool's nodes, sorted by name."""
-    nodes = view.all(Node)
-    return [nodes[name] for name, found in sorted(memberships(view).items()) if found.pool == pool]
+        yield name, by_values[values]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from trueup.core.domain.lookups import last_rendering, settings_of
-from trueup.core.domain.membership import members
+from trueup.core.domain.membership import has_members
 from trueup.core.domain.refusal import Refused
 from trueup.core.domain.view import View
 from trueup.core.versions.capabilities import ACCOUNTS
@@ -28,7 +28,7 @@ def render_next(
     """Render a pool. Raises `Refused` if it has nodes that cannot make the change."""
     rendered = render(pool, configs)
     problems = unreachable(view, last, rendered.rendering, configs)
-    if problems and members(view, pool):
+    if problems and has_members(view, pool):
         raise Refused(problems)
     return _with_earlier_accounts(rendered, last.fixed) if last else rendered
 

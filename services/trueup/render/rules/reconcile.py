@@ -58,11 +58,11 @@ def render_pool(view: View, name: str, now: datetime) -> Iterator[Step]:
 
 def prune(view: View, _key: str, now: datetime) -> Iterator[Step]:
     """Delete unused rendered configs. If a pool needs one again, `render_pool` puts it back."""
-    used = usage.rendered_configs(view)
-    for name, config in view.all(RenderedConfig).items():
-        if name not in used and not is_generated(config):
-            due = _result_due(view, config)
-            yield Wake(due) if due and now < due else Delete(RenderedConfig, name)
+    configs = view.all(RenderedConfig)
+    rendered = (name for name, config in configs.items() if not is_generated(config))
+    for name in sorted(usage.unused(view, rendered)):
+        due = _result_due(view, configs[name])
+        yield Wake(due) if due and now < due else Delete(RenderedConfig, name)
 
 
 def _result_due(view: View, config: RenderedConfig) -> datetime | None:

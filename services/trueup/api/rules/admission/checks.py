@@ -14,7 +14,7 @@ from trueup.api.rules.admission.warnings import warnings_for
 from trueup.builder.rules import layering
 from trueup.core.domain import builtin
 from trueup.core.domain.lookups import last_rendering, settings_of
-from trueup.core.domain.membership import members
+from trueup.core.domain.membership import has_members
 from trueup.core.domain.refusal import AdmissionWarning, Refused
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.view import Draft, View
@@ -84,7 +84,7 @@ def made_config(view: View, name: str) -> Problem | None:
     if made.metadata.labels:
         message = f"is generated from {owners or 'other objects'}"
         return Problem("", message, "change or delete what it is generated from")
-    use = "is in use" if name in usage.rendered_configs(view) else "is about to be pruned"
+    use = "is about to be pruned" if usage.unused(view, [name]) else "is in use"
     remedy = "change the MachineConfigs that went into it; it goes once nothing uses it"
     return Problem("", f"was rendered for {owners} and {use}", remedy)
 
@@ -210,7 +210,7 @@ def _config_change(view: View, old: Resource | None, new: Resource | None) -> It
 def _first_boot_change(
     view: View, draft: View, old: MachineConfigPool, new: MachineConfigPool
 ) -> Iterator[Problem]:
-    if not members(view, old.key):
+    if not has_members(view, old.key):
         return
     configs = inputs.selected(draft, new)
     present, wanted = _fixed(inputs.selected(view, old)), _fixed(configs)

@@ -71,12 +71,13 @@ def _policy_warnings(view: View, spec: RolloutPolicySpec) -> Iterator[AdmissionW
     if spec.after and spec.after.pool not in pools:
         message = "is no pool, so every change would wait"
         yield AdmissionWarning("spec.after.pool", message, "see `kubectl get mcp`")
-    labels = [node.metadata.labels for node in view.all(Node).values()]
+    nodes = view.all(Node).values()
     remedy = "see `kubectl get nodes --show-labels`"
-    if labels and spec.topology and not any(spec.topology.key in own for own in labels):
+    if nodes and spec.topology and not any(spec.topology.key in it.metadata.labels for it in nodes):
         message = "is a label of no node, so all nodes are in one zone"
         yield AdmissionWarning("spec.topology.key", message, remedy)
-    for index, step in enumerate(spec.steps if labels else ()):
+    for index, step in enumerate(spec.steps if nodes else ()):
+        labels = (node.metadata.labels for node in nodes)
         if step.node_selector and not any(matches(step.node_selector, own) for own in labels):
             message = "selects no node, so every change would wait"
             yield AdmissionWarning(f"spec.steps[{index}].nodeSelector", message, remedy)

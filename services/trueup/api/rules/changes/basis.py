@@ -4,12 +4,13 @@ They are the objects that the change writes or takes with it, and all that goes 
 it touches. Status and nodes' reports are other records, so they never count.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from trueup.api.rules.changes.proposal import Proposal
 from trueup.builder.rules import layering
 from trueup.core.domain.lookups import policies_for
-from trueup.core.domain.membership import members
+from trueup.core.domain.membership import memberships
 from trueup.core.domain.selectors import matches
 from trueup.core.domain.steps import Address
 from trueup.core.domain.view import View
@@ -17,6 +18,7 @@ from trueup.core.objects.deletion import is_terminating
 from trueup.render.rules import inputs
 from trueup_schemas import catalog
 from trueup_schemas.core import Secret
+from trueup_schemas.nodes import Node
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import Resource
@@ -27,10 +29,18 @@ def basis_of(proposal: Proposal) -> set[Address]:
     before, after = proposal.before, proposal.after
     touched = {*proposal.writes, *dependents_of(proposal)}
     found = set(touched)
+    views = [(view, _nodes_by_pool(view)) for view in (before, after)]
     for name in before.all(MachineConfigPool).keys() | after.all(MachineConfigPool).keys():
-        old, new = ({*map(_address, _inputs(view, name))} for view in (before, after))
+        old, new = ({*map(_address, _inputs(view, name)), *nodes[name]} for view, nodes in views)
         if old != new or not old.isdisjoint(touched):
             found |= old | new
+    return found
+
+
+def _nodes_by_pool(view: View) -> defaultdict[str, list[Address]]:
+    found = defaultdict[str, list[Address]](list)
+    for name, member in memberships(view).items():
+        found[member.pool].append((Node, name))
     return found
 
 
@@ -40,7 +50,6 @@ def _inputs(view: View, name: str) -> Iterator[Resource]:
     yield pool
     yield from inputs.sources(view, pool)
     yield from policies_for(view, pool)
-    yield from members(view, name)
     yield from view.all(MachineConfiguration).values()
     selector = pool.spec.machine_config_selector
     yield from (
