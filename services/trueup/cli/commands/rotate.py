@@ -15,7 +15,8 @@ from trueup.core.domain.wording import listed
 from trueup.core.runtime import bus, logs
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.service import utc_now
-from trueup.core.runtime.transactions import whole_snapshot
+from trueup.core.runtime.store import Entry
+from trueup.core.runtime.transactions import read_whole
 from trueup.core.trust import accounts, files, init, nats_server, rotation
 from trueup.core.trust.fleet_keys import FleetKeys
 from trueup.core.trust.rotation import Straggler
@@ -121,7 +122,8 @@ async def _stragglers(state: StateFolder, servers: tuple[str, ...]) -> list[Stra
     with anyio.move_on_after(CONNECT_SECONDS) as connecting:
         async with bus.connect(address, "rotate") as client:
             connecting.deadline = float("inf")
-            entries = await whole_snapshot(JetStreamStore(client))
+            entries: list[Entry] = []
+            await read_whole(JetStreamStore(client), entries.extend)
             return list(rotation.stragglers(entries, state.keys, utc_now()))
     for server in address.servers:
         if await _listens(server):

@@ -17,26 +17,28 @@ import re
 import tarfile
 import zlib
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import anyio
 import msgspec
 
 from trueup.core.backup import encryption
+from trueup.core.backup.records import BackupLine, Records, Snapshot
 from trueup.core.domain import digests
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime import change_log
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.parallel import run_parallel
 from trueup.core.runtime.store import Line, Store, snapshot
-from trueup.core.runtime.transactions import whole_snapshot
 from trueup.core.trust.state import Site, StateFolder
 from trueup_schemas.base import Struct
-from trueup_schemas.history import Provenance, StoreInfo
+from trueup_schemas.history import StoreInfo
 
 ROUTE = "/trueup/v1/backup"
 REVISIONS_SKIPPED = 10**9
@@ -52,7 +54,12 @@ _IN_PLACE_OF_KEYS = (
 )
 """The first release's `restore` ignores `store_format`, and would take encrypted Secrets for
 plain ones. It stops at keys that it cannot read, before it loads any record."""
+_RECORDS = "records.jsonl"
+_LINES_AT_ONCE = 2000
 _GZIP = 16 + zlib.MAX_WBITS
+
+_Contents = bytes | Callable[[], Iterable[bytes]]
+"""A large file is made in pieces, and twice, as tar gives a file's size before its contents."""
 
 
 class Format(Struct):
@@ -65,19 +72,12 @@ class Header(Format):
     store_format: int = 1
 
 
-class BackupLine(Struct):
-    kind: str
-    key: str
-    record: msgspec.Raw
-    provenance: Provenance
-
-
 @dataclass(frozen=True)
 class Backup:
     header: Header
     site: Site
     files: Mapping[str, bytes]
-    records: Sequence[BackupLine]
+    records: Records
     blobs: Sequence[bytes]
     changes: Sequence[Line]
     change_contents: Sequence[bytes]
@@ -90,24 +90,30 @@ async def pack(state: StateFolder, store: Store, *, known: int) -> AsyncGenerato
     Services may go on writing meanwhile.
     """
     packer, now = zlib.compressobj(1, wbits=_GZIP), datetime.now(UTC)
+
+    def packed(name: str, data: _Contents) -> Iterator[bytes]:
+        pieces = (lambda: [data]) if isinstance(data, bytes) else data
+        info = tarfile.TarInfo(name)
+        info.size, info.mode, info.mtime = sum(map(len, pieces())), 0o600, int(now.timestamp())
+        padding = bytes(-info.size % tarfile.BLOCKSIZE)
+        yield from filter(None, map(packer.compress, chain([info.tobuf()], pieces(), [padding])))
+
     async with aclosing(_members(state, store, now, known)) as members:
-        async for name, data in members:
-            info = tarfile.TarInfo(name)
-            info.size, info.mode, info.mtime = len(data), 0o600, int(now.timestamp())
-            member = info.tobuf() + data + bytes(-len(data) % tarfile.BLOCKSIZE)
-            if piece := await anyio.to_thread.run_sync(packer.compress, member):
+        async for member in members:
+            pieces = packed(*member)
+            while piece := await anyio.to_thread.run_sync(next, pieces, b""):
                 yield piece
     yield packer.compress(bytes(2 * tarfile.BLOCKSIZE)) + packer.flush()
 
 
 async def _members(
     state: StateFolder, store: Store, now: datetime, known: int
-) -> AsyncGenerator[tuple[str, bytes], None]:
-    entries = await whole_snapshot(store)
+) -> AsyncGenerator[tuple[str, _Contents], None]:
+    records = await Snapshot.of(store)
     header = Header(
         format=min(known, StoreInfo.FORMAT),
         time=now,
-        revision=entries[-1].revision,
+        revision=records.revision,
         store_format=StoreInfo.FORMAT,
     )
     yield "backup.json", msgspec.json.encode(header)
@@ -116,12 +122,7 @@ async def _members(
         files |= {_MOVED_KEYS: files[_KEYS], _KEYS: _IN_PLACE_OF_KEYS}
     for member in files.items():
         yield member
-    lines = [
-        BackupLine(kind=kind, key=key, record=msgspec.Raw(entry.data), provenance=entry.provenance)
-        for (kind, key), entry in {(entry.kind, entry.key): entry for entry in entries}.items()
-        if entry.data and kind != StoreInfo.__name__
-    ]
-    yield "records.jsonl", msgspec.json.Encoder().encode_lines(lines)
+    yield _RECORDS, records.pieces
     # A blob is stored before the record that needs it, and kept for a good while after.
     for digest in await store.blobs.stored():
         if (blob := await store.blobs.get(digest)) is not None:
@@ -129,12 +130,17 @@ async def _members(
     # A change that was made after the snapshot is not in this backup.
     kept = {it.number for it in await change_log.changes(store) if it.revision <= header.revision}
     changes = [line for line in await store.changes.read() if line.number in kept]
-    yield "changes.jsonl", msgspec.json.Encoder().encode_lines(changes)
+    yield "changes.jsonl", partial(_encode, changes)
     for line in changes:
         if (contents := await store.change_contents.get(line.key)) is not None:
             yield f"contents/{line.key}", contents
-    yield "arrivals.jsonl", msgspec.json.Encoder().encode_lines(await store.arrivals.read())
+    yield "arrivals.jsonl", partial(_encode, await store.arrivals.read())
     yield "end", b""
+
+
+def _encode(lines: Sequence[Line]) -> Iterator[bytes]:
+    for start in range(0, len(lines), _LINES_AT_ONCE):
+        yield msgspec.json.Encoder().encode_lines(lines[start : start + _LINES_AT_ONCE])
 
 
 def _state_files(state: StateFolder) -> Iterator[tuple[str, bytes]]:
@@ -161,15 +167,22 @@ def unpack(path: Path, passphrase: bytes = b"") -> Backup:
             gzip.open(plain) as stream,
             tarfile.open(fileobj=stream, mode="r|") as archive,
         ):
-            members = {
-                member.name: file.read()
-                for member in archive
-                if member.isfile() and (file := archive.extractfile(member))
-            }
+            members, records = dict[str, bytes](), None
+            for member in archive:
+                if not (member.isfile() and (file := archive.extractfile(member))):
+                    continue
+                if member.name == _RECORDS:
+                    records = Records(file)
+                else:
+                    members[member.name] = file.read()
+                if member.name == "backup.json":  # It is first. A newer format may not parse.
+                    check_format(
+                        path, msgspec.json.decode(members[member.name], type=Format).format
+                    )
             stream.read()  # The checksum comes last.
         if _MOVED_KEYS in members:
             members[_KEYS] = members[_MOVED_KEYS]
-        return _parse(path, members)
+        return _parse(path, members, records)
     except (gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError, KeyError, ValueError):
         raise Failure(f"{path} is damaged, cut short, or not from `trueup backup`") from None
 
@@ -182,15 +195,15 @@ def check_format(path: Path, found: int) -> None:
         )
 
 
-def _parse(path: Path, members: Mapping[str, bytes]) -> Backup:
+def _parse(path: Path, members: Mapping[str, bytes], records: Records | None) -> Backup:
     def under(folder: str) -> dict[str, bytes]:
         inside = (name for name in members if name.startswith(folder))
         return {name.removeprefix(folder): members[name] for name in inside}
 
-    check_format(path, msgspec.json.decode(members["backup.json"], type=Format).format)
     files, blobs, contents = under("state/"), under("blobs/"), under("contents/")
     if not (
         "end" in members
+        and records is not None
         and files.keys() >= _NEEDED
         and all(map(_STATE_FILE.fullmatch, files))
         and all(digests.of_bytes(data) == digest for digest, data in (blobs | contents).items())
@@ -200,7 +213,7 @@ def _parse(path: Path, members: Mapping[str, bytes]) -> Backup:
         msgspec.json.decode(members["backup.json"], type=Header),
         msgspec.json.decode(files["site.json"], type=Site),
         files,
-        msgspec.json.Decoder(BackupLine).decode_lines(members["records.jsonl"]),
+        records,
         list(blobs.values()),
         msgspec.json.Decoder(Line).decode_lines(members.get("changes.jsonl", b"")),
         list(contents.values()),
@@ -223,7 +236,8 @@ async def load(backup: Backup, store: JetStreamStore) -> None:
         data = bytes(line.record)
         await store.write(line.kind, line.key, data, replaces=0, provenance=line.provenance)
 
-    await run_parallel(write, backup.records, WRITES_AT_ONCE)
+    for piece in backup.records.pieces():
+        await run_parallel(write, piece, WRITES_AT_ONCE)
     await store.changes.restore(backup.changes)
     for contents in backup.change_contents:
         await store.change_contents.put(contents)

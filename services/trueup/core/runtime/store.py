@@ -112,6 +112,9 @@ class Store(Protocol):
 
     async def read(self, kind: str, key: str) -> Entry | None: ...
 
+    async def last_write(self, kind: str, key: str) -> Entry | None:
+        """Like `read`, but it also finds a deletion that is not forgotten yet."""
+
     async def revision(self) -> int:
         """The revision of the last write that has returned to anyone."""
 

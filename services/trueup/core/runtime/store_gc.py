@@ -18,7 +18,7 @@ from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.service import Service
 from trueup.core.runtime.store import Entry
-from trueup.core.runtime.transactions import whole_snapshot
+from trueup.core.runtime.transactions import read_whole
 from trueup.core.versions import newer
 from trueup_schemas import catalog
 from trueup_schemas.core import Event, Secret
@@ -43,19 +43,51 @@ def expire_events(view: View, _key: str, now: datetime) -> Iterator[Step]:
         yield Wake(kept[-1].last_timestamp + EVENT_LIFE)
 
 
+class _Findings:
+    """All that a sweep needs to know of the store's records."""
+
+    def __init__(self, before: datetime) -> None:
+        self._before = before
+        self.old_deletions: list[Entry] = []
+        self.by_users: dict[tuple[str, str], Entry] = {}
+        """The writes that are part of a user's change, without their data."""
+        self.blobs: set[str] = set()
+        self.unknown_kind = False
+        """A newer release wrote a record, and only that release knows which blobs it needs."""
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        kinds = catalog.records()
+        for entry in entries:
+            by = entry.provenance
+            self.by_users.pop((entry.kind, entry.key), None)
+            if by.change:
+                self.by_users[entry.kind, entry.key] = replace(entry, data=b"")
+            if not entry.data and by.time < self._before:
+                self.old_deletions.append(entry)
+            if entry.kind not in kinds:
+                self.unknown_kind = True
+            elif entry.data:
+                record, unknown = newer.decode(entry.data, kinds[entry.kind])
+                self.blobs.update(record.blobs())
+                # A field from a newer release may name a blob too.
+                self.blobs.update(_DIGEST.findall(entry.data.decode()) if unknown else ())
+
+
 async def sweep(runtime: Runtime) -> None:
-    """Reclaim what has been unused for `GRACE`. It reads the whole store, and keeps none of it."""
+    """Reclaim what has been unused for `GRACE`. It reads the whole store, a piece at a time."""
     before = runtime.now() - GRACE
-    entries = await whole_snapshot(runtime.store)
-    live = {(entry.kind, entry.key): entry for entry in entries}.values()
-    await change_log.recover(runtime.store, live, runtime.now() - CONFIRMED_WITHIN)
+    found = _Findings(before)
+    await read_whole(runtime.store, found.add)
+    await change_log.recover(
+        runtime.store, found.by_users.values(), runtime.now() - CONFIRMED_WITHIN
+    )
     await runtime.store.trim_changes()
-    await _forget_deletions(runtime, entries, before)
-    await _drop_blobs(runtime, live, before)
+    await _forget_deletions(runtime, found.old_deletions)
+    if not found.unknown_kind:
+        await _drop_blobs(runtime, found.blobs, before)
 
 
-async def _forget_deletions(runtime: Runtime, entries: Sequence[Entry], before: datetime) -> None:
-    old = [entry for entry in entries if not entry.data and entry.provenance.time < before]
+async def _forget_deletions(runtime: Runtime, old: Sequence[Entry]) -> None:
     if not old:
         return
 
@@ -69,17 +101,7 @@ async def _forget_deletions(runtime: Runtime, entries: Sequence[Entry], before: 
         await runtime.store.forget(entry)
 
 
-async def _drop_blobs(runtime: Runtime, live: Collection[Entry], before: datetime) -> None:
-    kinds = catalog.records()
-    if any(entry.kind not in kinds for entry in live):
-        return  # A newer release wrote a record, and only that release knows which blobs it needs.
-    used: set[str] = set()
-    for entry in live:
-        if entry.data:
-            record, unknown = newer.decode(entry.data, kinds[entry.kind])
-            used.update(record.blobs())
-            # A field from a newer release may name a blob too.
-            used.update(_DIGEST.findall(entry.data.decode()) if unknown else ())
+async def _drop_blobs(runtime: Runtime, used: Collection[str], before: datetime) -> None:
     for digest, put in (await runtime.store.blobs.stored()).items():
         if digest not in used and put < before:
             await runtime.store.blobs.drop(digest, put_before=before)

@@ -21,7 +21,7 @@ from trueup.core.domain.failure import Failure
 from trueup.core.runtime.errors import Conflict, Unavailable, leaves
 from trueup.core.runtime.logs import Log
 from trueup.core.runtime.parallel import run_parallel
-from trueup.core.runtime.store import Entry, Store, snapshot
+from trueup.core.runtime.store import Entry, Load, Store
 from trueup.core.runtime.wakeup import Wakeup
 from trueup_schemas.history import Provenance, Transaction
 
@@ -78,14 +78,25 @@ class Gate:
         return whole
 
 
-async def whole_snapshot(store: Store) -> Sequence[Entry]:
-    """Like `snapshot`, but it waits for an open transaction to end."""
+async def read_whole(store: Store, take: Load) -> None:
+    """Pass on all that the store holds, in pieces, up to a revision with no transaction open.
+
+    A record that is written meanwhile comes again, and only its last entry counts.
+    """
     gate = Gate()
-    with anyio.move_on_after(SNAPSHOT_SECONDS):
-        async with contextlib.aclosing(store.watch()) as batches:
+
+    def load(entries: Sequence[Entry]) -> None:
+        gate.note(entries)
+        take(entries)
+        waiting.deadline = anyio.current_time() + SNAPSHOT_SECONDS
+
+    with anyio.move_on_after(SNAPSHOT_SECONDS) as waiting:
+        async with contextlib.aclosing(store.watch(load)) as batches:
             async for batch in batches:
-                if entries := gate.let_through(batch):
-                    return entries
+                gate.note(batch)
+                take(batch)
+                if not gate.open:
+                    return
     raise Unavailable(STUCK if gate.open else "the store did not answer")
 
 
@@ -179,13 +190,11 @@ async def _put_back(store: Store, saved: _Saved, by: Provenance) -> bool:
     A record that the transaction has not reached is written too, as it is. That makes the
     transaction's write lose, if it is still on its way.
     """
-    entries = await snapshot(store)
-    latest = {(entry.kind, entry.key): entry for entry in entries}
-    done = True
+    as_of, done = await store.revision(), True
 
     async def put_back(old: Entry) -> None:
         nonlocal done
-        now = latest.get((old.kind, old.key))
+        now = await store.last_write(old.kind, old.key)
         revision = now.revision if now and now.data else 0
         written = now and now.provenance.change == by.change
         not_reached = revision == old.revision and not (now and now.revision > saved.as_of)
@@ -198,7 +207,7 @@ async def _put_back(store: Store, saved: _Saved, by: Provenance) -> bool:
                 old.key,
                 old.data,
                 replaces=revision,
-                provenance=replace(origin, as_of=entries[-1].revision),
+                provenance=replace(origin, as_of=as_of),
             )
         except Conflict:
             done = False

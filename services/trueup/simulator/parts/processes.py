@@ -48,6 +48,7 @@ class StoreConnection:
         self.changes, self.arrivals = store.changes, store.arrivals
         self.change_contents, self.trim_changes = store.change_contents, store.trim_changes
         self.prepare, self.read, self.forget = store.prepare, store.read, store.forget
+        self.last_write = store.last_write
 
     async def write(
         self, kind: str, key: str, data: bytes, *, replaces: int, provenance: Provenance

@@ -135,6 +135,9 @@ class MemoryStore:
         last = self._last.get((kind, key))
         return last if last and last.data else None
 
+    async def last_write(self, kind: str, key: str) -> Entry | None:
+        return self._last.get((kind, key))
+
     async def revision(self) -> int:
         return len(self.log)
 

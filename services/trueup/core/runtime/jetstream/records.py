@@ -136,8 +136,12 @@ class JetStreamStore:
         return 0
 
     async def read(self, kind: str, key: str) -> Entry | None:
+        last = await self.last_write(kind, key)
+        return last if last and last.data else None
+
+    async def last_write(self, kind: str, key: str) -> Entry | None:
         last = await self._stream.last(_subject(kind, key))
-        return _entry(last) if last and last.data else None
+        return _entry(last) if last else None
 
     async def revision(self) -> int:
         return int((await self._stream.state())["last_seq"])
