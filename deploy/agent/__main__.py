@@ -30,7 +30,6 @@ PYINSTALLER_OPTIONS = (
     "--copy-metadata=trueup",
     "--hidden-import=_cffi_backend",  # PyNaCl imports it from C.
     # OpenTelemetry finds its parts through their packages' entry points.
-    "--hidden-import=opentelemetry.exporter.otlp.proto.http.trace_exporter",
     "--copy-metadata=opentelemetry-api",
     "--copy-metadata=opentelemetry-sdk",
     "--copy-metadata=opentelemetry-exporter-otlp-proto-http",

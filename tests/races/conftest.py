@@ -4,13 +4,14 @@ import pytest
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from trueup.core.runtime import tracing
+from trueup.core.runtime import span_export
 from trueup.races.rules import detection
 
 
 @pytest.fixture
 def exported(monkeypatch):
     exporter = InMemorySpanExporter()
-    monkeypatch.setattr(tracing, "_processors", lambda: (SimpleSpanProcessor(exporter),))
+    processor = SimpleSpanProcessor(span_export.Converting(exporter))
+    monkeypatch.setattr(span_export, "processors", lambda: (processor,))
     monkeypatch.setattr(detection, "SETTLE", timedelta(seconds=0.05))
     return exporter

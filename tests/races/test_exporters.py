@@ -2,14 +2,14 @@ import pytest
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 
 from trueup.cli.wiring.api import local_jaeger
-from trueup.core.runtime import tracing
+from trueup.core.runtime import span_export, tracing
 
 
 def test_services_in_one_process_never_share_a_batch_outside_otlp(monkeypatch):
     batches = []
     monkeypatch.setattr(ConsoleSpanExporter, "export", lambda _, spans: batches.append(spans))
-    processor = tracing._processor("console")
-    monkeypatch.setattr(tracing, "_processors", lambda: (processor,))
+    processor = span_export._processor("console")
+    monkeypatch.setattr(span_export, "processors", lambda: (processor,))
 
     for service in ("machines", "bootimage"):
         with tracing.Tracer(service).span("write"):

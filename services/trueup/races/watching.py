@@ -1,15 +1,14 @@
 """Follows the history of writes, and reports each race that `rules.detection` finds in it."""
 
-from contextlib import AbstractContextManager, aclosing
+from contextlib import aclosing
 from datetime import datetime, timedelta
 
 import anyio
 from msgspec.structs import replace
-from opentelemetry.trace import Span
 
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime.runtime import Runtime
-from trueup.core.runtime.tracing import Tracer, nanoseconds
+from trueup.core.runtime.tracing import Span, Tracer, nanoseconds
 from trueup.core.runtime.wakeup import Dirty
 from trueup.core.versions import newer
 from trueup.races.rules import detection, events
@@ -107,11 +106,11 @@ def _add_spans(tracer: Tracer, race: Race) -> None:
         _span(tracer, race, race.stale, race.rival) as first,
         _span(tracer, race, race.rival, race.stale) as second,
     ):
-        first.add_link(second.get_span_context())
-        second.add_link(first.get_span_context())
+        first.links.append(second.context)
+        second.links.append(first.context)
 
 
-def _span(tracer: Tracer, race: Race, own: Write, other: Write) -> AbstractContextManager[Span]:
+def _span(tracer: Tracer, race: Race, own: Write, other: Write) -> Span:
     start, end = sorted(nanoseconds(write.time) for write in (own, other))
     return tracer.span(
         f"race with {other.writer}",

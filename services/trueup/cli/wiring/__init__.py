@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import click
-from nats.aio.client import Client
 
+from trueup.core.runtime.client import Client
 from trueup.core.runtime.service import Service
 from trueup.core.trust import service_keys
 from trueup.core.trust.service_keys import ServiceKeys

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 import anyio
-from nats.aio.client import Client, RawCredentials
+from nats.aio.client import RawCredentials
 
 from trueup.core.domain.failure import Failure
+from trueup.core.runtime.client import Client
 from trueup.core.runtime.logs import Log
 from trueup.core.runtime.wakeup import Wakeup
 

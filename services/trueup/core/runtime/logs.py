@@ -6,10 +6,10 @@ import sys
 from datetime import UTC, datetime
 
 import msgspec
-from opentelemetry import trace
 
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime.errors import leaves
+from trueup.core.runtime.tracing import trace_id, traceparent
 
 _warned: set[str] = set()
 
@@ -57,8 +57,8 @@ class _Formatter(logging.Formatter):
         if self._plain:
             details = "".join(f" {key}={value}" for key, value in fields.items())
             return f"{time:%H:%M:%S} {level:7} {name}: {record.getMessage()}{details}"
-        if (span := trace.get_current_span().get_span_context()).is_valid:
-            fields["trace"] = f"{span.trace_id:032x}"
+        if span := traceparent():
+            fields["trace"] = trace_id(span)
         line = {"time": time, "level": level, "logger": name, "message": record.getMessage()}
         return msgspec.json.encode(fields | line, enc_hook=str, order="sorted").decode()
 

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
-from opentelemetry.trace import Span
 
 from trueup.core.domain.steps import Address, Delete, Put, PutBlob, Step
 from trueup.core.domain.view import View
@@ -26,7 +25,7 @@ from trueup.core.runtime.parallel import run_parallel
 from trueup.core.runtime.revisions import Revisions
 from trueup.core.runtime.sharding import Sharding
 from trueup.core.runtime.store import Entry, Store
-from trueup.core.runtime.tracing import Tracer, nanoseconds, traceparent
+from trueup.core.runtime.tracing import Span, Tracer, nanoseconds, traceparent
 from trueup.core.runtime.writes import Decision, Write
 from trueup.core.versions import newer
 from trueup_schemas.base import Record

@@ -1,88 +1,133 @@
-"""Spans for every handoff, exported as the standard OTEL_* variables say.
+"""Spans for every handoff. `span_export` sends them where the standard OTEL_* variables say.
 
-Each service has its own provider, so it keeps its name when several share a process. Trace ids
-are made even when nothing is exported, because timelines follow them too.
+Every write has a span, and one of the SDK's costs more than the write. So a span here is a plain
+note, and the SDK only samples, batches and sends. Trace ids are made even when nothing is exported,
+because timelines follow them too.
 """
 
-import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import random
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from datetime import datetime
-from functools import cache, lru_cache
-from importlib.metadata import entry_points
+from typing import Self
 
-from opentelemetry import context, trace
+from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider, sampling
+from opentelemetry.trace import SpanContext, StatusCode, TraceFlags
 
 from trueup.core.domain.failure import Failure
+from trueup.core.runtime import span_export
 
-QUEUE_SPANS = 20_000
-"""The SDK's default of 2,048 drops spans when a large pool is retargeted."""
-BATCH_MILLISECONDS = 500
+Attribute = str | int | float | bool
 
-_PROPAGATOR = TraceContextTextMapPropagator()
-_OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-.*)?"
+)
+_SAMPLED, _UNSAMPLED = TraceFlags(TraceFlags.SAMPLED), TraceFlags(TraceFlags.DEFAULT)
+
+_current: ContextVar["Span | None"] = ContextVar("span", default=None)
 
 
-class _Resource(Resource):
-    """Hashed by identity. Exporters hash it for every span, and the SDK's own hash encodes JSON."""
+class Span:
+    """It is the current span within its `with` block, and ends with that."""
 
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
+    def __init__(
+        self, tracer: "Tracer", name: str, context: SpanContext, parent: SpanContext | None
+    ) -> None:
+        self.tracer, self.name, self.context, self.parent = tracer, name, context, parent
+        self.traceparent = (
+            f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
+        )
+        self.attributes: dict[str, Attribute] = {}
+        self.links: list[SpanContext] = []
+        self.status, self.description = StatusCode.UNSET, ""
+        self.start_ns = self.end_ns = 0
+
+    def set_attribute(self, name: str, value: Attribute) -> None:
+        self.attributes[name] = value
+
+    def set_status(self, status: StatusCode, description: str) -> None:
+        self.status, self.description = status, description
+
+    def __enter__(self) -> Self:
+        self._outer = _current.set(self)
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            _current.reset(self._outer)
+        except ValueError:
+            return  # Its task was dropped, and is being collected in another task's context.
+        del self._outer  # It would keep the outer span alive while this one waits for export.
+        if isinstance(error, Exception):
+            # Only a Failure's text is known to be free of contents and secrets.
+            safe = str(error) if isinstance(error, Failure) else type(error).__name__
+            self.set_status(StatusCode.ERROR, safe)
+        self.end_ns = self.end_ns or time.time_ns()
+        for processor in self.tracer.processors:
+            processor.on_end(self)  # type: ignore[arg-type]  # It reads only `context`.
 
 
 class Tracer:
+    """Each service has its own, so it keeps its name when several share a process."""
+
+    processors: Sequence[SpanProcessor] = ()
+    _sampler: sampling.Sampler | None = None
+    """None stands for the default, which follows the parent and keeps every new trace."""
+
     def __init__(self, service: str, instance: str = "") -> None:
         attributes = {"service.name": f"trueup-{service}", "service.namespace": "trueup"}
         if instance:
             attributes["service.instance.id"] = instance
-        resource = _Resource(Resource.create(attributes).attributes)
-        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        for processor in _processors():
-            provider.add_span_processor(processor)
-        self._tracer = provider.get_tracer("trueup")
+        self.resource = Resource.create(attributes)
+        self.processors = span_export.processors()
+        if "OTEL_TRACES_SAMPLER" in os.environ:
+            self._sampler = TracerProvider(resource=self.resource, shutdown_on_exit=False).sampler
 
-    @contextlib.contextmanager
     def span(
         self,
         name: str,
         *,
         parent: str | None = None,
         links: Sequence[str] = (),
-        attributes: Mapping[str, str | int | float | bool] | None = None,
+        attributes: Mapping[str, Attribute] | None = None,
         start_ns: int | None = None,
         end_ns: int | None = None,
-    ) -> Iterator[trace.Span]:
+    ) -> Span:
         """A span under the `parent` traceparent: None is the current span, "" a new trace."""
-        span = self._tracer.start_span(
-            name,
-            context=None if parent is None else _context(parent),
-            links=_links(links) if links else (),
-            attributes=attributes,
-            start_time=start_ns,
-        )
-        outer = context.attach(trace.set_span_in_context(span))
-        try:
-            yield span
-        except Exception as error:
-            # Only a Failure's text is known to be free of contents and secrets.
-            safe = str(error) if isinstance(error, Failure) else type(error).__name__
-            span.set_status(trace.StatusCode.ERROR, safe)
-            raise
-        finally:
-            context.detach(outer)
-            span.end(end_ns)
+        if parent is not None:
+            above = _parsed(parent)
+        else:
+            above = current.context if (current := _current.get()) else None
+        trace_id = above.trace_id if above else self._new_id(128)
+        flags = _SAMPLED if self._samples(name, trace_id, above) else _UNSAMPLED
+        span = Span(self, name, SpanContext(trace_id, self._new_id(64), False, flags), above)
+        span.start_ns, span.end_ns = start_ns or time.time_ns(), end_ns or 0
+        if attributes:
+            span.attributes.update(attributes)
+        if links:
+            span.links += filter(None, map(_parsed, links))
+        return span
+
+    def _new_id(self, bits: int) -> int:
+        return random.getrandbits(bits) or 1
+
+    def _samples(self, name: str, trace_id: int, parent: SpanContext | None) -> bool:
+        if not self._sampler:
+            return parent is None or parent.trace_flags.sampled
+        above = trace.NonRecordingSpan(parent) if parent else trace.INVALID_SPAN
+        context = trace.set_span_in_context(above, Context())
+        return bool(self._sampler.should_sample(context, trace_id, name).decision.is_sampled())
 
 
 def traceparent() -> str:
     """The current span in W3C form, or "" outside any."""
-    span = trace.get_current_span().get_span_context()
-    if not span.is_valid:
-        return ""
-    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+    return span.traceparent if (span := _current.get()) else ""
 
 
 def trace_id(parent: str) -> str:
@@ -95,62 +140,13 @@ def nanoseconds(time: datetime) -> int:
 
 def flush() -> None:
     """Export the queued spans. This blocks; call it as the process ends or the host reboots."""
-    for processor in _processors():
+    for processor in span_export.processors():
         processor.force_flush(2000)
 
 
-@lru_cache(256)
-def _context(parent: str) -> context.Context:
-    return _PROPAGATOR.extract({"traceparent": parent}, context.Context())
-
-
-def _links(parents: Iterable[str]) -> list[trace.Link]:
-    linked = (trace.get_current_span(_context(parent)).get_span_context() for parent in parents)
-    return [trace.Link(span) for span in linked if span.is_valid]
-
-
-def _setting(name: str) -> str:
-    env = os.environ
-    return env.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or env.get(f"OTEL_EXPORTER_OTLP_{name}", "")
-
-
-@cache
-def _processors() -> tuple[SpanProcessor, ...]:
-    # With no address given, OTLP would retry a collector that is not there, and slow each exit.
-    wanted = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if _setting("ENDPOINT") else "none")
-    return tuple(_processor(name.strip()) for name in wanted.split(",") if name.strip() != "none")
-
-
-class _ByService(SpanExporter):
-    """Some exporters, such as Zipkin's, give a whole batch the service name of its first span."""
-
-    def __init__(self, exporter: SpanExporter) -> None:
-        self._exporter = exporter
-
-    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        batches: dict[int, list[ReadableSpan]] = {}
-        for span in spans:
-            batches.setdefault(id(span.resource), []).append(span)
-        failed = SpanExportResult.FAILURE in [self._exporter.export(b) for b in batches.values()]
-        return SpanExportResult.FAILURE if failed else SpanExportResult.SUCCESS
-
-    def shutdown(self) -> None:
-        self._exporter.shutdown()
-
-
-def _processor(name: str) -> SpanProcessor:
-    if name == "otlp":
-        protocol = _setting("PROTOCOL") or "http/protobuf"
-        name = _OTLP.get(protocol, protocol)
-    for exporter in entry_points(group="opentelemetry_traces_exporter", name=name):
-        return BatchSpanProcessor(
-            exporter.load()() if name in _OTLP.values() else _ByService(exporter.load()()),
-            max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else QUEUE_SPANS,
-            schedule_delay_millis=(
-                None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else BATCH_MILLISECONDS
-            ),
-        )
-    raise Failure(
-        f"the trace exporter {name!r} is not installed; install its OpenTelemetry package, "
-        "or use OTLP over http/protobuf"
-    )
+def _parsed(traceparent: str) -> SpanContext | None:
+    """None if it is not valid, as one from a client or a node may not be."""
+    if not (found := _TRACEPARENT.fullmatch(traceparent)):
+        return None
+    flags = _SAMPLED if int(found[3], 16) & TraceFlags.SAMPLED else _UNSAMPLED
+    return SpanContext(int(found[1], 16), int(found[2], 16), True, flags)

@@ -8,9 +8,8 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 
-from nats.aio.client import Client
-
 from trueup.core.domain import digests
+from trueup.core.runtime.client import Client, header
 from trueup.core.runtime.jetstream.stream import Stream
 
 CHUNK_BYTES = 512 * 1024
@@ -43,7 +42,7 @@ class StreamBlobs:
         chunks: list[bytes] = []
         while chunk := await self.stream.last(f"{self._prefix}.{digest}.{len(chunks)}"):
             chunks.append(chunk.data)
-            if len(chunks) == int(chunk.headers[_COUNT]):
+            if len(chunks) == int(header(chunk.headers, _COUNT.encode())):
                 data = b"".join(chunks)
                 return data if digests.of_bytes(data) == digest else None
         return None

@@ -7,8 +7,8 @@ from datetime import datetime
 import anyio
 import msgspec
 import nats.errors
-from nats.aio.client import Client
 
+from trueup.core.runtime.client import Client
 from trueup.core.runtime.errors import Unavailable
 from trueup.core.runtime.jetstream.stream import NANOSECONDS, POLL_SECONDS, Stream, token
 from trueup.core.versions import newer

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from urllib.parse import unquote
 
-from nats.aio.client import Client
-
+from trueup.core.runtime.client import Client
 from trueup.core.runtime.errors import Conflict
 from trueup.core.runtime.jetstream.stream import EXPECTED, Stream, token
 from trueup.core.runtime.store import Line

@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import anyio
 import msgspec
 from msgspec.structs import replace
-from nats.aio.client import Client
 
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.shards import Shard
+from trueup.core.runtime.client import Client, header
 from trueup.core.runtime.errors import Conflict, Expired, Unavailable
 from trueup.core.runtime.jetstream import copies
 from trueup.core.runtime.jetstream.blobs import StreamBlobs
@@ -32,6 +32,7 @@ ARRIVALS_KEPT = 100
 MIB = 2**20
 
 _PROVENANCE = "Trueup-Provenance"
+_PROVENANCE_NAME = _PROVENANCE.encode()
 
 log = Log("store")
 
@@ -221,9 +222,8 @@ def _subject(kind: str, key: str) -> str:
 
 def _entry(message: Message) -> Entry:
     _, kind, key = message.subject.split(".")
-    if _PROVENANCE not in message.headers:
+    if not (origin := header(message.headers, _PROVENANCE_NAME)):
         raise Failure(
             f"the store's {kind} {unquote(key)} was not written by trueup; restore a backup"
         )
-    origin = message.headers[_PROVENANCE].encode()
     return Entry(kind, unquote(key), message.sequence, message.data, origin)

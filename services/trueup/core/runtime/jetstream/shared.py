@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from nats.aio.client import Client
-
+from trueup.core.runtime.client import Client
 from trueup.core.runtime.errors import Expired
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.store import Entry, Load

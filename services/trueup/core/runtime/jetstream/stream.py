@@ -13,9 +13,8 @@ from urllib.parse import quote
 import anyio
 import msgspec
 import nats.errors
-from nats.aio.client import Client
-from nats.aio.msg import Msg
 
+from trueup.core.runtime.client import NO_RESPONDERS, Client
 from trueup.core.runtime.errors import Conflict, TooLarge, Unavailable
 from trueup.core.runtime.wakeup import Wakeup
 from trueup_schemas.base import Json
@@ -34,7 +33,6 @@ HEADER_ALLOWANCE = 256
 EXPECTED = "Nats-Expected-Last-Subject-Sequence"
 
 _REMEDY = "if this lasts, check that NATS is up and its disk is not full"
-_NO_RESPONDERS = "503"
 _WRONG_SEQUENCE = (10071, 10164)
 _NOT_FOUND = (10037, 10059)
 
@@ -46,7 +44,8 @@ class Missing(Unavailable):
 class Message(msgspec.Struct, frozen=True, gc=False):
     subject: str
     sequence: int
-    headers: Mapping[str, str]
+    headers: bytes
+    """The block as it was sent. Read it with `client.header`."""
     data: bytes
     last: bool = False
     """Whether the stream had nothing more when this was sent."""
@@ -94,11 +93,10 @@ class Stream:
             found = (await self._call("STREAM.MSG.GET", {"last_by_subj": subject}))["message"]
         except Missing:
             return None
-        lines = base64.b64decode(found.get("hdrs", "")).decode().split("\r\n")[1:]
         return Stored(
             subject,
             found["seq"],
-            {name: value.strip() for name, _, value in (line.partition(":") for line in lines)},
+            base64.b64decode(found.get("hdrs", "")),
             base64.b64decode(found.get("data", "")),
             time=datetime.fromisoformat(found["time"]),
         )
@@ -146,20 +144,22 @@ class Stream:
 
     async def _request(self, subject: str, data: bytes, headers: Mapping[str, str]) -> Json:
         try:
-            reply = await self._client.request(
-                subject, data, timeout=REQUEST_SECONDS, headers=dict(headers) or None
-            )
+            reply = await self._client.ask(subject, data, headers, REQUEST_SECONDS)
         except nats.errors.NoRespondersError:
             raise Unavailable(f"NATS has no JetStream ready to answer; {_REMEDY}") from None
         except nats.errors.Error as error:
             raise Unavailable(f"the store did not answer ({error}); {_REMEDY}") from None
-        answer: Json = msgspec.json.decode(reply.data)
+        answer: Json = msgspec.json.decode(reply)
         if (refusal := answer.get("error")) is None:
             return answer
         if refusal.get("err_code") in _WRONG_SEQUENCE:
             raise Conflict(refusal["description"])
         kind = Missing if refusal.get("err_code") in _NOT_FOUND else Unavailable
         raise kind(f"the store refused: {refusal['description']}")
+
+
+_Received = tuple[bytes, bytes, bytes, bytes]
+"""A subject, a reply subject, headers and data."""
 
 
 class _Consumer:
@@ -169,30 +169,30 @@ class _Consumer:
         self._client = client
         self._name = name
         self._inbox = client.new_inbox()
-        self._arrived: list[Msg] = []
+        self._arrived: list[_Received] = []
         self._received = Wakeup()
         self._delivered = 0
         self._outstanding = 0
         self._retries = FIRST_POLL_RETRIES
 
     async def open(self) -> None:
-        self._subscription = await self._client.subscribe(self._inbox, cb=self._receive)
+        self._subscription = await self._client.listen(self._inbox, self._receive)
 
     async def close(self) -> None:
-        await self._subscription.unsubscribe()
+        await self._client.stop_listening(self._subscription)
         await self._client.publish(f"$JS.API.CONSUMER.DELETE.{self._name}")
 
     async def next(self) -> list[Message]:
         arrived = await self._poll()
         # In a cluster, a poll can arrive before this server learns which one holds the consumer.
-        while self._retries and (arrived[0].headers or {}).get("Status") == _NO_RESPONDERS:
+        while self._retries and arrived[0][2].startswith(NO_RESPONDERS):
             self._retries, self._outstanding = self._retries - 1, 0
             await anyio.sleep(FIRST_POLL_GAP_SECONDS)
             arrived = await self._poll()
         self._retries = 0
         return list(self._parse(arrived))
 
-    async def _poll(self) -> list[Msg]:
+    async def _poll(self) -> list[_Received]:
         if self._outstanding <= 0:
             poll = {
                 "batch": POLL_MESSAGES,
@@ -207,33 +207,35 @@ class _Consumer:
         arrived, self._arrived = self._arrived, []
         return arrived
 
-    async def _receive(self, message: Msg) -> None:
-        self._arrived.append(message)
+    def _receive(self, subject: bytes, reply: bytes, headers: bytes, data: bytes) -> None:
+        self._arrived.append((subject, reply, headers, data))
         self._received.notify()
 
-    def _parse(self, arrived: Iterable[Msg]) -> Iterable[Message]:
-        for message in arrived:
-            headers = message.headers or {}
-            if not message.reply and headers.get("Description") == "Batch Completed":
-                continue  # Newer servers send this after a full batch; a new poll may be open.
-            if not message.reply:  # A status: the poll is over.
-                if headers.get("Status") != "408" and "MaxBytes" not in str(headers):
-                    raise Unavailable(f"the store ended a watch: {headers}")
-                self._outstanding = 0
+    def _parse(self, arrived: Iterable[_Received]) -> Iterable[Message]:
+        for subject, reply, headers, data in arrived:
+            if not reply:
+                self._take_status(headers.partition(b"\r\n")[0].decode().partition(" ")[2])
                 continue
-            sequence, delivered, pending = _position(message.reply)
+            sequence, delivered, pending = _position(reply)
             self._delivered += 1
             self._outstanding -= 1
             if delivered != self._delivered:
                 raise Unavailable("a message from the store was lost on its way")
-            yield Message(message.subject, sequence, headers, message.data, last=not pending)
+            yield Message(subject.decode(), sequence, headers, data, not pending)
+
+    def _take_status(self, status: str) -> None:
+        if status.endswith("Batch Completed"):
+            return  # Newer servers send this after a full batch; a new poll may be open.
+        if not status.startswith("408") and "MaxBytes" not in status:
+            raise Unavailable(f"the store ended a watch: {status}")
+        self._outstanding = 0
 
 
-def _position(reply: str) -> tuple[int, int, int]:
+def _position(reply: bytes) -> tuple[int, int, int]:
     """A message's place in the stream and in the consumer, and how many more there are.
 
     They are in the subject that it would be acknowledged on, which has a short and a long form.
     """
-    tokens = reply.split(".")
+    tokens = reply.split(b".")
     sequence, delivered, _, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
     return int(sequence), int(delivered), int(pending)
