@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from rigs.agents import FaultyHost, ScriptedControlPlane, goal, running, sandbox
-from trueup.agent import health
+from trueup.agent import health, reporter
 from trueup.core.domain.failure import Failure
 from trueup_schemas.assignments import HealthCheck, Phase
 
@@ -23,6 +23,17 @@ class UnhealthyHost(FaultyHost):
 async def host(tmp_path):
     with sandbox(tmp_path, UnhealthyHost) as host:
         yield host
+
+
+async def test_an_update_with_a_reboot_does_not_report_that_it_briefly_wrote_files(
+    host, monkeypatch
+):
+    monkeypatch.setattr(reporter, "BRIEF_SECONDS", 60)
+    async with running(host, plane := ScriptedControlPlane()):
+        plane.assign(TWO)
+        await plane.answer()
+    disrupting = {report.phase for report in plane.reports if report.phase.disrupting}
+    assert disrupting == {Phase.DRAINING, Phase.REBOOTING, Phase.VERIFYING}
 
 
 async def test_a_rollback_says_why_before_it_reboots(host):

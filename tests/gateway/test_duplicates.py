@@ -25,13 +25,20 @@ def beats(agents, start, end, *ids):
 
 def recorded(agents, *duplicates):
     view = Draft(records=[Presence(name="node", online=True, since=NOW, duplicates=duplicates)])
-    return [step.record.duplicates for step in record_duplicates(view, agents)]
+    return [step.record.duplicates for step in record_duplicates(view, agents, ["node"])]
 
 
 def test_two_agents_that_both_keep_beating_are_duplicates(agents):
     beats(agents, 0, 100, "one")
     beats(agents, 110, 130, "one", "two")
     assert recorded(agents) == [("one", "two")]
+
+
+def test_only_a_node_that_has_had_another_agent_is_looked_at(agents):
+    beats(agents, 0, 100, "one")
+    assert agents.suspects() == []
+    beats(agents, 110, 110, "two")
+    assert agents.suspects() == ["node"]
 
 
 def test_a_restart_is_no_duplicate_even_if_a_message_comes_late(agents):

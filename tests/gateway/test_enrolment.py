@@ -13,6 +13,7 @@ from trueup.core.protocol import gateway_client, joining
 from trueup.core.protocol.credentials import Invitation
 from trueup.core.trust import certificates
 from trueup.core.trust.keys import Key, uid_of
+from trueup.gateway.handlers import Handlers
 from trueup.gateway.rules import enrolment
 from trueup_schemas import names
 from trueup_schemas.assignments import Assignment, Presence, Report
@@ -42,8 +43,11 @@ def request(name, key=None):
     return Join(name=name, public_key=key.public, proof=key.sign(TOKEN_KEY.encode()))
 
 
-def enrol(view, join, writes=None):
-    for step in list(enrolment.enrol(view, TOKEN_KEY, join, NOW))[:writes]:
+def enrol(view, *joins, writes=None):
+    batch = enrolment.Batch(view, NOW)
+    for join in joins:
+        batch.add(TOKEN_KEY, join)
+    for step in list(batch.steps())[:writes]:
         view.put(step.record)
 
 
@@ -58,7 +62,7 @@ def test_the_token_fixes_labels_and_may_fix_the_name():
 @pytest.mark.parametrize("writes", range(5))
 def test_a_join_cut_off_after_any_write_is_finished_with_the_same_one_use(writes):
     view, join = Draft(records=[token()]), request("a")
-    enrol(view, join, writes)
+    enrol(view, join, writes=writes)
     enrol(view, join)
     assert enrolment.member(view, uid_of(join.public_key)) == "a"
     assert view.get(JoinTokenStatus, "t").used == 1
@@ -76,8 +80,33 @@ def test_a_join_cut_off_after_any_write_is_finished_with_the_same_one_use(writes
 def test_a_refused_join_spends_nothing(join, cause):
     view = Draft(records=[token(uses=5)])
     enrol(view, request("a"))
+    batch = enrolment.Batch(view, NOW)
     with pytest.raises(enrolment.Forbidden, match=cause):
-        next(enrolment.enrol(view, TOKEN_KEY, join, NOW))
+        batch.add(TOKEN_KEY, join)
+    assert not list(batch.steps())
+
+
+def test_the_joins_of_one_batch_are_judged_against_each_other():
+    batch, key = enrolment.Batch(Draft(records=[token(uses=2)]), NOW), Key.new()
+    for join in (request("a", key), request("a", key), request("b")):
+        batch.add(TOKEN_KEY, join)
+    refused = {"already a node": request("a"), "another node's": request("c", key)}
+    for cause, join in (refused | {"used up": request("d")}).items():
+        with pytest.raises(enrolment.Forbidden, match=cause):
+            batch.add(TOKEN_KEY, join)
+    status, *others = (step.record for step in batch.steps())
+    assert (status.used, [it.key for it in others if isinstance(it, Node)]) == (2, ["a", "b"])
+
+
+def test_a_join_that_was_only_counted_can_be_retried_after_many_others(monkeypatch):
+    monkeypatch.setattr(enrolment, "RETRIES_REMEMBERED", 2)
+    view, cut_off = Draft(records=[token(uses=8)]), [request(name) for name in "abc"]
+    enrol(view, *cut_off, writes=1)
+    for name in "defgh":
+        enrol(view, request(name))
+    assert len(view.get(JoinTokenStatus, "t").latest) == 3 + 2
+    enrol(view, *cut_off)
+    assert len(view.all(Node)) == view.get(JoinTokenStatus, "t").used == 8
 
 
 def test_the_gateway_checks_expiry_itself():
@@ -104,7 +133,7 @@ def test_a_finalizer_does_not_prolong_the_access_of_a_deleted_node_or_token():
         view.put(with_metadata(held, finalizers=("example.com/keep",), deletion_timestamp=NOW))
 
     assert enrolment.member(view, uid_of(key.public)) is None
-    assert next(enrolment.revoke(view, uid_of(key.public), NOW)).record.key == key.public
+    assert next(enrolment.revoke(view, "", NOW)).record.key == key.public
     with pytest.raises(enrolment.Forbidden, match="token was deleted"):
         enrol(view, request("b"))
 
@@ -138,6 +167,29 @@ async def test_machines_racing_through_two_gateways_get_exactly_the_uses_of_the_
     refusals = [str(outcome) for outcome in outcomes if isinstance(outcome, Exception)]
     assert len(refusals) == 5 and all("three is used up" in refusal for refusal in refusals)
     assert len(gate.all(Node)) == gate.get(JoinTokenStatus, "three").used == 3
+
+
+@pytest.mark.slow
+async def test_a_crowd_on_one_token_is_counted_exactly_and_in_few_writes(gate):
+    gateways = [Handlers(await gate.open(), 10) for _ in range(2)]
+    await gate.put(token(uses=90, expires=NOW.replace(year=2999)))
+    joins = (gateways[n % 2].join(TOKEN_KEY, request(f"n{n}")) for n in range(100))
+    outcomes = await asyncio.gather(*joins, return_exceptions=True)
+    await gate.hand.sync()
+    assert sum("used up" in str(outcome) for outcome in outcomes) == 10
+    assert {it for it in outcomes if isinstance(it, str)} == set(gate.all(Node))
+    assert len(gate.all(Identity)) == gate.get(JoinTokenStatus, "t").used == 90
+    assert len(await gate.store.history.recent("JoinTokenStatus")) < 20
+
+
+@pytest.mark.slow
+async def test_a_token_that_is_made_again_lets_in_only_its_new_key(gate):
+    await gate.open()
+    former = await gate.invite("t", uses=5)
+    await gate.join("a", former)
+    await gate.join("b", await gate.invite("t", uses=5))
+    with pytest.raises(gateway_client.GatewayRefused, match="was deleted"):
+        await gate.join("c", former)
 
 
 @pytest.mark.slow

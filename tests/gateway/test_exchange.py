@@ -10,10 +10,12 @@ from builders import NOW, machine_config, report, with_metadata
 from rigs.waiting import until
 from trueup.core.domain.view import Draft
 from trueup.core.protocol.gateway_client import GatewayRefused, Unanswered
+from trueup.core.runtime import metrics
+from trueup.core.runtime.runtime import Runtime
 from trueup.core.trust.subjects import Verb
 from trueup.gateway.handlers import Handlers
 from trueup.gateway.rules import deliveries
-from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase, Report
+from trueup_schemas.assignments import Assignment, Failure, FailureReason, Phase, Presence, Report
 from trueup_schemas.clusters import Origin
 from trueup_schemas.core import Secret
 from trueup_schemas.drains import DrainResult, DrainSetup
@@ -127,6 +129,30 @@ async def test_a_late_request_cannot_undo_a_newer_report(gate):
     answer = await Handlers(gateway, 10).exchange(gate.get(Node, "a").metadata.uid, late)
     assert isinstance(answer, Overtaken)
     assert gateway.cache.get(Report, "a").phase is Phase.APPLYING
+
+
+@pytest.mark.slow
+async def test_a_new_report_costs_one_write_and_runs_no_controller(gate, monkeypatch):
+    def runs():
+        samples = (it for family in metrics.RECONCILES.collect() for it in family.samples)
+        return sum(
+            it.value
+            for it in samples
+            if it.name.endswith("_count") and it.labels["controller"] in ("clear", "revoke")
+        )
+
+    gateway = await gate.open(beat_seconds=300)
+    link = await gate.node("a")
+    await gate.put(Assignment(name="a", serial=1))
+    await link.exchange(report("a", 1, Phase.STAGED))
+    await gate.wait(Presence, "a")
+    before, ran, syncs, sync = await gate.store.revision(), runs(), [], Runtime.sync
+    monkeypatch.setattr(Runtime, "sync", lambda runtime: syncs.append(runtime) or sync(runtime))
+
+    await link.exchange(report("a", 1, Phase.APPLYING))
+    assert (await gate.store.revision(), runs(), syncs) == (before + 1, ran, [])
+    await link.exchange(report("a", 1, Phase.APPLYING))
+    assert (await gate.store.revision(), syncs) == (before + 1, [gateway])
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 import anyio
+from anyio.abc import TaskGroup
 
 from trueup.core.domain import digests
 from trueup.core.domain.failure import Failure
@@ -146,7 +147,7 @@ class Link:
         log.info("connected", node=self.name)
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._send_heartbeats, client)
+                tasks.start_soon(self._send_heartbeats, client, tasks)
                 if self._folder:
                     tasks.start_soon(self._renew, client, self._folder, tasks.cancel_scope)
                 await client.closed.wait()
@@ -154,10 +155,13 @@ class Link:
         finally:
             self._client, self._last_error = None, ""
 
-    async def _send_heartbeats(self, client: GatewayClient) -> None:
-        while True:
+    async def _send_heartbeats(self, client: GatewayClient, tasks: TaskGroup) -> None:
+        # After a reconnection a beat may be overdue, and only beats reach every gateway.
+        if not self._mark:
             await self._sleep_for_beats(1)
-            await client.tell(Verb.BEAT, f"{self._mark} {self._agent}".encode())
+        while True:
+            tasks.start_soon(client.beat, f"{self._mark} {self._agent}".encode())
+            await self._sleep_for_beats(1)
 
     async def _renew(self, client: GatewayClient, folder: Path, use: anyio.CancelScope) -> None:
         held, failures = self._credential, 0

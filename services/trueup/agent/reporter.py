@@ -33,7 +33,7 @@ from trueup_schemas.patching import PendingUpdates
 from trueup_schemas.targets import Target
 
 BRIEF_SECONDS = 1
-"""A step that only writes files, and ends sooner than this, is not reported."""
+"""Applying that only writes files, and ends sooner than this, is not reported."""
 
 _PINS = "pins.json"
 
@@ -145,9 +145,15 @@ class Reporter:
                     await self.host.save(_PINS, msgspec.json.encode(kept))
 
     def publish(self) -> None:
+        within = BRIEF_SECONDS if self._may_be_brief() else 0
+        self.sync.send(self._report(), tracing.traceparent(), within=within)
+
+    def _may_be_brief(self) -> bool:
         attempt = self.journal.attempt
-        brief = attempt and attempt.step == Step.APPLYING and attempt.work == Work()
-        self.sync.send(self._report(), tracing.traceparent(), within=BRIEF_SECONDS if brief else 0)
+        if not attempt or attempt.step != Step.APPLYING or attempt.work.actions:
+            return False
+        # A node that dies now must be known to be in an update, as it is after its drain request.
+        return attempt.work.drain or attempt.work == Work()
 
     async def _save(self, journal: Journal) -> None:
         async for _ in backoff.Attempts():

@@ -27,7 +27,7 @@ from trueup_schemas.assignments import Assignment, Delivery, FailureReason
 from trueup_schemas.disruption import DisruptionPolicy
 from trueup_schemas.targets import Target
 
-QUICK_SECONDS = 0.25
+QUICK_SECONDS = 1
 """Staging that takes less time than this is not reported, which saves a write to the store."""
 UNSUPPORTED_SECONDS = 30
 """How often to check whether someone has given the host what it lacked, such as a user."""

@@ -1,7 +1,6 @@
 """Answers each request of a node from the store. NATS has already authenticated the caller."""
 
 from collections.abc import Iterable
-from functools import partial
 
 import anyio
 from msgspec.structs import replace
@@ -13,14 +12,14 @@ from trueup.core.ignition import fetched
 from trueup.core.runtime import change_log
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.tracing import trace_id, traceparent
-from trueup.core.runtime.wakeup import Dirty
 from trueup.core.trust.issuer import Issuer
 from trueup.core.trust.keys import uid_of
 from trueup.core.versions import newer
-from trueup.gateway.rules import deliveries, enrolment, node_logs, presence
-from trueup.gateway.rules.duplicates import Agents, record_duplicates
+from trueup.gateway.joins import Joins
+from trueup.gateway.monitor import Monitor
+from trueup.gateway.rules import deliveries, enrolment, node_logs
 from trueup.gateway.rules.enrolment import Forbidden
-from trueup_schemas.assignments import Assignment, Presence, Report
+from trueup_schemas.assignments import Assignment, Report
 from trueup_schemas.enrolment import Identity
 from trueup_schemas.ignition import RenderedSpec
 from trueup_schemas.messages import (
@@ -42,25 +41,17 @@ BLOB_BYTES_KEPT = 64 * 2**20
 
 class Handlers:
     def __init__(self, runtime: Runtime, beat_seconds: float) -> None:
-        self.heartbeats = presence.Heartbeats(beat_seconds)
-        self._agents = Agents(self.heartbeats)
+        self.monitor = Monitor(runtime, beat_seconds)
         self._runtime = runtime
-        self._presence_changed = Dirty()
-        self._timeouts_due = False
+        self._joins = Joins(runtime)
         self._blobs: dict[str, bytes] = {}
         self._named: dict[str, list[fetched.SecretKey]] = {}
-        self._joining, self._loading = anyio.Lock(), anyio.Lock(fast_acquire=True)
+        self._loading = anyio.Lock(fast_acquire=True)
 
     async def join(self, token_key: str, join: Join, generation: int = 1) -> str:
         """Enrol a node, and return its name."""
         runtime = self._runtime
-        await runtime.sync()
-        # Nodes join one at a time, as those that share a token would race to count its uses.
-        async with self._joining:
-            with runtime.tracer.span("enrol", parent=""):
-                await runtime.update(
-                    lambda view: enrolment.enrol(view, token_key, join, runtime.now(), generation)
-                )
+        await self._joins.enrol(token_key, join, generation)
         name = self._name_of(runtime.cache, uid_of(join.public_key))
         runtime.log.info("a node has joined", node=name)
         return name
@@ -84,36 +75,32 @@ class Handlers:
 
     async def exchange(self, uid: str, exchange: Exchange) -> Delivered | Overtaken:
         runtime, cache = self._runtime, self._runtime.cache
-        report, arrived = deliveries.sanitised(exchange.report), anyio.current_time()
-
-        def record(view: View) -> Iterable[Step]:
-            self._name_of(view, uid)
-            # A request that its sender gave up on may come late, and must not undo a newer one.
-            on_time = view.revision(Report, report.name) == exchange.replaces
-            return deliveries.record(view, report) if on_time else ()
-
-        if await self.check(uid) != report.name:
+        report = deliveries.sanitised(exchange.report)
+        # An older agent gives no ID, but a clone of its machine has another boot ID.
+        agent, arrived = exchange.agent or f"boot {report.facts.boot_id}", anyio.current_time()
+        # A write brings the cache up to date as a sync does, so news is stored without one.
+        if synced := not deliveries.is_next(cache, report, exchange.replaces):
+            await runtime.sync()
+        if self._name_of(cache, uid) != report.name:
             raise Forbidden("a node may report only on itself")
         enrolment.check_first_report(cache, report)
-        self._hear(report.name)
-        # An older agent gives no ID, but a clone of its machine has another boot ID.
-        self._agents.hear(report.name, exchange.agent or f"boot {report.facts.boot_id}", arrived)
-        if cache.get(Report, report.name) != report:
-            with runtime.tracer.span(f"report {report.name}", parent=exchange.traceparent):
-                on_time = cache.revision(Report, report.name) == exchange.replaces
-                arrival = deliveries.arrival(cache, report, trace_id(traceparent()), runtime.now())
-                if arrival and on_time:
-                    await change_log.note_arrival(runtime.store, report.name, arrival)
-                await runtime.update(record)
+        self.monitor.hear(report.name, agent, anyio.current_time() - arrived)
+        self.monitor.set_online(report.name)
+        is_news = cache.get(Report, report.name) != report
+        stored = is_news and await self._store(uid, report, exchange)
+        if not (synced or stored):
+            await runtime.sync()
+        self._name_of(cache, uid)
         revision = cache.revision(Report, report.name)
         if cache.get(Report, report.name) != report:
             return Overtaken(revision=revision)
         delivery = deliveries.delivery(cache, report, runtime.epoch)
+        beat_seconds = self.monitor.heartbeats.beat_seconds
         return Delivered(
             delivery=replace(delivery, traceparent=self._delivery_span(report)),
             revision=revision,
-            mark=deliveries.mark(cache, report.name, runtime.epoch),
-            beat_seconds=self.heartbeats.beat_seconds,
+            mark=deliveries.mark(cache, report.name, runtime.epoch, beat_seconds),
+            beat_seconds=beat_seconds,
         )
 
     async def fetch(self, uid: str, fetch: Fetch) -> Chunk:
@@ -131,46 +118,31 @@ class Handlers:
         return Received()
 
     def beat(self, uid: str, text: str) -> bool:
-        """Record a heartbeat, and return whether the node has a newer delivery to ask for."""
-        runtime = self._runtime
+        """Record a heartbeat, and return whether this copy must tell the node that it is behind."""
+        runtime, monitor = self._runtime, self.monitor
         name, (mark, _, agent) = self._name_of(runtime.cache, uid), text.partition(" ")
-        self._hear(name)
-        if agent:
-            self._agents.hear(name, agent, anyio.current_time())
-        return mark != deliveries.mark(runtime.cache, name, runtime.epoch)
+        monitor.hear(name, agent)
+        if not runtime.sharding.shard.has(name):
+            return False
+        monitor.set_online(name)
+        beat_seconds = monitor.heartbeats.beat_seconds
+        return mark != deliveries.mark(runtime.cache, name, runtime.epoch, beat_seconds)
 
-    def forget(self, name: str) -> None:
-        self.heartbeats.forget(name)
-        self._agents.forget(name)
+    async def _store(self, uid: str, report: Report, exchange: Exchange) -> bool:
+        runtime, cache = self._runtime, self._runtime.cache
 
-    def own_beat(self, sent: float) -> None:
-        self.heartbeats.hear_self(sent, anyio.current_time())
-        self._timeouts_due = True
-        self._presence_changed.mark()
+        def record(view: View) -> Iterable[Step]:
+            self._name_of(view, uid)
+            # A request that its sender gave up on may come late, and must not undo a newer one.
+            on_time = view.revision(Report, report.name) == exchange.replaces
+            return deliveries.record(view, report) if on_time else ()
 
-    async def keep_presence(self) -> None:
-        while True:
-            arrived = await self._presence_changed.take()
-            due, self._timeouts_due = self._timeouts_due, False
-            try:
-                await self._runtime.update(partial(self._presence, arrived, due))
-                if due:
-                    await self._runtime.update(lambda view: record_duplicates(view, self._agents))
-            except Failure as error:
-                # Nothing is lost: the next heartbeats lead to the same writes.
-                self._runtime.log.failure("cannot record presence", error)
-
-    def _presence(self, arrived: Iterable[str], check_timeouts: bool, view: View) -> Iterable[Step]:
-        now = self._runtime.now()
-        yield from presence.arrivals(view, arrived, now)
-        if check_timeouts:
-            yield from presence.departures(view, self.heartbeats, now)
-
-    def _hear(self, name: str) -> None:
-        self.heartbeats.hear(name, anyio.current_time())
-        known = self._runtime.cache.get(Presence, name)
-        if not (known and known.online):
-            self._presence_changed.mark(name)
+        with runtime.tracer.span(f"report {report.name}", parent=exchange.traceparent):
+            on_time = cache.revision(Report, report.name) == exchange.replaces
+            arrival = deliveries.arrival(cache, report, trace_id(traceparent()), runtime.now())
+            if arrival and on_time:
+                await change_log.note_arrival(runtime.store, report.name, arrival)
+            return bool(await runtime.update(record))
 
     def _name_of(self, view: View, uid: str) -> str:
         if name := enrolment.member(view, uid):

@@ -1,7 +1,6 @@
 """Serves the nodes over NATS: it answers requests, hears heartbeats and sends notifications."""
 
 import secrets
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,7 +12,6 @@ from nats.aio.msg import Msg
 
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime import bus
-from trueup.core.runtime.cache import Change
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.wakeup import Dirty, Wakeup
 from trueup.core.trust import subjects
@@ -22,13 +20,14 @@ from trueup.core.trust.subjects import Verb
 from trueup.core.versions import newer
 from trueup.gateway.backlog import Backlog
 from trueup.gateway.handlers import Handlers
-from trueup.gateway.rules import deliveries, flooding
+from trueup.gateway.notifier import notify_nodes
+from trueup.gateway.rules import flooding
 from trueup.gateway.rules.enrolment import Forbidden
 from trueup_schemas.messages import Answer, Check, Exchange, Fetch, Join, Joined, Refusal
 from trueup_schemas.node_logs import LogAnswer
 from trueup_schemas.nodes import Node
 
-WORKERS = {Verb.JOIN: 2, Verb.CHECK: 2, Verb.EXCHANGE: 64, Verb.FETCH: 8, Verb.LOG: 2}
+WORKERS = {Verb.JOIN: 128, Verb.CHECK: 2, Verb.EXCHANGE: 64, Verb.FETCH: 64, Verb.LOG: 2}
 """Each kind of request has its own workers, so that a burst of one does not delay the others."""
 
 
@@ -40,7 +39,6 @@ class Server:
     issuer: Issuer
     revoked_heard: Wakeup
     _me: str = field(default_factory=lambda: f"gateway-{secrets.token_hex(8)}")
-    _to_notify: Dirty = field(default_factory=Dirty)
     _backlogs: dict[Verb, Backlog] = field(
         default_factory=lambda: {it: Backlog() for it in WORKERS}
     )
@@ -50,20 +48,18 @@ class Server:
     async def run(self) -> None:
         # Every gateway receives each heartbeat, but only one of them receives each request.
         await self.client.subscribe(subjects.request_subject("*", Verb.BEAT), cb=self._beat)
-        with self.runtime.cache.listening(self._on_changes):
-            async with anyio.create_task_group() as tasks:
-                for verb, workers in WORKERS.items():
-                    await self.client.subscribe(
-                        subjects.request_subject("*", verb), "gateway", partial(self._receive, verb)
-                    )
-                    for _ in range(workers):
-                        tasks.start_soon(self._serve, verb)
-                tasks.start_soon(bus.guard, self.client)
-                tasks.start_soon(self.handlers.keep_presence)
-                tasks.start_soon(self._send_own_beats)
-                tasks.start_soon(self._send_notifications)
-                tasks.start_soon(self._suspend_flooders)
-                self._notify(deliveries.waiting(self.runtime.cache))
+        async with anyio.create_task_group() as tasks:
+            for verb, workers in WORKERS.items():
+                await self.client.subscribe(
+                    subjects.request_subject("*", verb), "gateway", partial(self._receive, verb)
+                )
+                for _ in range(workers):
+                    tasks.start_soon(self._serve, verb)
+            tasks.start_soon(bus.guard, self.client)
+            tasks.start_soon(self.handlers.monitor.run)
+            tasks.start_soon(notify_nodes, self.runtime, self._notify)
+            tasks.start_soon(self._send_own_beats)
+            tasks.start_soon(self._suspend_flooders)
 
     async def _receive(self, verb: Verb, request: Msg) -> None:
         # A whole fleet may join with one token at once, and joins have workers of their own.
@@ -124,7 +120,7 @@ class Server:
     async def _beat(self, beat: Msg) -> None:
         caller = subjects.caller_at(beat.subject)
         if caller == self._me:
-            self.handlers.own_beat(float(beat.data))
+            self.handlers.monitor.own_beat(float(beat.data))
         elif not caller.startswith("gateway-") and not self._floods(beat):
             try:
                 if self.handlers.beat(caller, beat.data.decode("latin-1")):
@@ -139,23 +135,10 @@ class Server:
             )
             for allowance in (self._flood, *(it.pace for it in self._backlogs.values())):
                 allowance.forget_idle(anyio.current_time())
-            await anyio.sleep(self.handlers.heartbeats.beat_seconds / 2)
+            await anyio.sleep(self.handlers.monitor.heartbeats.shortest_beat / 2)
 
-    def _on_changes(self, changes: Sequence[Change]) -> None:
-        for change in changes:
-            self._notify(deliveries.concerned(self.runtime.cache, change.kind, change.key))
-            if change.kind is Node and change.record is None:
-                self.handlers.forget(change.key)
-
-    def _notify(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._to_notify.mark(name)
-
-    async def _send_notifications(self) -> None:
-        while True:
-            names = await self._to_notify.take()
-            for node in filter(None, (self.runtime.cache.get(Node, name) for name in names)):
-                await self._send(subjects.notify_subject(node.metadata.uid), b"")
+    async def _notify(self, node: Node) -> None:
+        await self._send(subjects.notify_subject(node.metadata.uid), b"")
 
     async def _send(self, subject: str, data: bytes) -> None:
         """A message may be lost: the node asks again, or its next heartbeat shows it is behind."""

@@ -39,13 +39,19 @@ WITHOUT_NATS = Service(
         Event,
     ),
     tasks=(
-        Controller("revoke", enrolment.revoke, keyed_by=(Identity,)),
+        Controller("revoke", enrolment.revoke, keys=("identities",)),
         Controller("forget", enrolment.forget_revocations, keys=("revocations",)),
         Controller("resume", flooding.end_suspension, keyed_by=(Suspension,)),
-        Controller("clear", enrolment.clear_node, keyed_by=(Report, Presence)),
+        Controller(
+            "clear",
+            enrolment.clear_node,
+            keyed_by=(Node, Report, Presence),
+            only_if=enrolment.is_gone,
+        ),
         Controller("clear logs", node_logs.clear, keyed_by=(LogAnswer,)),
     ),
     opens_secrets=True,
+    sharded=True,
 )
 """The part that needs neither keys nor NATS. With `Handlers`, it is all that a simulation needs."""
 

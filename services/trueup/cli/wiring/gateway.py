@@ -12,7 +12,7 @@ SERVICE = WITHOUT_NATS
     type=click.FloatRange(0.1, 300),
     default=BEAT_SECONDS,
     show_default=True,
-    help="Seconds between a node's heartbeats. A node that misses four is not Ready.",
+    help="Seconds between heartbeats in a small fleet. A node that misses four is not Ready.",
 )
 def build(context: ServiceContext, heartbeat_seconds: float) -> Service:
     """Enrol nodes and talk to them."""

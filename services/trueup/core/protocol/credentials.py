@@ -5,6 +5,7 @@ import contextlib
 import ssl
 import zlib
 from datetime import datetime
+from functools import lru_cache
 from typing import Self
 
 import msgspec
@@ -36,7 +37,13 @@ class GatewayLogin(Struct):
 
     def tls(self) -> ssl.SSLContext:
         """A TLS context that trusts the fleet's own CA, and no other."""
-        return ssl.create_default_context(cadata=self.entrance.authority)
+        return _trusting(self.entrance.authority)
+
+
+@lru_cache(maxsize=4)
+def _trusting(authority: str) -> ssl.SSLContext:
+    """A node tries to connect many times during an outage, and a context is slow to make."""
+    return ssl.create_default_context(cadata=authority)
 
 
 class Credential(GatewayLogin):

@@ -1,5 +1,6 @@
 """A node's connection to the gateway. It does not reconnect; its owner opens a new one."""
 
+import asyncio
 import base64
 import contextlib
 import secrets
@@ -12,7 +13,7 @@ import anyio
 import msgspec
 import nats.errors
 from msgspec.structs import replace
-from nats.aio.client import Client
+from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 
 from trueup.core.domain.failure import Failure
@@ -24,7 +25,8 @@ from trueup_schemas.base import Struct
 from trueup_schemas.messages import Answer, Chunk, Delivered, Joined, Overtaken, Received, Refusal
 
 CONNECT_SECONDS = 15
-PING_SECONDS = 10
+PONG_SECONDS = 20
+_NEVER = 10**9
 
 _ANSWERS: Any = Joined | Delivered | Overtaken | Chunk | Received | Refusal
 
@@ -39,6 +41,14 @@ class GatewayRefused(Failure):
 
 class Unauthorized(GatewayRefused):
     """NATS itself does not accept the credential."""
+
+
+class _Client(Client):
+    async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
+        """Send a ping in one packet with the message before it, so that NATS reads only once."""
+        self._pongs.append(future or asyncio.Future())
+        await self._send_command(PING_PROTO)
+        await self._flush_pending()
 
 
 class GatewayClient:
@@ -72,6 +82,14 @@ class GatewayClient:
         with contextlib.suppress(nats.errors.Error):
             await self._client.publish(subjects.request_subject(self._caller, verb), data)
         await self._check_closed()
+
+    async def beat(self, data: bytes) -> None:
+        """Send a heartbeat and a ping. If NATS does not answer, count the connection as closed."""
+        await self.tell(Verb.BEAT, data)
+        try:
+            await self._client.flush(PONG_SECONDS)
+        except (nats.errors.Error, OSError):
+            await self._on_closed()
 
     async def on_notify(self, notified: Callable[[], None]) -> None:
         async def receive(_: Msg) -> None:
@@ -118,7 +136,7 @@ async def connect_to_gateway(login: GatewayLogin, caller: str) -> AsyncIterator[
     servers = list(login.entrance.servers)
     secrets.SystemRandom().shuffle(servers)
     for server in servers:
-        client = Client()
+        client = _Client()
         gateway = GatewayClient(client, caller)
         try:
             try:
@@ -162,7 +180,7 @@ async def _connect(
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
             connect_timeout=CONNECT_SECONDS,
-            ping_interval=PING_SECONDS,
+            ping_interval=_NEVER,  # `beat` sends the pings.
             error_cb=note,
             closed_cb=gateway._on_closed,
         )

@@ -42,6 +42,11 @@ class Controller:
     rule: Callable[[View, str, datetime], Iterable[Step]]
     keyed_by: tuple[type[Record], ...] = ()
     """The rule runs for the key of each such record. List its outputs too, to clear up orphans."""
+    only_if: Callable[[View, str], bool] = lambda _view, _key: True
+    """Which of those keys it runs for. The others cost no run, and hold no subscriptions.
+
+    This may read only the key's own records of `keyed_by`, as it is asked when those change.
+    """
     keys: tuple[str, ...] = ()
     """Keys for which the rule runs whatever is stored, and again when this copy's shard changes."""
     background: bool = False
@@ -121,9 +126,11 @@ class _Loop:
 
     async def run(self) -> None:
         self._add_fixed_keys()
-        for kind in self._controller.keyed_by:
-            for key in self._runtime.cache.all(kind):
-                self._queue.add(key, filter(None, [self._runtime.cache.last_change(kind, key)]))
+        controller, cache = self._controller, self._runtime.cache
+        for kind in controller.keyed_by:
+            for key in cache.all(kind):
+                if controller.only_if(cache, key):
+                    self._queue.add(key, filter(None, [cache.last_change(kind, key)]))
         with (
             self._runtime.cache.listening(self._on_changes),
             self._runtime.sharding.listening(self._add_fixed_keys),
@@ -141,9 +148,10 @@ class _Loop:
             self._queue.add(key)
 
     def _on_changes(self, changes: Sequence[Change]) -> None:
+        controller, cache = self._controller, self._runtime.cache
         for change in changes:
             keys = self._subscriptions.readers(change)
-            if change.kind in self._controller.keyed_by:
+            if change.kind in controller.keyed_by and controller.only_if(cache, change.key):
                 keys[change.key] = None
             for key in keys:
                 self._queue.add(key, [change])
@@ -192,4 +200,5 @@ class _Loop:
 
     def _exists(self, key: str) -> bool:
         controller, cache = self._controller, self._runtime.cache
-        return key in controller.keys or any(key in cache.all(k) for k in controller.keyed_by)
+        is_stored = any(key in cache.all(kind) for kind in controller.keyed_by)
+        return key in controller.keys or (is_stored and controller.only_if(cache, key))

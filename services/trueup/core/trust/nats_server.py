@@ -67,8 +67,10 @@ port: {port}
 max_payload: 8MB
 max_control_line: 16KB
 max_connections: 1000000
-# A gateway that has hung gets its share of requests until it has missed two pings.
-ping_interval: "20s"
+# NATS pings a client that has been silent for this long, so this is longer than a large fleet's
+# heartbeats. A gateway that has hung gets its share of requests until it has missed one ping.
+ping_interval: "55s"
+ping_max: 1
 
 # A large fleet may reconnect all at once.
 tls {{ cert_file: server.crt, key_file: server.key, timeout: 20 }}

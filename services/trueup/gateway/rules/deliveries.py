@@ -43,6 +43,14 @@ def sanitised(report: Report) -> Report:
     return replace(report, serial=serial, rollback_cause=report.rollback_cause[:MESSAGE_LIMIT])
 
 
+def is_next(view: View, report: Report, replaces: int) -> bool:
+    """Whether the report is news, and the view has all that the node knew of when it sent it."""
+    last, assignment = view.get(Report, report.name), view.get(Assignment, report.name)
+    if not (last and assignment) or view.revision(Report, report.name) != replaces:
+        return False
+    return report != last and report.serial <= assignment.serial
+
+
 def record(view: View, report: Report) -> Iterator[Step]:
     assignment, last = view.get(Assignment, report.name), view.get(Report, report.name)
     progress = last is None or (last.serial, last.phase) != (report.serial, report.phase)
@@ -76,11 +84,12 @@ def delivery(view: View, report: Report, epoch: str) -> Delivery:
     return tailored(whole, report.facts)
 
 
-def mark(view: View, name: str, epoch: str) -> str:
-    """A digest that changes when the node's delivery does, or its stored report is replaced."""
+def mark(view: View, name: str, epoch: str, beat_seconds: float) -> str:
+    """A digest that changes when the node's delivery or heartbeat interval does, or its report."""
     assignment, report = view.get(Assignment, name), view.get(Report, name)
     return digests.of_values(
         epoch,
+        beat_seconds,
         view.revision(Report, name),
         view.revision(Assignment, name),
         report is not None and _drained(view, report),
@@ -118,7 +127,8 @@ def concerned(view: View, kind: type[Record], key: str) -> Iterable[str]:
 
 
 def waiting(view: View) -> Iterator[str]:
-    """The nodes that may have missed a notification while no gateway ran."""
+    """The nodes that may have missed a notification while no gateway had them in its shard."""
+    yield from (query.node for query in view.all(LogQuery).values())
     for name, assignment in view.all(Assignment).items():
         report = view.get(Report, name)
         if report is None or report.serial != assignment.serial or report.drain:

@@ -4,7 +4,7 @@ Each agent process gives an ID with its heartbeats and reports. After a restart 
 heard again, apart from late messages. So two IDs that are both heard for a while are two agents.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -23,24 +23,39 @@ ID_LIMIT = 80
 
 @dataclass
 class Agents:
-    """When each agent of each node was first and last heard, on the clock of `heartbeats`."""
+    """Which agents speak for each node. Times are on the clock of `heartbeats`."""
 
     heartbeats: Heartbeats
+    _latest: dict[str, str] = field(default_factory=dict)
+    """The agent that was last heard, which is all that is kept of most nodes."""
     _heard: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
+    """When each agent was first and last heard, for the nodes that may have more than one."""
 
     def hear(self, node: str, agent: str, at: float) -> None:
-        heard, agent = self._heard.setdefault(node, {}), agent[:ID_LIMIT]
-        first, last = heard.pop(agent, (at, at))
-        heard[agent] = min(first, at), max(last, at)
-        if len(heard) > AGENTS_KEPT:
-            del heard[next(iter(heard))]
+        agent = agent[:ID_LIMIT]
+        if (latest := self._latest.setdefault(node, agent)) != agent:
+            self._latest[node] = agent
+            self._heard.setdefault(node, {}).setdefault(latest, (at, at))
+        if (heard := self._heard.get(node)) is not None:
+            first, last = heard.pop(agent, (at, at))
+            heard[agent] = min(first, at), max(last, at)
+            if len(heard) > AGENTS_KEPT:
+                del heard[next(iter(heard))]
 
-    def forget(self, node: str) -> None:
+    def suspect(self, node: str) -> None:
+        self._heard.setdefault(node, {})
+
+    def suspects(self) -> list[str]:
+        return list(self._heard)
+
+    def clear(self, node: str) -> None:
         self._heard.pop(node, None)
 
+    def forget(self, node: str) -> None:
+        self.clear(node)
+        self._latest.pop(node, None)
+
     def duplicates(self, node: str) -> tuple[str, ...]:
-        if len(self._heard.get(node, ())) < 2:
-            return ()
         live = self._recent(node, FRESH_BEATS * self.heartbeats.beat_seconds)
         overlap = OVERLAP_BEATS * self.heartbeats.beat_seconds
         return tuple(
@@ -65,8 +80,10 @@ class Agents:
         }
 
 
-def record_duplicates(view: View, agents: Agents) -> Iterator[Step]:
-    for name, presence in view.all(Presence).items():
+def record_duplicates(view: View, agents: Agents, suspects: Iterable[str]) -> Iterator[Step]:
+    for name in suspects:
+        if (presence := view.get(Presence, name)) is None:
+            continue
         if presence.duplicates:
             if agents.is_alone(name):
                 yield Put(replace(presence, duplicates=()))

@@ -14,6 +14,7 @@ from trueup.core.domain.view import View
 from trueup.core.objects.deletion import is_terminating
 from trueup.core.objects.mirrored import holds_observed_manifests
 from trueup.core.trust.keys import signed_by, uid_of
+from trueup.gateway.rules.indexes import FormerMembers, TokensByKey
 from trueup_schemas import names
 from trueup_schemas.assignments import Assignment, Presence, Report
 from trueup_schemas.enrolment import (
@@ -29,6 +30,9 @@ from trueup_schemas.nodes import Node, NodeSpec
 from trueup_schemas.resource import ObjectMeta
 
 RETRIES_REMEMBERED = 64
+"""A token's status lists this many of its latest joins, so that a retry is not counted again."""
+UNFINISHED_REMEMBERED = 1000
+"""It also lists this many earlier ones that were counted, and never got their Identity."""
 EXPIRED_TOKENS_KEPT = timedelta(days=1)
 REVOCATIONS_KEPT = 10_000
 """They must fit in one message to NATS. An older credential can connect, but gets no answer."""
@@ -43,7 +47,11 @@ def member(view: View, uid: str) -> str | None:
     """The name of the node that has this uid, unless it was deleted. No finalizer delays that."""
     identity = view.get(Identity, uid)
     node = view.get(Node, identity.node) if identity else None
-    return node.key if node and node.metadata.uid == uid and not is_terminating(node) else None
+    return node.key if node and _belongs(uid, node) else None
+
+
+def _belongs(uid: str, node: Node | None) -> bool:
+    return node is not None and node.metadata.uid == uid and not is_terminating(node)
 
 
 def check_first_report(view: View, report: Report) -> None:
@@ -59,32 +67,57 @@ def check_first_report(view: View, report: Report) -> None:
         )
 
 
-def enrol(
-    view: View, token_key: str, join: Join, now: datetime, generation: int = 1
-) -> Iterator[Step]:
-    """Count a use of the token, then create the Node. Retrying a join uses no further one."""
-    token = _token(view, token_key, now)
-    if not signed_by(join.public_key, token_key.encode(), join.proof):
-        raise Forbidden("the node did not prove that the key is its own")
-    uid, node = uid_of(join.public_key), _node(token.spec, join)
-    identity = Identity(name=uid, node=node.key, public_key=join.public_key, generation=generation)
-    known, holder = view.get(Identity, uid), view.get(Node, node.key)
-    if view.get(Revocation, join.public_key) or (known and member(view, uid) != node.key):
-        raise Forbidden("this key was another node's, or its Node was deleted; join again")
-    if holder and holder.metadata.uid != uid:
-        raise Forbidden(
-            f"there is already a node named {node.key}; choose another with --name or, "
-            f"if that machine is gone, run `kubectl delete node {node.key}`"
+class Batch:
+    """Joins that are stored together, so that one write counts all their uses of a token."""
+
+    def __init__(self, view: View, now: datetime) -> None:
+        self._view, self._now = view, now
+        self._spent: dict[str, JoinTokenStatus] = {}
+        self._nodes: dict[str, Node] = {}
+        self._events: list[Step] = []
+        self._identities: dict[str, Identity] = {}
+
+    def add(self, token_key: str, join: Join, generation: int = 1) -> None:
+        """Take the join, or raise and leave the batch as it was. A retry is not counted again."""
+        view, now = self._view, self._now
+        token = _token(view, token_key, now)
+        if not signed_by(join.public_key, token_key.encode(), join.proof):
+            raise Forbidden("the node did not prove that the key is its own")
+        node = _node(token.spec, join)
+        uid, name = node.metadata.uid, node.key
+        if view.get(Revocation, join.public_key) or self._is_taken(uid, name):
+            raise Forbidden("this key was another node's, or its Node was deleted; join again")
+        holder = self._nodes.get(name) or view.get(Node, name)
+        if holder and holder.metadata.uid != uid:
+            raise Forbidden(
+                f"there is already a node named {name}; choose another with --name or, "
+                f"if that machine is gone, run `kubectl delete node {name}`"
+            )
+        if holder is None:
+            spent = _spend(token, self._spent.get(token.key) or _status(view, token), uid)
+            if any(view.get(kind, name) for kind in (Assignment, Report, Presence)):
+                raise Failure(f"an earlier node named {name} is still being cleared away")
+            self._spent[token.key], self._nodes[name] = spent, node
+            message = f"Joined with the token {token.key}"
+            self._events.append(
+                announce(node.reference(), "Joined", message, source="gateway", now=now)
+            )
+        self._identities[uid] = Identity(
+            name=uid, node=name, public_key=join.public_key, generation=generation
         )
-    if holder is None:
-        spent = _spend(token, _status(view, token), uid)
-        if any(view.get(kind, node.key) for kind in (Assignment, Report, Presence)):
-            raise Failure(f"an earlier node named {node.key} is still being cleared away")
-        yield Put(spent)
-        yield Put(node)
-        message = f"Joined with the token {token.key}"
-        yield announce(node.reference(), "Joined", message, source="gateway", now=now)
-    yield Put(identity)
+
+    def steps(self) -> Iterator[Step]:
+        """The uses are counted first, so that no Node is made beyond what its token allows."""
+        yield from (Put(_trimmed(self._view, status)) for status in self._spent.values())
+        yield from map(Put, self._nodes.values())
+        yield from self._events
+        yield from map(Put, self._identities.values())
+
+    def _is_taken(self, uid: str, name: str) -> bool:
+        """Whether the key has been given an Identity that is not that of a member of this name."""
+        if added := self._identities.get(uid):
+            return added.node != name
+        return self._view.get(Identity, uid) is not None and member(self._view, uid) != name
 
 
 def note_renewal(
@@ -103,7 +136,7 @@ def note_renewal(
 
 
 def _token(view: View, key: str, now: datetime) -> JoinToken:
-    token = next((t for t in view.all(JoinToken).values() if t.spec.public_key == key), None)
+    token = view.index(TokensByKey).find(view, key)
     if token is None or is_terminating(token):
         raise Forbidden(f"the join token was deleted; {_NEW_TOKEN}")
     if token.spec.expires <= now:
@@ -133,7 +166,13 @@ def _spend(token: JoinToken, status: JoinTokenStatus, uid: str) -> JoinTokenStat
         return status
     if status.used >= token.spec.uses:
         raise Forbidden(f"the join token {token.key} is used up; {_NEW_TOKEN}")
-    return replace(status, used=status.used + 1, latest=(*status.latest, uid)[-RETRIES_REMEMBERED:])
+    return replace(status, used=status.used + 1, latest=(*status.latest, uid))
+
+
+def _trimmed(view: View, status: JoinTokenStatus) -> JoinTokenStatus:
+    earlier, latest = status.latest[:-RETRIES_REMEMBERED], status.latest[-RETRIES_REMEMBERED:]
+    unfinished = [uid for uid in earlier if not view.get(Identity, uid)]
+    return replace(status, latest=(*unfinished[-UNFINISHED_REMEMBERED:], *latest))
 
 
 def reconcile_token(
@@ -151,12 +190,12 @@ def reconcile_token(
             yield Wake(min(token.spec.expires, now + timedelta(days=365)) + EXPIRED_TOKENS_KEPT)
 
 
-def revoke(view: View, uid: str, now: datetime) -> Iterator[Step]:
-    identity = view.get(Identity, uid)
-    if identity and not member(view, uid):
+def revoke(view: View, _: str, now: datetime) -> Iterator[Step]:
+    former = view.index(FormerMembers).find(view, _belongs)
+    for identity in former:
         if not view.get(Revocation, identity.public_key):
             yield Put(Revocation(name=identity.public_key, since=now))
-        yield Delete(Identity, uid)
+    yield from (Delete(Identity, identity.name) for identity in former)
 
 
 def forget_revocations(view: View, _: str, now: datetime) -> Iterator[Step]:
@@ -165,7 +204,11 @@ def forget_revocations(view: View, _: str, now: datetime) -> Iterator[Step]:
         yield Delete(Revocation, revocation.key)
 
 
+def is_gone(view: View, name: str) -> bool:
+    return view.get(Node, name) is None
+
+
 def clear_node(view: View, name: str, now: datetime) -> Iterator[Step]:
-    if view.get(Node, name) is None:
+    if is_gone(view, name):
         yield Delete(Report, name)
         yield Delete(Presence, name)

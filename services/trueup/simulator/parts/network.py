@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import hashlib
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -12,13 +12,12 @@ import anyio
 import nkeys
 
 from trueup.core.domain.failure import Failure
-from trueup.core.runtime.cache import Change
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.service import Service
 from trueup.core.runtime.wakeup import Dirty
 from trueup.core.trust.keys import Key, Role, uid_of
 from trueup.gateway.handlers import Handlers
-from trueup.gateway.rules import deliveries
+from trueup.gateway.notifier import notify_nodes
 from trueup.gateway.rules.enrolment import Forbidden
 from trueup.gateway.service import BEAT_SECONDS, WITHOUT_NATS
 from trueup.simulator.checks.expected import KEY_VALUES
@@ -53,30 +52,27 @@ class Network:
         late = world.injects(Fault.LATE_MESSAGE, host.name)
         world.loop.call_later(world.delay() if late else world.latency(), arrive)
 
-    def notify(self, names: Iterable[str]) -> None:
-        for link in filter(None, map(self.links.get, names)):
+    def notify(self, name: str) -> None:
+        if link := self.links.get(name):
             self.send(link.host, link.news.mark)
 
     async def _answer_nodes(self, runtime: Runtime) -> None:
         gateway, loop = Handlers(runtime, BEAT_SECONDS), self.world.loop
 
-        def notice(changes: Sequence[Change]) -> None:
-            for change in changes:
-                self.notify(deliveries.concerned(runtime.cache, change.kind, change.key))
-                if change.kind is Node and change.record is None:
-                    gateway.forget(change.key)
+        async def notify(node: Node) -> None:
+            self.notify(node.key)
 
         def own_beat() -> None:
             if gateway in self.gateways:
-                gateway.own_beat(loop.time())
+                gateway.monitor.own_beat(loop.time())
                 loop.call_later(BEAT_SECONDS, own_beat)
 
         self.gateways[gateway] = {}
         own_beat()
-        self.notify(deliveries.waiting(runtime.cache))
         try:
-            with runtime.cache.listening(notice):
-                await gateway.keep_presence()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(gateway.monitor.run)
+                tasks.start_soon(notify_nodes, runtime, notify)
         finally:
             for request in self.gateways.pop(gateway):
                 request.cancel()
@@ -151,7 +147,7 @@ class FakeLink:
         for gateway in self._network.gateways:
             try:
                 if gateway.beat(self._uid, f"{self._mark} {self._agent}"):
-                    self._network.notify([self.host.name])
+                    self._network.notify(self.host.name)
             except Forbidden:
                 continue
 
