@@ -7,11 +7,11 @@ from functools import partial
 import anyio
 import msgspec
 import nats.errors
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime import bus
+from trueup.core.runtime.client import Client
 from trueup.core.runtime.runtime import Runtime
 from trueup.core.runtime.wakeup import Dirty, Wakeup
 from trueup.core.trust import subjects

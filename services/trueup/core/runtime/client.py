@@ -46,7 +46,8 @@ class Client(nats.aio.client.Client):
             self._answers_inbox = self.new_inbox()
             await self.listen(f"{self._answers_inbox}.*", self._take_answer)
         loop, inbox = asyncio.get_running_loop(), f"{self._answers_inbox}.{next(self._numbers)}"
-        answer = self._answers[key := inbox.encode()] = loop.create_future()
+        answer: asyncio.Future[bytes] = loop.create_future()
+        self._answers[key := inbox.encode()] = answer
         timer = loop.call_later(seconds, _fail, answer, nats.errors.TimeoutError)
         try:
             await self.publish(subject, data, inbox, dict(headers) or None)

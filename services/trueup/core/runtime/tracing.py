@@ -122,7 +122,8 @@ class Tracer:
             return parent is None or parent.trace_flags.sampled
         above = trace.NonRecordingSpan(parent) if parent else trace.INVALID_SPAN
         context = trace.set_span_in_context(above, Context())
-        return bool(self._sampler.should_sample(context, trace_id, name).decision.is_sampled())
+        decision = self._sampler.should_sample(context, trace_id, name).decision
+        return decision is sampling.Decision.RECORD_AND_SAMPLE
 
 
 def traceparent() -> str:
