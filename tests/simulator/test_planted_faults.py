@@ -46,11 +46,13 @@ def run(seed):
     return simulate(seed)
 
 
-def first_breach(promise, *features):
+def first_breach(promise, *features, saying=""):
     """Among the runs that have these features. A bug may break other promises on the way."""
     seeds = (n for n in itertools.count() if {*features} <= {*World(n).features})
-    outcomes = map(run, itertools.islice(seeds, RUNS))
-    found = next((o for o in outcomes if o.breach and o.breach.promise == promise), None)
+    broken = (o for o in map(run, itertools.islice(seeds, RUNS)) if o.breach)
+    found = next(
+        (o for o in broken if o.breach.promise == promise and saying in o.breach.message), None
+    )
     assert found, f"{RUNS} runs kept {promise}"
     assert simulate(found.seed) == found
     return found
@@ -188,7 +190,7 @@ def test_a_new_agent_skips_the_steps(monkeypatch):
         return bool(one and other and (one.blob, one.image) == (other.blob, other.image))
 
     monkeypatch.setattr(canary, "same_contents", same_config)
-    assert "had soaked" in caught("canary-first", Feature.POLICY, Feature.AGENTS)
+    assert first_breach("canary-first", Feature.POLICY, Feature.AGENTS, saying="had soaked")
 
 
 def test_a_reboot_has_no_time_limit(monkeypatch):

@@ -21,7 +21,7 @@ from trueup_schemas.pools import MachineConfigPool
 @requests.cancel
 @uses_api
 def command(words: tuple[str, ...], cancel: bool, connect: Connect) -> None:
-    """Drain and reboot a pool's nodes, or single nodes, within the budget.
+    """Drain and reboot pools or nodes, within the budget.
 
     It returns at once. The pool is not Updated until they have all come back.
     """
