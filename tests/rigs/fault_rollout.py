@@ -41,7 +41,7 @@ class FaultRollout(SplitFleet):
             "builder": ("--insecure-registry", registry.host),
             "gateway": ("--heartbeat-seconds", beat_seconds),
         }
-        super().__init__(folder, nodes, services=SERVICES, flags=flags, **options)
+        super().__init__(folder, nodes, flags=flags, **{"services": SERVICES} | options)
         self._numbers = itertools.count()
         self._acknowledged = set()
 

@@ -22,6 +22,7 @@ from pathlib import Path
 import httpx2
 import pytest
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from rigs.programs import CHECKOUT, require, search_path
 from rigs.waiting import LIMIT, eventually, progressed
@@ -291,11 +292,19 @@ class SplitFleet(_Fleet):
         super().__init__(folder, nodes, env, program)
         self._services, self._copies, self._flags = services, copies, flags or {}
         self._servers = 3 if cluster else 1
-        self.api_ports = []
+        self.api_ports, self._health = [], {}
 
     def port(self):
         """A port that stays free for a part, through its restarts."""
         return self._stack.enter_context(reserved_port())
+
+    def metric(self, part, name, **labels):
+        """The sum of a service's samples that have this name and these labels."""
+        text = httpx2.get(f"http://{self._health[part]}/metrics", trust_env=False).text
+        samples = (it for family in text_string_to_metric_families(text) for it in family.samples)
+        return sum(
+            it.value for it in samples if it.name == name and labels.items() <= it.labels.items()
+        )
 
     def state_of(self, service):
         """A service gets only its own keys, as in production. `machines` keeps sandboxes there."""
@@ -319,7 +328,9 @@ class SplitFleet(_Fleet):
                     self.state_of(service),
                     *self._flags.get(service, ()),
                 )
-                self.add(f"{service}-2" if copy else service, *self.program, *words, *listen)
+                name = f"{service}-2" if copy else service
+                self._health[name] = f"127.0.0.1:{self.port()}"
+                self.add(name, *self.program, *words, *listen, "--health", self._health[name])
         for name in self.parts:
             self._wait_ready(name)
         for role in dict.fromkeys(self.roles.values()):
