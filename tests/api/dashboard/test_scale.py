@@ -48,3 +48,22 @@ def test_two_thousand_nodes_stay_usable(site, page, expect):
     page.locator(".filters [data-state=silent]").click()
     page.locator("[type=search]").fill("worker-199")
     expect(page.locator(".tile")).to_have_count(11)
+
+
+def test_a_pool_too_large_to_draw_shows_its_troubled_nodes_and_finds_the_others(site, page, expect):
+    def with_room_for_five(route):
+        script = route.fetch()
+        assert "MOST_DRAWN = 10000" in script.text()
+        route.fulfill(response=script, body=script.text().replace("10000", "5"))
+
+    site.put_many(record for index in range(9) for record in site.worker(f"zz-{index}"))
+    site.plane.put(Presence(name="zz-8", online=False, since=NOW))
+    page.route("**/grid.js", with_room_for_five)
+    page.goto(site.address())
+
+    expect(page.locator(".tile[value=zz-8]")).to_have_count(1)
+    expect(page.locator(".tile")).to_have_count(5)
+    expect(page.get_by_text("Only 5 are drawn")).to_be_visible()
+    for index in range(9):
+        page.locator("[type=search]").fill(f"zz-{index}")
+        expect(page.locator(".tile")).to_contain_text([f"zz-{index}"])

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from trueup.api.dashboard.machine_sets import MachineSetSummary
 from trueup.api.dashboard.rollouts import Rollouts, RolloutSummary
-from trueup.api.dashboard.summary import READS, BuildSummary, PoolSummary, Summary, Tile, summarise
+from trueup.api.dashboard.summary import READS, BuildSummary, PoolSummary, Summary, summarise
+from trueup.api.dashboard.tiles import Tile
 from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Access, Authenticate, Request, Response, Route
 from trueup.core.domain.failure import Failure

@@ -85,10 +85,6 @@ def limits_of(
     )
 
 
-def is_labelled_canary(pool: Pool, node: PoolNode) -> bool:
-    return any(terms.selectors and terms.selects(node) for terms in pool.steps.values())
-
-
 def _promotion(fleet: Fleet, pool: Pool, now: datetime) -> Promotion | None:
     if not (after := tuple(it.spec.after for it in pool.policies if it.spec.after)):
         return None
@@ -131,7 +127,7 @@ def _gates(pool: Pool, schedule: Schedule) -> Gates | None:
 def _zones(pool: Pool, budgets: Budgets) -> Zones | None:
     if not (keys := tuple(dict.fromkeys(queue.zone_labels(pool)))):
         return None
-    names = {node.resource.metadata.labels.get(keys[0]) for node in pool.nodes}
+    names = pool.nodes.grouped(_label, keys[0])
     turns = [rule for rule in budgets.one_zone if rule.topology.key == keys[0]]
     busy = {zone_of(node, rule.topology) for rule in turns for node in rule.unavailable.values()}
     shares = [zones for topology, zones in budgets.by_zone if topology.key == keys[0]]
@@ -150,6 +146,10 @@ def _zones(pool: Pool, budgets: Budgets) -> Zones | None:
     shown = sorted(names, key=lambda it: (not it, it or "", it is None))
     items = tuple(map(zone, shown)) if len(shown) <= MOST_ZONES else ()
     return Zones(keys=keys, one_at_a_time=bool(turns), items=items)
+
+
+def _label(node: PoolNode, key: str) -> str | None:
+    return node.resource.metadata.labels.get(key)
 
 
 def _failures(pool: Pool) -> Failures | None:

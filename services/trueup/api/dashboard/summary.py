@@ -7,24 +7,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from enum import StrEnum
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from trueup.api.dashboard import machine_sets
-from trueup.api.dashboard.limits import Limits, is_labelled_canary, limits_of
+from trueup.api.dashboard.limits import Limits, limits_of
 from trueup.api.dashboard.machine_sets import MachineSetSummary, summarise_sets
+from trueup.api.dashboard.tiles import Tile, tiles_of, unpooled_tiles
 from trueup.api.resources.redaction import without_output
 from trueup.builder.rules import following
 from trueup.core.domain.view import View
 from trueup.rollout.rules import status
-from trueup.rollout.rules.blockers import Reason
 from trueup.rollout.rules.budgets import budgets_by_pool
 from trueup.rollout.rules.fleet import Fleet, Pool, read_fleet
 from trueup.rollout.rules.pool_node import PoolNode
 from trueup.rollout.rules.scheduling import Schedule, make_schedule
-from trueup_schemas.assignments import Phase
 from trueup_schemas.base import Struct
 from trueup_schemas.builds import Build, BuildState
 from trueup_schemas.os_images import MachineOSBuild
@@ -32,27 +29,6 @@ from trueup_schemas.pools import PoolStatus
 from trueup_schemas.resource import Condition
 
 READS = (*status.READS, *following.READS, *machine_sets.READS, Build, MachineOSBuild)
-
-
-class TileState(StrEnum):
-    UPDATED = "updated"
-    UPDATING = "updating"
-    WAITING = "waiting"
-    BLOCKED = "blocked"
-    NO_HEARTBEAT = "silent"
-    DEGRADED = "degraded"
-    UNPOOLED = "unpooled"
-
-
-class Tile(NamedTuple):
-    """One node. It has no messages, so it changes only when the node itself moves on."""
-
-    pool: str
-    state: TileState
-    reason: str = ""
-    zone: str | None = None
-    canary: bool = False
-    """Whether a canary step selects the node by its labels."""
 
 
 class PoolSummary(Struct, omit_defaults=False):
@@ -99,38 +75,9 @@ def summarise(view: View, now: datetime) -> Summary:
     for name, pool in fleet.pools.items():
         limits = limits_of(fleet, pool, schedule, budgets[name], now)
         pools.append(_pool(view, pool, schedule, limits, now))
-        tiles |= {node.name: _tile(pool, node, limits) for node in pool.nodes}
-    tiles |= {name: _unpooled(node) for name, node in fleet.nodes.items() if name not in tiles}
+        tiles |= tiles_of(pool, limits)
+    tiles |= unpooled_tiles(fleet)
     return Summary(tuple(pools), tiles, tuple(_builds(view, fleet)), summarise_sets(view))
-
-
-def _tile(pool: Pool, node: PoolNode, limits: Limits) -> Tile:
-    (state, reason), zones = _state(pool, node), limits.zones
-    zone = node.resource.metadata.labels.get(zones.keys[0]) if zones and zones.items else None
-    return Tile(pool.name, state, reason, zone, is_labelled_canary(pool, node))
-
-
-def _unpooled(node: PoolNode) -> Tile:
-    return Tile("", TileState.UNPOOLED, "Contested" if node.membership.contested else "")
-
-
-def _state(pool: Pool, node: PoolNode) -> tuple[TileState, str]:
-    """A node can be in several states at once, and its tile shows the most urgent."""
-    phase = node.report.phase if node.report else Phase.IDLE
-    doing = "" if phase == Phase.IDLE else phase.value
-    if fault := node.degradation():
-        return TileState.DEGRADED, fault.reason
-    if outage := node.outage():
-        if outage.reason in (Reason.UPDATING, Reason.DRAINING, Reason.ROLLING_BACK):
-            return TileState.UPDATING, doing
-        if outage.reason == Reason.NO_HEARTBEAT:
-            return TileState.NO_HEARTBEAT, ""
-        return TileState.BLOCKED, outage.reason
-    if not status.counts_as_updated(pool, node):
-        return TileState.WAITING, Reason.REVERTED if pool.reverted and node.updated else doing
-    if any(node.pin_failures()):
-        return TileState.BLOCKED, Reason.PIN_FAILED
-    return (TileState.UPDATED, "") if node.pinned else (TileState.UPDATING, Reason.PINNING)
 
 
 def _pool(view: View, pool: Pool, schedule: Schedule, limits: Limits, now: datetime) -> PoolSummary:
@@ -157,8 +104,14 @@ def _pool(view: View, pool: Pool, schedule: Schedule, limits: Limits, now: datet
     )
 
 
+def _image(node: PoolNode) -> str:
+    return node.current.image if node.current else ""
+
+
 def _builds(view: View, fleet: Fleet) -> Iterator[BuildSummary]:
-    running = Counter(node.current.image for node in fleet.nodes.values() if node.current)
+    running = Counter[str]()
+    for nodes in fleet.by_pool.values():
+        running.update({image: len(some) for image, some in nodes.grouped(_image).items()})
     targets = {(name, pool.target.image) for name, pool in fleet.pools.items() if pool.target}
     listed = (build for build in view.all(Build).values() if view.get(MachineOSBuild, build.name))
     for build in sorted(listed, key=lambda build: build.created, reverse=True):

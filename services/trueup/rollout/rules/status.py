@@ -81,31 +81,27 @@ def _source(name: str) -> ObjectReference:
     return ObjectReference(api_version=version, kind=kind or "MachineConfig", name=name)
 
 
-def counts_as_updated(pool: Pool, node: PoolNode) -> bool:
-    return not pool.reverted and _runs_its_target(node, _awaits_rendering(pool))
-
-
 def _updated_and_ready(pool: Pool) -> tuple[int, int]:
     if pool.reverted:
         return 0, 0
-    by_readiness = pool.nodes.grouped(_readiness_if_updated, _awaits_rendering(pool))
+    by_readiness = pool.nodes.grouped(_readiness_if_updated, awaits_rendering(pool))
     return sum(map(len, by_readiness.values())), len(by_readiness.get("ready", ()))
 
 
-def _awaits_rendering(pool: Pool) -> bool:
+def awaits_rendering(pool: Pool) -> bool:
     return bool(pool.no_target and pool.no_target.reason in _NOT_RENDERED)
 
 
-def _runs_its_target(node: PoolNode, awaits_rendering: bool) -> bool:
+def runs_its_target(node: PoolNode, unrendered: bool) -> bool:
     """While the next config is being rendered, the nodes that run their assigned one count."""
     target = node.desired
-    if not target and awaits_rendering and node.assignment:
+    if not target and unrendered and node.assignment:
         target = node.assignment.target
     return not node.owes_reboot and node.runs(target)
 
 
-def _readiness_if_updated(node: PoolNode, awaits_rendering: bool) -> str | bool:
-    return _runs_its_target(node, awaits_rendering) and ("ready" if node.ready else "not ready")
+def _readiness_if_updated(node: PoolNode, unrendered: bool) -> str | bool:
+    return runs_its_target(node, unrendered) and ("ready" if node.ready else "not ready")
 
 
 def _is_degraded(node: PoolNode) -> bool:

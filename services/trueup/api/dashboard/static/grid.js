@@ -6,6 +6,8 @@ import { zoneHeading } from "./limits.js";
 import { STATES, byName, spaced } from "./words.js";
 
 const MOST_NAMED = 48; // More tiles than this are drawn small, with only their signs.
+const MOST_DRAWN = 10000; // A browser is too slow with more tiles than this.
+const USUAL = new Set(["updated", "waiting"]);
 
 export class Grid {
   #tiles = new Map();
@@ -24,11 +26,12 @@ export class Grid {
   element = h("div", this.#grid, this.#note);
 
   show(nodes, passes, chosen, zones = []) {
-    const tiles = new Map(nodes.map(({ name }) => [name, this.#tiles.get(name) ?? new Tile(name)]));
-    const passing = nodes.filter(passes).sort((a, b) => byName(a.name, b.name));
+    const passing = nodes.filter(passes);
+    const drawn = mostNotable(passing).sort((a, b) => byName(a.name, b.name));
+    const tiles = new Map(drawn.map(({ name }) => [name, this.#tiles.get(name) ?? new Tile(name)]));
     this.#tiles = tiles;
     const tile = (node) => tiles.get(node.name).show(node, node.name === chosen);
-    const [all, shown] = [nodes, passing].map((some) => Map.groupBy(some, (node) => node.zone));
+    const [all, shown] = [nodes, drawn].map((some) => Map.groupBy(some, (node) => node.zone));
     const [before, small] = [this.#groups, passing.length > MOST_NAMED];
     this.#groups = new Map();
     for (const zone of zones.length ? zones : [null]) {
@@ -47,7 +50,11 @@ export class Grid {
     );
     this.#setTabStop(this.#shown.includes(this.#tabStop) ? this.#tabStop : this.#shown[0]);
     const filtered = passing.length < nodes.length;
-    fill(this.#note, filtered && `The filter shows ${passing.length} of ${nodes.length} nodes.`);
+    fill(
+      this.#note,
+      filtered && `The filter shows ${passing.length} of ${nodes.length} nodes. `,
+      drawn.length < passing.length && `Only ${MOST_DRAWN} are drawn; filter to find the others.`,
+    );
   }
 
   #open(tile) {
@@ -76,6 +83,12 @@ export class Grid {
     const at = rows.findIndex((row) => row.includes(tile));
     return rows[at + down]?.[rows[at].indexOf(tile)] ?? rows[at + down]?.at(-1);
   }
+}
+
+/** If there are too many to draw, those that are neither updated nor waiting come first. */
+function mostNotable(nodes) {
+  const byUsual = Map.groupBy(nodes, ({ state }) => USUAL.has(state));
+  return [false, true].flatMap((usual) => byUsual.get(usual) ?? []).slice(0, MOST_DRAWN);
 }
 
 /** The tiles of one zone, or of a whole pool that has no zones. */
