@@ -29,7 +29,10 @@ def zipped(path, text):
         ({"files": {"/a": "xy"}}, {"files": [file("/a", "x", append=[{"source": "data:,y"}])]}),
         ({"kernel_arguments": ("a b",)}, {"kernel_arguments": ("a", "b")}),
         ({"units": [UNIT]}, {"units": [UNIT | {"mask": False}, {"name": "b.service"}]}),
-        ({}, {"users": [{"name": "core"}]}),
+        (
+            {"users": [{"name": "core", "groups": ["a", "b"]}]},
+            {"users": [{"name": "core", "groups": ["b", "a"], "passwordHash": ""}]},
+        ),
     ],
 )
 def test_the_same_thing_said_another_way_is_no_change(old, new):
