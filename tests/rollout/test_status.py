@@ -170,6 +170,18 @@ def test_a_node_without_a_value_is_degraded_and_not_disturbed(table):
     assert "kubectl label node worker-0 rack=" in table.condition("NodeDegraded").message
 
 
+def test_a_rollback_still_halts_the_pool_when_its_node_loses_a_value(table):
+    table.fleet(2)
+    config = machine_config("rack", {"/etc/rack": "${node.labels.rack}"})
+    config.metadata.annotations["trueup.dev/per-node"] = "true"
+    table.apply(*(node(f"worker-{n}", labels={"rack": "r7"}) for n in range(2)), config)
+    table.fails("worker-0")
+
+    table.apply(node("worker-0"))
+
+    assert not table.granted
+
+
 def test_a_rebooting_node_is_not_blamed_for_missing_heartbeats(table):
     table.fleet(2)
     table.change()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trueup.core.domain.membership import Membership
 from trueup.core.versions import capabilities
 from trueup.rollout.rules.blockers import Blocker, Reason
-from trueup.rollout.rules.node_state import NodeState
+from trueup.rollout.rules.node_state import NodeState, same_contents
 from trueup_schemas.assignments import FailureReason, Phase, PinnedSet, Report
 from trueup_schemas.names import REBOOT, REPAIR
 from trueup_schemas.targets import Target
@@ -24,6 +24,8 @@ class PoolNode(NodeState):
     desired: Target | None = None
     """The pool's target with this node's values, if there is one and the node has them all."""
     missing_values: str = ""
+    unfilled: Target | None = None
+    """The pool's target, if the node lacks a value for it."""
     target: Target | None = None
     """What to put in its assignment. That is `desired`, unless the node must keep what it has."""
     reboot_asked: tuple[str, str] = _NOT_ASKED
@@ -85,9 +87,10 @@ class PoolNode(NodeState):
 
     @property
     def rolled_back(self) -> bool:
-        """Whether the node has tried its desired target, and failed."""
-        failure = self.failure
-        return bool(failure and failure.reason in ROLLBACKS and failure.target == self.desired)
+        """Whether the node has tried its desired target, and failed. Losing a value undoes no failure."""
+        if not ((failure := self.failure) and failure.reason in ROLLBACKS):
+            return False
+        return failure.target == self.desired or same_contents(failure.target, self.unfilled)
 
     @property
     def failed_its_soak(self) -> bool:

@@ -26,13 +26,14 @@ class Intent:
 
     def apply(self, node: PoolNode) -> None:
         node.note_reboot_requests(self.pool, self.reboot_asked)
-        node.desired, node.missing_values = self.target, ""
+        node.desired, node.unfilled, node.missing_values = self.target, None, ""
         if self.target and self.variables:
             try:
                 values = values_for(node.resource, self.variables)
                 node.desired = replace(self.target, values=values)
             except Refused as refusal:
-                node.desired, node.missing_values = None, "; ".join(map(str, refusal.problems))
+                node.desired, node.unfilled = None, self.target
+                node.missing_values = "; ".join(map(str, refusal.problems))
         node.target = self._target(node)
 
     def _target(self, node: PoolNode) -> Target | None:

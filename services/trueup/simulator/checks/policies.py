@@ -162,9 +162,12 @@ def _max_failures(view: Past) -> int:
 
 
 def _failed(view: Past, pool: str) -> dict[str, Target | None]:
-    """The pool's nodes that rolled back, and the target that each tried."""
-    failed = {}
-    for report in filter(None, (view.get(Report, n.key) for n in expected.members(view, pool))):
-        if report.failure and report.failure.reason in _ROLLBACKS:
-            failed[report.name] = report.failure.target
+    """The pool's nodes that rolled back, and what each tried, unless it now has another value."""
+    failed: dict[str, Target | None] = {}
+    for node in expected.members(view, pool):
+        failure = report.failure if (report := view.get(Report, node.key)) else None
+        if failure and failure.reason in _ROLLBACKS and failure.target:
+            tried = failure.target.values.values()
+            if all(node.metadata.labels.get(expected.RACK, value) == value for value in tried):
+                failed[node.key] = failure.target
     return failed
