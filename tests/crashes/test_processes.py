@@ -3,6 +3,7 @@
 import contextlib
 import select
 import socket
+import sys
 import threading
 
 import pytest
@@ -13,6 +14,14 @@ from rigs.fault_rollout import FILE, FaultRollout
 from rigs.waiting import eventually
 
 pytestmark = pytest.mark.slow
+
+# An agent that is only told the address in its credential would learn the direct one again.
+THROUGH_A_CABLE = """
+import functools, runpy
+from trueup.agent import link
+link.connect = functools.partial(link.connect, servers=("tls://127.0.0.1:{}",))
+runpy.run_module("trueup", run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +77,11 @@ def test_a_rollout_survives_the_death_of_everything_at_once(fleet):
 
 def test_a_node_that_is_cut_off_keeps_its_slot_and_carries_on_when_it_is_back(fleet):
     with fleet.rollout() as node, Cable(fleet.nats_ports[0]) as cable:
-        file = fleet.root(node).parent / "credential.json"
-        direct = file.read_text()
-        file.write_text(direct.replace(f":{fleet.nats_ports[0]}", f":{cable.port}"))
+        agent = fleet.parts[f"agent-{node}"]
+        direct, pinned = agent.command, THROUGH_A_CABLE.format(cable.port)
+        agent.command = [sys.executable, "-c", pinned, *direct[len(fleet.program) :]]
         fleet.restart(f"agent-{node}")
-        file.write_text(direct)
+        agent.command = direct
         before = {name: fleet.read(name, FILE) for name in fleet.nodes}
 
         cable.whole.clear()

@@ -53,12 +53,12 @@ async def refusal(host, plane):
 
 
 async def test_a_config_with_a_new_field_is_refused_and_not_reported_as_a_success(host, plane):
-    spec = json.loads(msgspec.json.encode(TWO.spec)) | {"packages": ["nginx"]}
+    spec = json.loads(msgspec.json.encode(TWO.spec)) | {"flatpaks": ["nginx"]}
     spec["config"]["storage"]["files"][0]["secretKeyRef"] = {}
     blob = digests.of_bytes(data := json.dumps(spec).encode())
     plane.assign(Goal(replace(TWO.target, blob=blob), TWO.spec))
     plane.blobs[blob] = data
-    assert "has config.storage.files[0].secretKeyRef, packages, " in await refusal(host, plane)
+    assert "has config.storage.files[0].secretKeyRef, flatpaks, " in await refusal(host, plane)
 
 
 def new_action(delivery):

@@ -80,6 +80,6 @@ def test_no_image_is_built_from_what_the_builder_understands_in_part(table, newe
     table.apply(pool(), base, login(), config)
     if newer == "the rendered config":
         result = table.get(RenderResult, "worker")
-        target = replace(result.rendering.target, needs=("packages",))
+        target = replace(result.rendering.target, needs=("flatpaks",))
         table.put(replace(result, rendering=replace(result.rendering, target=target)))
     assert bool(list(planning.plan(table, "worker", NOW, {}))) == (newer == "nothing")

@@ -111,7 +111,7 @@ def test_a_change_is_followed_past_each_limit(table, show, page, expect):
     table.waves()
     table.wait(hours=1)
     show(table)
-    expect(row(card, "After")).to_contain_text("Promoted")
+    expect(row(card, "After")).to_have_text("pool staging, plus 1h")
     expect(row(card, "Gates")).to_have_text(f"Askinghttps://gate.test/{MARKUP}")
     table.gates_say("it said no")
     show(table)
@@ -122,6 +122,7 @@ def test_a_change_is_followed_past_each_limit(table, show, page, expect):
     table.gates_say()
     table.finishes("worker-3")
     show(table)
+    expect(row(card, "After")).to_contain_text("Promoted")
     expect(row(card, "Canaries")).to_contain_text("1 labelled node, soaking until")
     expect(row(card, "Gates")).to_have_text(f"https://gate.test/{MARKUP}")
 
