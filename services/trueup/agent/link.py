@@ -12,6 +12,7 @@ from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.to_thread import run_sync
 
 from trueup.core.domain import digests
 from trueup.core.domain.failure import Failure
@@ -208,7 +209,7 @@ class Link:
 @contextlib.asynccontextmanager
 async def connect(folder: Path, servers: tuple[str, ...] = ()) -> AsyncIterator[Link]:
     """Yield a link at once, whether or not the control plane is in reach."""
-    credential = joining.credential(folder)
+    credential = await run_sync(joining.credential, folder)
     if credential is None:
         raise Failure(f"{folder} holds no credential; enrol this host with `trueup join`")
     link = Link(credential, folder, servers)

@@ -44,10 +44,11 @@ class Server:
     )
     _flood: flooding.Allowance = field(default_factory=lambda: flooding.Allowance(*flooding.FLOOD))
     _to_suspend: Dirty = field(default_factory=Dirty)
+    _behind: Dirty = field(default_factory=Dirty)
 
     async def run(self) -> None:
         # Every gateway receives each heartbeat, but only one of them receives each request.
-        await self.client.subscribe(subjects.request_subject("*", Verb.BEAT), cb=self._beat)
+        await self.client.listen(subjects.request_subject("*", Verb.BEAT), self._beat)
         async with anyio.create_task_group() as tasks:
             for verb, workers in WORKERS.items():
                 await self.client.subscribe(
@@ -58,17 +59,17 @@ class Server:
             tasks.start_soon(bus.guard, self.client)
             tasks.start_soon(self.handlers.monitor.run)
             tasks.start_soon(notify_nodes, self.runtime, self._notify)
+            tasks.start_soon(self._notify_those_behind)
             tasks.start_soon(self._send_own_beats)
             tasks.start_soon(self._suspend_flooders)
 
     async def _receive(self, verb: Verb, request: Msg) -> None:
         # A whole fleet may join with one token at once, and joins have workers of their own.
-        if verb is Verb.JOIN or not self._floods(request):
+        if verb is Verb.JOIN or not self._floods(subjects.caller_at(request.subject), request.data):
             self._backlogs[verb].add(request)
 
-    def _floods(self, message: Msg) -> bool:
-        caller = subjects.caller_at(message.subject)
-        if over := self._flood.spend(caller, len(message.data), anyio.current_time()) > 0:
+    def _floods(self, caller: str, data: bytes) -> bool:
+        if over := self._flood.spend(caller, len(data), anyio.current_time()) > 0:
             self._to_suspend.mark(caller)
         return over
 
@@ -117,16 +118,21 @@ class Server:
         name = await self.handlers.join(caller, join, generation)
         return Joined(name=name, jwt=self.issuer.for_node(name, join.public_key).jwt)
 
-    async def _beat(self, beat: Msg) -> None:
-        caller = subjects.caller_at(beat.subject)
+    def _beat(self, subject: bytes, _reply: bytes, _headers: bytes, data: bytes) -> None:
+        caller = subjects.caller_at(subject.decode())
         if caller == self._me:
-            self.handlers.monitor.own_beat(float(beat.data))
-        elif not caller.startswith("gateway-") and not self._floods(beat):
+            self.handlers.monitor.own_beat(float(data))
+        elif not caller.startswith("gateway-") and not self._floods(caller, data):
             try:
-                if self.handlers.beat(caller, beat.data.decode("latin-1")):
-                    await self._send(subjects.notify_subject(caller), b"")
+                if self.handlers.beat(caller, data.decode("latin-1")):
+                    self._behind.mark(caller)
             except Forbidden:
                 self.revoked_heard.notify()
+
+    async def _notify_those_behind(self) -> None:
+        while True:
+            for uid in await self._behind.take():
+                await self._send(subjects.notify_subject(uid), b"")
 
     async def _send_own_beats(self) -> None:
         while True:
