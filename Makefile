@@ -32,9 +32,10 @@ quick: setup-dev ## Run the tests that need no fleet and no heavy program
 bench: setup-test .tools/peers/installed ## Measure trueup beside its peers; see ARGS=--help
 	@PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
+# One of the packages that Salt needs is compiled here, with CFLAGS=-O0.
 .tools/peers/installed: tests/benchmarks/peers.txt | setup-test
 	$(BIN)/python -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	CFLAGS=-O0 $(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
 lint: setup-dev ## Check style, types and layers

@@ -1,7 +1,6 @@
 """`make bench`: trueup and its peers in turn on this machine, as a Markdown table."""
 
 import asyncio
-import logging
 import resource
 import tempfile
 import time
@@ -28,9 +27,10 @@ PAGE = CHECKOUT / "docs" / "benchmarks.md"
 LIMIT_SECONDS = 2400
 USUAL = (
     *(api.writes, api.watch, footprint.startup, delivery.disk, delivery.ansible),
-    *(delivery.pyinfra, delivery.render, footprint.agent, changes.apply, builds.rebuild),
+    *(delivery.mitogen, delivery.salt, delivery.pyinfra, delivery.render, footprint.agent),
+    *(changes.apply, builds.rebuild),
 )
-ON_REQUEST = (scale.fleet, scale.reconnect, api.ceiling)
+ON_REQUEST = (scale.fleet, scale.release, api.ceiling)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*USUAL, *ON_REQUEST)}
 
 
@@ -45,10 +45,10 @@ BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*USUAL, *ON_REQUES
 )
 @click.option(
     "--nodes",
-    type=click.IntRange(10),
+    type=click.IntRange(200),
     default=control_planes.Bench.nodes,
     show_default=True,
-    help="The size of the large fleet.",
+    help="The size of the largest fleet. `release` has a tenth of it.",
 )
 def main(names, write, rounds, nodes):
     """Run the named benchmarks, or those above `fleet`, which takes longer than they all do.
@@ -57,8 +57,6 @@ def main(names, write, rounds, nodes):
     """
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    # Each of the load generator's nodes would say that it has lost its connection.
-    logging.disable(logging.WARNING)
     rows, failed = [], []
     with (
         tempfile.TemporaryDirectory(prefix="trueup-bench-") as root,

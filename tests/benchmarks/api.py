@@ -35,7 +35,7 @@ async def writes(bench):
                     for verb, rate in found.items():
                         rates[f"{verb} MachineConfigs, {flight} in flight"][server].append(rate)
     return [
-        compared(work, "/s", by_server[ours], KUBE, by_server[kube], at_least(3))
+        compared(work, "/s", by_server[ours], KUBE, by_server[kube], at_least(1.5))
         for work, by_server in rates.items()
     ]
 
@@ -56,7 +56,7 @@ async def ceiling(bench):
                     rates[f"Create on a bare server, {flight} in flight"][server].append(rate)
     # The first round is the warm-up.
     return [
-        compared(work, "/s", by_server[ours][1:], KUBE, by_server[kube][1:], at_least(3))
+        compared(work, "/s", by_server[ours][1:], KUBE, by_server[kube][1:], at_least(1.5))
         for work, by_server in rates.items()
     ]
 

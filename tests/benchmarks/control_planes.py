@@ -44,7 +44,7 @@ class Bench:
     root: Path
     collector: str
     rounds: int = 5
-    nodes: int = 10_000
+    nodes: int = 100_000
 
     def folder(self):
         return Path(tempfile.mkdtemp(dir=self.root))
@@ -52,11 +52,11 @@ class Bench:
     def dev(self, nodes):
         return Fleet(self.folder(), nodes, env=self._environment())
 
-    def split(self, *services):
+    def split(self, *services, **options):
         """NATS has the settings of its systemd unit."""
         unit = (CHECKOUT / "deploy/systemd/trueup-nats.service").read_text()
         env = self._environment() | dict(re.findall(r"^Environment=(\w+)=(.*)", unit, re.M))
-        return SplitFleet(self.folder(), "", services=services, env=env)
+        return SplitFleet(self.folder(), "", services=services, env=env, **options)
 
     @contextlib.contextmanager
     def cluster(self):
@@ -87,9 +87,13 @@ def api(fleet):
     return Server(state.site.api, str(state.authority), token)
 
 
-async def pool_updated(server, nodes):
+async def pool_updated(server, nodes, name="worker"):
     """Wait as `kubectl wait` does, and for the pool to have this many nodes."""
-    async with server.watch(POOLS, "fieldSelector=metadata.name=worker") as pools:
+    await pool_has(server, name, "Updated", readyMachineCount=nodes)
+
+
+async def pool_has(server, name="worker", condition=None, **counts):
+    async with server.watch(POOLS, f"fieldSelector=metadata.name={name}") as pools:
         async for pool in pools:
             status = pool.get("status", {})
             true = {
@@ -97,7 +101,7 @@ async def pool_updated(server, nodes):
             }
             if "Degraded" in true:
                 raise RuntimeError(f"the pool is degraded: {status['conditions'][-1]['message']}")
-            if "Updated" in true and status["readyMachineCount"] == nodes:
+            if condition in (None, *true) and counts.items() <= status.items():
                 return
     raise RuntimeError("the watch on the pool ended")
 

@@ -8,7 +8,7 @@ import time
 
 import yaml
 
-from benchmarks import control_planes, peers
+from benchmarks import control_planes, peers, salt_fleet
 from benchmarks.api import WARM_UP, WATCHED, write_to_watch
 from benchmarks.control_planes import FOLDER, NO_REBOOT, config, files
 from benchmarks.figures import at_most, compared, faster, percentile
@@ -32,7 +32,7 @@ async def disk(bench):
             ours.append(percentile(await _write_to_disk(fleet, round_number, APPLIES), 50))
             theirs.append(percentile(await write_to_watch(kube, round_number, WATCHED // 2), 50))
     work, peer = "Write to the file on a node's disk, p50", "kube-apiserver's write to watch"
-    return [compared(work, " ms", ours, peer, theirs, at_most(10))]
+    return [compared(work, " ms", ours, peer, theirs, at_most(5))]
 
 
 async def _write_to_disk(fleet, label, count):
@@ -58,6 +58,24 @@ async def ansible(bench):
     theirs = [_peer_seconds(peers.ansible, folder / "measured", 0)]
     work = f"{FILES} files to {NODES} nodes, beside Ansible"
     return [compared(work, " s", ours, peers.named("ansible-core"), theirs, faster(100))]
+
+
+async def mitogen(bench):
+    """10 files to 50 nodes, beside ansible-core with Mitogen."""
+    ours, folder = await _our_rounds(bench), bench.folder()
+    _peer_seconds(peers.mitogen, folder / "warm", "warm", nodes=1, count=1)
+    theirs = [_peer_seconds(peers.mitogen, folder / "measured", n) for n in range(bench.rounds)]
+    work = f"{FILES} files to {NODES} nodes, beside Ansible with Mitogen"
+    return [compared(work, " s", ours, peers.named("mitogen"), theirs, faster(50))]
+
+
+async def salt(bench):
+    """10 files to 50 nodes, beside Salt with running minions. It needs root."""
+    ours, folder = await _our_rounds(bench), bench.folder()
+    with salt_fleet.running(folder, NODES) as apply:
+        _, *theirs = [_peer_seconds(apply, folder, n) for n in range(-1, bench.rounds)]
+    work = f"{FILES} files to {NODES} nodes, beside Salt"
+    return [compared(work, " s", ours, peers.named("salt"), theirs, faster(25))]
 
 
 async def pyinfra(bench):

@@ -9,6 +9,7 @@ HEAD = (
     "|---|---|---|---|---|---|",
 )
 MACHINE = "Measured on "
+_VERDICTS = {True: "met", False: "**missed**", None: ""}
 
 
 def percentile(samples, share):
@@ -65,11 +66,11 @@ class Row:
     theirs: str
     ratio: str
     target: str
-    met: bool
+    met: bool | None
 
     def line(self):
         cells = self.work, self.ours, self.theirs, self.ratio, self.target
-        return f"| {' | '.join(cells)} | {'met' if self.met else '**missed**'} |"
+        return f"| {' | '.join(cells)} | {_VERDICTS[self.met]} |"
 
 
 def compared(work, unit, ours, peer, theirs, target):
@@ -80,9 +81,14 @@ def compared(work, unit, ours, peer, theirs, target):
     return Row(work, spread(ours, unit), beside, spread(found, "x"), target.words, met)
 
 
-def bounded(work, unit, ours, limit):
+def bounded(work, unit, ours, limit, *, inclusive=False):
     """A limit must hold in every round."""
-    return Row(work, spread(ours, unit), "", "", f"under {limit:,}{unit}", max(ours) < limit)
+    words, met = ("at most", max(ours) <= limit) if inclusive else ("under", max(ours) < limit)
+    return Row(work, spread(ours, unit), "", "", f"{words} {limit:,}{unit}", met)
+
+
+def stated(work, unit, ours):
+    return Row(work, spread(ours, unit), "", "", "", None)
 
 
 def table(rows, machine):

@@ -14,6 +14,7 @@ import msgspec
 GROUP = "/apis/machineconfiguration.openshift.io/v1"
 CONFIGS = f"{GROUP}/machineconfigs"
 POOLS = f"{GROUP}/machineconfigpools"
+NODES = "/api/v1/nodes"
 
 
 @dataclass(frozen=True)

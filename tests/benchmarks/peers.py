@@ -1,4 +1,4 @@
-"""ansible-core and pyinfra, each set to copy FOLDER/files into every root, with no SSH."""
+"""The other programs, each set to copy FOLDER/files into every root, with no SSH."""
 
 import json
 import os
@@ -34,14 +34,14 @@ def named(package):
     return next(pin for pin in pins if pin.startswith(f"{package}==")).replace("==", " ")
 
 
-def ansible(folder, roots):
+def ansible(folder, roots, strategy="free", **settings):
     local = {"ansible_connection": "local", "ansible_python_interpreter": str(BIN / "python")}
     hosts = {root.name: {"root": str(root)} for root in roots}
     copy = {"ansible.builtin.copy": {"src": "files/", "dest": "{{ root }}/"}}
-    play = {"hosts": "all", "gather_facts": False, "strategy": "free", "tasks": [copy]}
+    play = {"hosts": "all", "gather_facts": False, "strategy": strategy, "tasks": [copy]}
     (folder / "hosts.json").write_text(json.dumps({"all": {"hosts": hosts, "vars": local}}))
     (folder / "play.json").write_text(json.dumps([play]))
-    settings = {
+    settings |= {
         "ANSIBLE_PIPELINING": "true",
         "ANSIBLE_FORKS": str(4 * len(os.sched_getaffinity(0))),
         "ANSIBLE_HOME": str(folder / "home"),
@@ -49,6 +49,11 @@ def ansible(folder, roots):
         "LC_ALL": "C.UTF-8",
     }
     return partial(_run, folder, settings, "ansible-playbook", "-i", "hosts.json", "play.json")
+
+
+def mitogen(folder, roots):
+    [plugins] = BIN.parent.glob("lib/*/site-packages/ansible_mitogen/plugins/strategy")
+    return ansible(folder, roots, "mitogen_free", ANSIBLE_STRATEGY_PLUGINS=str(plugins))
 
 
 def pyinfra(folder, roots):

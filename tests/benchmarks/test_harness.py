@@ -1,11 +1,14 @@
 """The benchmarks' own arithmetic, and the load generator. Nothing here is timed."""
 
+import contextlib
+import json
 import os
 import time
+from collections import defaultdict
 
 import pytest
 
-from benchmarks import control_planes, figures, machine, scale
+from benchmarks import control_planes, figures, large_fleets, machine
 from benchmarks.figures import at_least, at_most, bounded, compared, faster
 from rigs.programs import CHECKOUT
 
@@ -67,13 +70,36 @@ def test_cpu_time_is_what_the_process_itself_counts():
     assert machine.cpu_seconds(os.getpid()) == pytest.approx(time.process_time(), abs=0.1)
 
 
-@pytest.mark.slow
-async def test_generated_nodes_are_rolled_out_to_and_come_back_undisturbed(tmp_path):
+@pytest.fixture
+def bench(tmp_path):
     with control_planes.collector() as collector:
-        async with scale.large_fleet(control_planes.Bench(tmp_path, collector)) as large:
-            await large.grow(12)
-            assert await large.roll_out() > 0
-            assert large.nodes.touches() == [3] * 12  # Adopted, written and rebooted.
-            assert (await large.cut_off()).met
-            uids = {node["metadata"]["uid"] for node in large.fleet.get("nodes")["items"]}
-            assert len(uids) == 12
+        yield control_planes.Bench(tmp_path, collector)
+
+
+@pytest.mark.slow
+async def test_generated_agents_are_rolled_out_to_and_come_back_undisturbed(bench):
+    async with large_fleets.empty(bench) as large:
+        await large.join(12)
+        assert (await large.roll_out()).cpu > 0
+        assert [host[1:] for host in await large.hosts()] == [[1, 2]] * 12  # Adopted, then written.
+        await large.reconnect()
+
+
+@pytest.mark.slow
+async def test_a_light_node_reports_the_phases_that_a_real_agent_does(bench):
+    async with (
+        large_fleets.of_light_nodes(bench, 2) as large,
+        large.fleet.store() as store,
+        contextlib.aclosing(store.watch()) as batches,
+    ):
+        await large.join(1)  # With a budget of 1, this waits its turn as the light node does.
+        await anext(batches)
+        await large.roll_out()
+        phases, last = defaultdict(list), await store.revision()
+        async for batch in batches:
+            for entry in (entry for entry in batch if entry.kind == "Report"):
+                phases[entry.key].append(json.loads(entry.data)["phase"])
+            if batch[-1].revision >= last:
+                break
+    light, real = phases["node-000001"], phases["node-000002"]
+    assert real == light and {"Staged", "Rebooting"} <= set(real)
