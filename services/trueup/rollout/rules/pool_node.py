@@ -87,7 +87,7 @@ class PoolNode(NodeState):
 
     @property
     def rolled_back(self) -> bool:
-        """Whether the node has tried its desired target, and failed. Losing a value undoes no failure."""
+        """Whether the node has tried its desired target and failed, even if it now lacks a value."""
         if not ((failure := self.failure) and failure.reason in ROLLBACKS):
             return False
         return failure.target == self.desired or same_contents(failure.target, self.unfilled)
