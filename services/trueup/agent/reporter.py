@@ -33,7 +33,7 @@ from trueup_schemas.patching import PendingUpdates
 from trueup_schemas.targets import Target
 
 BRIEF_SECONDS = 1
-"""Applying that only writes files, and ends sooner than this, is not reported."""
+"""The Applying step is not reported if it only writes files and takes less time than this."""
 
 _PINS = "pins.json"
 

@@ -1,4 +1,4 @@
-"""Looks now and then at what changes on a host without the agent's doing, for the node's report."""
+"""Periodically collects the host's addresses and pending updates for the node's report."""
 
 import anyio
 
@@ -26,7 +26,10 @@ async def look(node: Reporter) -> None:
 
 
 async def count_updates(node: Reporter) -> None:
-    """Count them now and then, and after each update. That may take minutes, so nothing waits."""
+    """Count pending updates periodically, and after each update.
+
+    Counting may take minutes, so no other task waits for it.
+    """
     last_error = ""
     while True:
         await node.recorded.until(lambda: not node.journal.attempt)

@@ -48,7 +48,7 @@ _LOG = Log("builder")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _BUILT = [f"localhost/{name}:latest" for name in (containerfiles.CONFIGS, stages.FINAL)]
 _STAMP = "trueup-stamp"
-"""This file in a storage names all that its layers depend on and that buildah does not compare."""
+"""This file in each storage records the inputs of its layers that buildah does not compare."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class _Workspace:
     _mounted: dict[Path, int] | None = None
     """The state of the volumes before the first step, once the storage is ready for that."""
     _unfinished: list[object] = field(default_factory=list)
-    """The commands that are running, or that were killed and may have left the storage in part."""
+    """The commands that are running, or that were killed and may have left the storage damaged."""
 
     @property
     def storage(self) -> Path:

@@ -20,7 +20,7 @@ _SIZE = "trueup-size"
 
 @dataclass(frozen=True)
 class LayerCache:
-    """Its methods raise `ImageError` or `OSError`. A build can do without any of them."""
+    """Its methods raise `ImageError` or `OSError`. A build can go on if any of them fails."""
 
     folder: Path
     limit: int
@@ -39,7 +39,10 @@ class LayerCache:
             await anyio.Path(partial).rename(storage)
 
     async def keep(self, key: str, storage: Path) -> None:
-        """Take `storage` in. Whatever has to go is moved beside it, for the caller to delete."""
+        """Move `storage` into the cache.
+
+        Evicted entries are moved next to where `storage` was, for the caller to delete.
+        """
         counted = await run(privileged(["du", "-sxB1", storage]), seconds=COPY_SECONDS)
         async with self._lock:
             await run_sync(self._replace, key, storage, int(counted.split()[0]))

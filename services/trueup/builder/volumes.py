@@ -13,7 +13,7 @@ class Volumes:
 
     @property
     def options(self) -> list[str]:
-        """As in MCO, a step may write to them, and what it writes is in no layer."""
+        """buildah's options for the mounts. As in MCO, they are writable, and are in no layer."""
         return [f"--volume={self.home}{target}:{target}:rw" for target in self.mounts]
 
     def write(self) -> None:

@@ -84,7 +84,7 @@ def state(meaning: str) -> Callable[[_Command], _Command]:
 
 def passphrase(meaning: str) -> Callable[[_Command], _Command]:
     def read(_: click.Context, option: click.Parameter, file: BinaryIO | None) -> bytes:
-        """The same words must open a backup, whichever editor has saved them since."""
+        """Normalise the passphrase, so that its file's encoding and line ending do not matter."""
         if not file:
             return b""
         data = file.readline() if file.isatty() else file.read(_MAX_PASSPHRASE_FILE_BYTES + 1)

@@ -16,9 +16,9 @@ WAITING_BYTES = 64 * 2**20
 
 
 class Backlog:
-    """A node has one place in the queue, which its newest request takes.
+    """A queue with one place for each node. A newer request replaces the one that is waiting.
 
-    It has one request answered at a time, and if it asks too often, it rests between two.
+    A node's requests are answered one at a time, with a delay between them if it asks too often.
     """
 
     def __init__(self) -> None:

@@ -74,7 +74,10 @@ class Monitor:
         return record_duplicates(view, self._agents, suspects)
 
     def _forget_what_is_over(self) -> None:
-        """A node is kept until the store agrees, as the copy that should write that may die."""
+        """Stop tracking timeouts and duplicates once the store has recorded their outcome.
+
+        Until then they are kept, because the copy of the gateway that should write it may die.
+        """
         cache = self._runtime.cache
         for name in self.heartbeats.timed_out():
             if not presence.is_online(cache, name):

@@ -45,7 +45,7 @@ async def _refusal(ask: Ask, policy_name: str, gate: Gate) -> str:
 
 
 def _store(answer: GateAnswer, view: View) -> Iterator[Put]:
-    """The same no is stored once, so it keeps the time at which it was first given."""
+    """Store the answer. A repeated refusal is skipped, so that it keeps its original time."""
     old = view.get(GateAnswer, answer.name)
     repeated = old and (old.question, old.refusal) == (answer.question, answer.refusal)
     if not (repeated and answer.refusal):

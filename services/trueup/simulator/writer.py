@@ -22,7 +22,7 @@ class Writer:
 
     def apply(self, new: Resource, what: str = "") -> None:
         old = self._records.get(type(new), new.key)
-        # What a seed does depends on these two: Machines are named after their set's uid.
+        # A seed's run depends on this uid and time, as Machines are named after their set's uid.
         uid, now = f"uid-{len(self._world.store.log)}", self._world.now()
         metadata = replace(new.metadata, uid=uid, creation_timestamp=now)
         self._write(old, stamp(old, replace(new, metadata=metadata), now), what)

@@ -27,7 +27,7 @@ class Converger:
     is_known: Callable[[Kind, str], bool]
     """Whether the host has an account of this name from anywhere, such as a directory service."""
     problems: list[str]
-    """What was left out, and why, is added to this."""
+    """The converger appends a message here for each change that it has to skip."""
 
     def add_numbered(self) -> None:
         """Add the accounts whose IDs are given, before a package takes those IDs."""
@@ -38,7 +38,7 @@ class Converger:
                         self._ensure(kind, name, account)
 
     def add(self) -> None:
-        """Add and change accounts, and give the host's own their earlier state back."""
+        """Add and change accounts, and restore the host's accounts that the config has dropped."""
         self._add_all("group")
         self._add_all("user")
 
@@ -144,7 +144,7 @@ class Converger:
         self._note(kind, name, gone if for_good else None)
 
     def _spare_group(self, name: str, user: Held) -> None:
-        """userdel takes the group of the user's name along, so note one that has to come back."""
+        """Record the group of the user's name if it must be recreated, as userdel may delete it."""
         row, held = self._row("group", name), self.record.groups.get(name, Held())
         shared = set(self.tools.read().primary_users(name)) - {name}
         if row and (shared or name in self._listed("group") or (user.made and not user.own_group)):
@@ -184,7 +184,7 @@ class Converger:
         return None if former in self.tools.read().ids(kind) else former
 
     def _above_former_users(self) -> int | None:
-        """A new user must not be handed the ID, and so the files, of one that was deleted."""
+        """The lowest UID for a new user, so that it cannot inherit a deleted user's files."""
         highest = [
             max((uid for uid in uids if uid in REGULAR_IDS), default=0)
             for uids in (self.record.uids.values(), self.tools.read().ids("user"))

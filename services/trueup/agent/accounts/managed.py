@@ -20,14 +20,14 @@ from trueup_schemas.assignments import Drift
 from trueup_schemas.ignition import Group, Passwd
 
 IsAssumed = Callable[[str], bool]
-"""Whether to take it that the OS or a package has a group which the tables lack."""
+"""Whether to assume that the OS or a package provides a group that is not in /etc/group."""
 
 
 @dataclass(frozen=True)
 class Forecast:
     tables: Tables
     users: frozenset[str]
-    """The users that would change. `groups` is alike."""
+    """The users that would change. `groups` holds the groups that would."""
     groups: frozenset[str]
     renumbered: frozenset[str]
     problems: list[str]
@@ -59,7 +59,11 @@ class ManagedAccounts:
     def forecast(
         self, goal: Goal, read: Callable[[str], bytes | None], is_assumed: IsAssumed
     ) -> Forecast | None:
-        """Rehearse in memory. It is None if the config gives the tables themselves as files."""
+        """Work out in memory what the goal would do to the host's accounts.
+
+        If the config writes /etc/passwd or a related file itself, the result is None, or a refusal
+        if the target also needs account management.
+        """
         before, after, record = Tables(read), Tables(read), copy.deepcopy(self._record)
         if given := _tables_in(goal):
             problem = f"users and groups cannot be managed while {given[0]} is a file of the config"
@@ -106,7 +110,11 @@ class ManagedAccounts:
         return FILES if self.in_use else ()
 
     def _wanted(self, goal: Goal) -> Passwd:
-        """A target that does not need the capability has only fields that were for first boot."""
+        """The accounts to manage for this goal.
+
+        In a target that does not need the ACCOUNTS capability, account fields are for first boot
+        only, so they are ignored unless trueup already manages that account.
+        """
         passwd, record = goal.spec.config.passwd, self._record
         if _tables_in(goal):
             return Passwd()

@@ -26,7 +26,7 @@ class ShadowUtils(Tools):
         return Tables(self.tree.get)
 
     def add_user(self, user: User, least_uid: int | None) -> None:
-        # These are the options that Ignition gives. sshd takes the default hash, "!", for a lock.
+        # These are Ignition's options. With the default hash, "!", sshd sees the account as locked.
         options = ["--password=*", "--no-create-home" if user.no_create_home else "--create-home"]
         options += ["--system"] * bool(user.system) + ["--no-log-init"] * bool(user.no_log_init)
         options += ["--no-user-group"] * bool(user.no_user_group)
@@ -89,7 +89,7 @@ class SandboxTools(Tools):
             editor.delete(kind, name)
 
     def _give(self, path: str, old: int, new: int) -> None:
-        """usermod does this to a user's home when the user's ID changes."""
+        """Change the owner of a user's home recursively, as usermod does when the UID changes."""
         entry = self.tree.look(path)
         if isinstance(entry, File | Directory) and entry.uid == old:
             data = self.tree.chunks(path) if isinstance(entry, File) else b""

@@ -11,7 +11,7 @@ _IGNITION_NAMES = {"comment": "gecos", "home": "homeDir", "password": "passwordH
 
 
 class Held(Struct):
-    """One account."""
+    """What trueup has done to one account, and what it needs to undo that."""
 
     made: bool = False
     own_group: bool = False
@@ -28,7 +28,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     users: dict[str, Held] = {}
     groups: dict[str, Held] = {}
     uids: dict[str, int] = {}
-    """The IDs that accounts had last. Their files outlast them, so they get the same IDs again."""
+    """The last UID of each user. A recreated user gets it again, as its files may still exist."""
     gids: dict[str, int] = {}
 
     def held(self, kind: Kind) -> dict[str, Held]:

@@ -75,12 +75,12 @@ def joined(names: Iterable[str]) -> str:
 
 
 class Tools(Protocol):
-    """What changes accounts. Every call blocks."""
+    """The interface for reading and changing a host's accounts. Every call blocks."""
 
     def read(self) -> Tables: ...
 
     def add_user(self, user: User, least_uid: int | None) -> None:
-        """Only the fields that matter at creation count, and the user can log in by key."""
+        """Create a user who can log in by key. Fields that `change` sets later may be ignored."""
 
     def add_group(self, name: str, gid: int | None, *, system: bool) -> None: ...
 

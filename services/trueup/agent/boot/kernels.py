@@ -31,7 +31,7 @@ class Kernels:
     root: Path = Path("/")
 
     async def hold(self) -> None:
-        """Make the running kernel the default, and the newest one that of the next trial."""
+        """Keep the running kernel as the default, and have the next trial boot the newest one."""
         if await self._load() is not None or not await self.loader.has_chosen_kernel():
             await self._save(_Hold(trying=True))
             await self.loader.hold_kernel(os.uname().release)

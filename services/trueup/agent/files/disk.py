@@ -68,7 +68,7 @@ class Disk:
         return [p for p, entry in steps if self._difference(p, entry, layout.claims.get(p))]
 
     def expect_changes(self) -> None:
-        """The guard or a package has replaced files. The next write must not see edits in that."""
+        """Note that the guard or a package replaced files, so that they do not count as edits."""
         self.originals.save(replace(self.originals.inventory, writing=True))
 
     def drop_spare_originals(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeps originals true when a package adds, replaces or removes a file at a managed path.
+"""Updates a managed file's saved original when a package adds, replaces or removes that file.
 
 Otherwise, taking the file out of the config would bring back what the package no longer has, or
 delete what it has now. Every call blocks.
@@ -26,7 +26,7 @@ def changed(disk: Disk, before: Mapping[str, Entry]) -> list[str]:
 
 
 def take_over(disk: Disk, paths: Collection[str], owned: Collection[str]) -> None:
-    """`owned` are those of the changed paths that a package has now."""
+    """Update the originals of the changed `paths`. `owned` lists those that a package now owns."""
     tree, originals = disk.tree, disk.originals
     disk.expect_changes()
     for path in paths:

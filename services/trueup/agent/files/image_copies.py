@@ -1,7 +1,8 @@
-"""Takes back an image's copies of files that its config had, and that the node's config has not.
+"""Undoes the files that were built into an image and that the node's config has since dropped.
 
 An image holds copies of its config's files under /etc. When the node keeps the image for a later
-config, such a copy is no original to go back to. The base image's own file is, if it had one.
+config, such a copy must not be restored as the file's original. The original is the base image's
+own file, if it had one.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What a host cannot do, and how it says so."""
+"""Finds the settings that a host cannot apply, and raises `Unsupported` for a list of problems."""
 
 from collections.abc import Iterator
 

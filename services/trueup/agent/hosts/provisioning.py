@@ -79,7 +79,7 @@ class Provisioning:
 
         @contextlib.contextmanager
         def part() -> Iterator[None]:
-            """One part that fails must not keep a rollback from the others."""
+            """In a rollback, put off a failure until the end, so that the other parts still run."""
             try:
                 yield
             except Failure as error:

@@ -83,7 +83,7 @@ class Apt(UpgradingManager):
     async def wait_until_idle(self) -> None:
         await commands.require_unlocked(*_LOCKS, seconds=commands.LOCK_SECONDS)
         if await _was_interrupted():
-            # What it cannot finish is about to be installed again, or removed.
+            # A failure is harmless: an unfinished package is about to be reinstalled or removed.
             with contextlib.suppress(Failure):
                 await commands.change("go on", "dpkg", *_KEEP_CONFFILES, "--configure", "--pending")
 

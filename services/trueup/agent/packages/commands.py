@@ -27,7 +27,7 @@ _ENVIRONMENT = {
     "DEBIAN_FRONTEND": "noninteractive",
     "APT_LISTCHANGES_FRONTEND": "none",
     "UCF_FORCE_CONFFOLD": "1",
-    # It would restart the agent, and any other service, as it saw fit.
+    # needrestart would otherwise restart services, including the agent.
     "NEEDRESTART_SUSPEND": "1",
 }
 

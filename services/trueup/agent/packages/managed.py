@@ -90,7 +90,7 @@ class ManagedPackages:
         return {await self.manager.canonical(name): pin for name, pin in pairs}
 
     async def stage(self, goal: Goal, lay_out: LayOut) -> Plan | None:
-        """Download what the goal needs, and what a rollback would. None is for nothing to do."""
+        """Download the packages for the goal and its rollback. Return None if nothing changes."""
         record, wanted = await self.record(), await self.wanted(goal)
         if not (wanted or record.holdings.wanted):
             await self.save(staged=None)
@@ -137,7 +137,10 @@ class ManagedPackages:
             await self.install(lacking, plan.removable)
 
     async def install(self, versions: Versions, removable: Collection[str]) -> None:
-        """The host may have gained a package since staging, which these must not push out."""
+        """Install these versions, unless that would remove a package that is not `removable`.
+
+        This is checked again here because the host may have gained a package since staging.
+        """
         if not await self.manager.can_install(versions, removable):
             names = listed(sorted(versions))
             raise Failure(f"{names} can no longer be installed, as the host's packages changed")
@@ -207,7 +210,7 @@ class ManagedPackages:
         require_whole(installed, besides=undoing.before.touched)
         if unmet := rules.unmet(wanted, installed, manager.matches):
             await manager.refresh(await lay_out())
-            # The pins that are met go along, so that no dependency moves them.
+            # Satisfied pins are passed too, so that no dependency changes their versions.
             pins = {name: pin for name, pin in wanted.items() if pin}
             found = await manager.resolve(pins | unmet)
         plan = rules.plan(undoing.before, installed, wanted, found.install)
@@ -224,7 +227,10 @@ class ManagedPackages:
         return plan
 
     async def _fetch_spares(self, versions: Versions, lay_out: LayOut | None) -> None:
-        """A repository that is gone must not keep a package from being removed."""
+        """Download the versions that an undo would need.
+
+        A failure is only logged, so that a package can be removed even if its repository is gone.
+        """
         try:
             if lay_out:
                 await self.manager.refresh(await lay_out())

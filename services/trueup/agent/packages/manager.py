@@ -38,7 +38,7 @@ class PackageManager(Protocol):
         return
 
     async def wait_until_idle(self) -> None:
-        """The work of an agent that was stopped may still be going on, or have lost its power."""
+        """Wait for any change that an earlier agent left running, and recover from a power cut."""
         return
 
     async def refresh(self, layout: Layout) -> None:

@@ -28,7 +28,7 @@ class Recorder(PackageManager):
         return Transaction(dict(versions.items() - have.items()))
 
     async def fetch(self, versions: Versions) -> None:
-        """It needs no files."""
+        """Do nothing, as a sandbox installs packages without downloading them."""
 
     async def install(self, versions: Versions) -> None:
         await blocking(self._change, "install", versions)

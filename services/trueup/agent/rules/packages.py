@@ -23,7 +23,7 @@ class Touched(Struct):
     earlier: str
     version: str
     needed_by: tuple[str, ...]
-    """The config's packages for which that was done, and itself if a config has named it."""
+    """The config's packages that needed this change, including this one if a config named it."""
 
 
 class Holdings(Struct):
@@ -45,9 +45,9 @@ class Plan(Struct):
     after: Holdings
     install: Versions = {}
     undo: Versions = {}
-    """What to go back to where that can be done, and takes no other package with it."""
+    """The versions to go back to. One is skipped if it is unavailable or would remove others."""
     back: Versions = {}
-    """What the host had, of the packages in the two above, when the plan was made."""
+    """The versions that the host had of the packages in `install` and `undo`, before the plan."""
 
     @property
     def during(self) -> Holdings:
@@ -75,7 +75,10 @@ class Plan(Struct):
         return any(to not in installed.get(name, ("",)) for name, to in goals)
 
     def outcome(self, installed: Installed) -> Holdings:
-        """What had to stay is still trueup's, so a later change tries again to remove it."""
+        """The holdings after the plan has run.
+
+        They include any package that could not be removed, so that a later change tries again.
+        """
         during = self.during.touched
         stayed = {name: during[name] for name in self.removable & installed.keys() & during.keys()}
         return replace(self.after, touched=self.after.touched | stayed)

@@ -90,7 +90,10 @@ def _undo(cache: Cache, proposing: Proposing, undone: Undone) -> None:
 
 
 def check_edits(cache: Cache, caller: Caller, asked: ChangeRequest) -> None:
-    """Refuse a limited editor another's saved plan, whose seal could confirm a guess."""
+    """Refuse a limited editor's saved plan if it edits objects outside that editor's pools.
+
+    Otherwise, whether the plan's seal matches could confirm a guess at private contents.
+    """
     if caller.pools:
         _propose(cache, Proposal(cache, now=None), caller, asked, None)
 

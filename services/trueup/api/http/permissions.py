@@ -63,7 +63,10 @@ def refusal(caller: Caller, verb: str, plural: str, *, dry_run: bool = False) ->
 
 
 def check_own(caller: Caller, reach: Reach, stored: Resource | None) -> None:
-    """Refuse a limited editor another's object, before any answer can depend on what it holds."""
+    """Refuse a limited editor access to an object outside that editor's pools.
+
+    Call this before doing anything whose answer could reveal the object's contents.
+    """
     if stored and caller.pools and (why := pool_limits.foreign(reach, stored, caller.pools)):
         _refuse(caller, why)
 

@@ -1,4 +1,4 @@
-"""Every way to prove who one is, behind the two functions that the router asks."""
+"""Combines API tokens and OpenID Connect behind the two functions that the router calls."""
 
 from trueup.api.http.exchange import Caller, Route
 from trueup.api.identity import sign_in

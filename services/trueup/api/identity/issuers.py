@@ -28,7 +28,7 @@ class Endpoints(msgspec.Struct, frozen=True):
     issuer: str
     jwks_uri: str
     authorization_endpoint: str = ""
-    """The issuers of CI systems have neither this nor the next, as no person signs in there."""
+    """The issuers of CI systems lack this and `token_endpoint`, as no person signs in there."""
     token_endpoint: str = ""
 
 
@@ -41,7 +41,7 @@ class _Refusal(msgspec.Struct):
 
 
 class Issuer:
-    """What was last fetched is kept while the issuer is down, so its tokens go on working."""
+    """One issuer's endpoints and keys. They are kept while it is down, so its tokens still work."""
 
     def __init__(self, url: str, authority: str) -> None:
         self.url, self._authority = url, authority

@@ -18,7 +18,7 @@ from trueup_schemas.base import Json
 from trueup_schemas.identity_providers import IdentityProvider, IdentityProviderSpec, RoleBinding
 
 ALGORITHMS = (*(f"{a}{bits}" for a in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA")
-"""None has a shared secret, as an issuer's published key could then be used to sign."""
+"""HMAC is left out, as anyone could sign a token by using the issuer's public key as the secret."""
 EARLY_SECONDS = 60
 """How far the issuer's clock may be ahead of this machine's."""
 REFRESH_SECONDS = 300
@@ -37,7 +37,11 @@ class UnknownKey(Invalid):
 
 
 def providers(view: View) -> Iterator[IdentityProvider]:
-    """A setting that only a newer release knows might be a restriction, so that one is left out."""
+    """The identity providers that are in force.
+
+    A provider with a setting that only a newer release knows is left out, as that setting might be
+    a restriction.
+    """
     for _, provider in sorted(view.all(IdentityProvider).items()):
         if not (is_terminating(provider) or is_newer(provider)):
             yield provider

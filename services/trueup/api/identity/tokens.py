@@ -116,7 +116,7 @@ class Tokens:
     ) -> None:
         def rule(view: View) -> Iterator[Put]:
             current = self._current(view, name)
-            # It must be the newer one, even if another machine's clock is ahead of this one's.
+            # The new record must be the later one, even if another machine's clock is ahead.
             since = max(request.runtime.now(), _since(current) + timedelta(microseconds=1))
             yield Put(replace(change(current), since=since))
 

@@ -18,7 +18,7 @@ ENCODINGS_KEPT = 256
 
 
 class NodeCache:
-    """The objects of one such kind. It answers as a `KindCache` does."""
+    """The objects of one per-node kind. It has the same interface as `KindCache`."""
 
     def __init__(self, kind: type[Resource], history: History) -> None:
         self.changed = history.changed
@@ -90,7 +90,7 @@ class _Objects(Mapping[str, CachedObject]):
 
 
 class _PastObjects(_Objects):
-    """It keeps its snapshot while it is being read, and for a while afterwards."""
+    """The objects at a past revision. Listing them keeps the snapshot alive for the next page."""
 
     def __init__(self, cache: NodeCache, history: History, snapshot: Snapshot) -> None:
         super().__init__(cache, history, snapshot.edits)

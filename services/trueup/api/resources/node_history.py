@@ -103,7 +103,7 @@ class History:
         return self._sorted
 
     def snapshot(self, revision: int) -> Snapshot:
-        """It stays true for as long as the caller holds it."""
+        """The records at a revision. The snapshot is valid for as long as the caller holds it."""
         if (snapshot := self._snapshots.get(revision)) is None:
             snapshot = Snapshot(revision)
             for edit in self._after(revision):
@@ -112,7 +112,10 @@ class History:
         return snapshot
 
     def keep(self, snapshot: Snapshot) -> None:
-        """A busy fleet makes more edits than are remembered while one client reads all of it."""
+        """Keep a snapshot alive between a client's requests.
+
+        While a client lists a busy fleet, more edits may happen than the recent history can hold.
+        """
         snapshot.used = time.monotonic()
         self._kept.add(snapshot)
         if len(self._kept) > SNAPSHOTS_KEPT:

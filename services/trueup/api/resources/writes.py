@@ -102,7 +102,10 @@ async def answer(
 
 
 def is_dry_run(request: Request, scope: Scope, option: object = None) -> bool:
-    """Every write asks this first. It refuses a caller who may only dry-run, if this is none."""
+    """Whether the request is a dry run. Every write calls this first.
+
+    It also refuses a real write by a caller who may only make dry runs.
+    """
     option = option or request.query.get("dryRun")
     if option not in (None, "All", ["All"]):
         raise HttpError(400, "dryRun must be All")

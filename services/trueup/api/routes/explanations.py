@@ -70,7 +70,7 @@ async def _explain(request: Request) -> Response:
 
 
 async def _with_log(runtime: Runtime, cause: Cause) -> Cause:
-    """The lines are on the node. If it does not send them at once, the cause goes without."""
+    """Add the node's journal lines to a rollback's cause, if the node sends them in time."""
     report = runtime.cache.get(Report, cause.node)
     failure = report.failure if report else None
     if failure and failure.reason in ROLLBACKS and failure.message in cause.message:

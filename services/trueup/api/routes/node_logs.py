@@ -61,7 +61,7 @@ async def ask(runtime: Runtime, node: str, seconds: float, **fields: Any) -> Log
 
 
 def printable(line: str) -> str:
-    """Any user of a node can write to its journal, and must not reach an admin's terminal."""
+    """Escape control characters, as any user of a node could aim them at an admin's terminal."""
     return "".join(it if it.isprintable() or it == "\t" else ascii(it)[1:-1] for it in line)
 
 
@@ -106,7 +106,7 @@ def _text(page: LogPage) -> bytes:
 async def _pages(
     authenticate: Authenticate, request: Request, page: LogPage, unit: str
 ) -> AsyncGenerator[bytes, None]:
-    """It ends when the node does not answer, or the caller is an admin no longer."""
+    """Follow the journal until the node stops answering or the caller stops being an admin."""
     node = request.params["name"]
     while (
         caller := authenticate(request.runtime, request.token)

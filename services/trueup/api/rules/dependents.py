@@ -49,7 +49,7 @@ def _owner(view: View, dependent: Resource, reference: OwnerReference) -> Resour
 
 
 def _linked_nodes(view: View) -> list[Node]:
-    """Few of a fleet's nodes have an owner, are one, or are being deleted. Only those matter."""
+    """The few Nodes that have an owner, own another object, or are being deleted."""
     owners = view.all(KnownOwner)
     return [
         node

@@ -19,11 +19,11 @@ class Host(NamedTuple):
     pool: str
     architecture: str
     keeps_images: bool
-    """A released agent refuses an image that was built from another config."""
+    """Whether its agent accepts an image that was built from another config. Older ones do not."""
 
 
 def in_pool(view: View, pool: str) -> list[Host]:
-    """One host of each sort, among the pool's nodes that have reported."""
+    """The distinct combinations of architecture and capability among the pool's reporting nodes."""
     index = view.index(_Hosts)
     index.update(view)
     return [host for host in index.counts if host.pool == pool]
@@ -40,7 +40,7 @@ class _Hosts:
     def note(self, kind: type[Record], key: str) -> None:
         if kind is Node or kind is Report:
             self._changed.add(key)
-        # Nothing may ever ask again, and the names of deleted nodes would pile up.
+        # If `update` is never called again, the names of deleted nodes must not pile up.
         if len(self._changed) > 2 * len(self._by_node) + 1000:
             self._selectors, self._changed = None, set()
 

@@ -140,7 +140,10 @@ def _rebuild(
 
 
 def _layers_since(builds: list[Build], now: datetime) -> datetime:
-    """Each build hands this time on to the next, so that no builder goes back to older layers."""
+    """The time from which cached layers may be reused.
+
+    Each build inherits it from the earlier ones, so that no builder goes back to older layers.
+    """
     return max((build.layers_since for build in builds if build.layers_since), default=now)
 
 

@@ -82,7 +82,7 @@ def to_compare(view: View, pool_name: str) -> set[Pair]:
 
 
 def compare(view: View, pool_name: str, specs: Mapping[str, RenderedSpec]) -> Differences:
-    """For a caller that has all the specs at hand, by blob."""
+    """Compute the differences that `find` needs, given every spec by the digest of its blob."""
     return {pair: difference(*map(specs.get, pair)) for pair in to_compare(view, pool_name)}
 
 
@@ -141,7 +141,7 @@ def target_with(build: Build, target: Target, image: str) -> Target:
 
 
 def _of_same_steps(builds: Iterable[Build], recipe: Recipe) -> list[Build]:
-    """The builds whose recipes differ from this one at most in the config, or by spare images."""
+    """The builds whose recipes differ from this one only in config, or by extra architectures."""
 
     def is_same(build: Build) -> bool:
         own = replace(build.recipe, config=recipe.config, blob=recipe.blob)

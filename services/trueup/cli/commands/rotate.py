@@ -111,7 +111,7 @@ def _write(state: StateFolder, keys: FleetKeys) -> None:
 
 
 def _is_written(state: StateFolder) -> bool:
-    """Whether the last step was not interrupted. Of what holds keys, nats.conf is written last."""
+    """Whether the last step of a rotation finished. nats.conf is the last key file it writes."""
     keys = state.keys
     operator = accounts.operator_jwt(keys.operator, keys.account("system"))
     return operator in (state.nats / "nats.conf").read_text()

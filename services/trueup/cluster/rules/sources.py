@@ -45,8 +45,9 @@ _NOT_OBSERVED = (
     OSStream,
     OSImageStream,
 )
-"""The first two would make trueup push and pull images. OpenShift does not have the next three,
-and the last is of no use without an OSStream."""
+"""Mirroring a MachineOSConfig or a PinnedImageSet would make trueup push or pull images. OpenShift
+has no HostConfig, RolloutPolicy or OSStream, and an OSImageStream is of no use without an
+OSStream."""
 
 
 def manifests(*, observe: bool) -> list[Collection]:

@@ -54,7 +54,7 @@ class Snapshot:
         self._began_at = began_at
         self._early: list[bytes] = []
         self._late: dict[tuple[str, str], Entry] = {}
-        """The later writes. The store has one write of a record at a time, so only these repeat."""
+        """The writes made since the snapshot began. Each replaces any early line for its record."""
 
     @classmethod
     async def of(cls, store: Store) -> "Snapshot":

@@ -24,7 +24,7 @@ class SecretKey(NamedTuple):
     """NAMESPACE/NAME."""
     key: str
     version: str
-    """It changes with the value. It depends on a key of the fleet's, so it confirms no guess."""
+    """Changes with the value. It is keyed with a fleet secret, so it cannot confirm a guess."""
 
     @property
     def contents(self) -> Contents:
@@ -78,7 +78,7 @@ def downloads(spec: RenderedSpec) -> list[Download]:
 
 
 def described_chunks(file: File) -> Iterator[bytes]:
-    """A file's contents, with a line in place of what is fetched. It differs if that does."""
+    """A file's contents, with fetched contents replaced by a line that changes when they do."""
     match origin(file):
         case None:
             yield from contents.chunks(file.contents)

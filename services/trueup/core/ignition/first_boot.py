@@ -99,7 +99,10 @@ def _for_any_host(spec: RenderedSpec) -> Config:
 
 
 def _before_packages(config: Config, *, agent_has_accounts: bool) -> Config:
-    """Ignition halts at a user or group that it lacks, so leave what may need a package's."""
+    """Leave out what depends on a user or group that a package may have to create.
+
+    Ignition runs before packages are installed, and halts at a user or group that does not exist.
+    """
     storage, passwd = config.storage, config.passwd
     groups = {"root", *(group.name for group in passwd.groups)}
     if agent_has_accounts:

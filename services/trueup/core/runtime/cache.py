@@ -129,7 +129,7 @@ class Cache(View):
                 self.changed.notify()
 
     def _load(self, entries: Sequence[Entry]) -> None:
-        """Nobody reads the cache before its first batch, so the start of that need not be held."""
+        """Apply part of the first batch at once, which is safe as nothing reads the cache yet."""
         self.gate.note(entries)
         for entry in entries:
             if entry.kind in self._kinds:

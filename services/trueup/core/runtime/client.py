@@ -1,7 +1,7 @@
-"""nats-py's client, with a shorter way for the two things that a service does most.
+"""nats-py's client, with fast paths for receiving the store's messages and for requests to it.
 
-Those are receiving the store's messages and asking it something. nats-py would give each message a
-queue, a task switch and a dictionary of headers, and each request a random inbox and a `wait_for`.
+nats-py would give each message a queue, a task switch and a dictionary of headers, and each request
+a random inbox and a `wait_for`.
 """
 
 import asyncio

@@ -49,7 +49,7 @@ class Interner:
                 force_setattr(struct, name, shared)
 
     def _new(self, key: object, part: Any) -> Any:
-        """A part that has no equal may still have parts that do."""
+        """Intern the contents of a part that is not in the recent table."""
         if key in self._earlier:
             return part
         if isinstance(part, dict):

@@ -1,4 +1,4 @@
-"""OTLP over HTTP, the usual exporter. The SDK's own sends the spans, but encodes them slowly."""
+"""Exports spans as OTLP over HTTP. It reuses the SDK's transport, but not its slow encoder."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any

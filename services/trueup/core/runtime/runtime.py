@@ -37,7 +37,7 @@ CATCH_UP_SECONDS = 30
 WRITES_IN_FLIGHT = 64
 READS_RECORDED = 64
 READS_RECORDED_IN_BULK = 8
-"""The limit for a decision of many writes, as history has a copy of them for each write."""
+"""How many reads are recorded for a decision of many writes, as history repeats them for each."""
 UPDATE_TRIES = 20
 
 Clock = Callable[[], datetime]

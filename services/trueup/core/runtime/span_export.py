@@ -42,7 +42,7 @@ def by_service(spans: Sequence["Span"]) -> list[list["Span"]]:
 
 
 class Converting(SpanExporter):
-    """Gives any exporter the SDK's own spans."""
+    """Converts trueup's spans to the SDK's type, so that any exporter can send them."""
 
     def __init__(self, exporter: SpanExporter) -> None:
         self._exporter = exporter

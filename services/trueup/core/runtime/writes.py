@@ -86,4 +86,4 @@ class Decision(msgspec.Struct, frozen=True):
     undoes: int = 0
     """The number of the change that it undoes, for the history of changes."""
     exclusive: bool = False
-    """It loses to any transaction since `as_of`, and is one itself even if it has one write."""
+    """If set, it is always a transaction, and it conflicts with any other one since `as_of`."""

@@ -38,7 +38,7 @@ class FleetKeys:
     generation: int = 1
     retiring: Retiring | None = None
     account_ids: dict[AccountName, str] = field(default_factory=dict)
-    """This and the next field follow from the first keys, and are kept when those are replaced."""
+    """This and `fingerprints` are derived from the first keys, and survive every rotation."""
     fingerprints: bytes = field(default=b"", repr=False)
 
     def account(self, name: AccountName) -> Account:

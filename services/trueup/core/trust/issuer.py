@@ -1,4 +1,4 @@
-"""Issues what join tokens and nodes log in to NATS with."""
+"""Issues the NATS credentials of join tokens and nodes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

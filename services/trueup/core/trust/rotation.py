@@ -23,16 +23,20 @@ class Straggler:
 
 
 def note_restart(keys: FleetKeys, view: View, now: datetime) -> Iterator[Put]:
-    """Until the restart that follows `trueup rotate`, join tokens are signed with the old keys.
+    """Record when the services began to use the new keys.
 
-    Once NATS accepts the API's new keys, it refuses every service that still has the old ones.
+    Until the restart that follows `trueup rotate`, join tokens are signed with the old keys. Once
+    NATS accepts the API's new keys, it refuses every service that still has the old ones.
     """
     if keys.retiring and not view.get(KeysInUse, str(keys.generation)):
         yield Put(KeysInUse(name=str(keys.generation), since=now))
 
 
 def stragglers(entries: Sequence[Entry], keys: FleetKeys, now: datetime) -> Iterator[Straggler]:
-    """After the old keys are dropped, these are the nodes that were left behind."""
+    """The nodes, join tokens and Secrets that are still on the old keys.
+
+    After those keys are dropped, it yields only the nodes that were cut off.
+    """
     stored = {(entry.kind, entry.key): entry.data for entry in entries}
 
     def records(kind: type[R]) -> dict[str, R]:

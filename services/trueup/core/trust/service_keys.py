@@ -1,4 +1,4 @@
-"""The keys that one service is given. Which they are follows from the service's declaration."""
+"""Issues, saves and loads one service's keys. Its declaration determines which keys it gets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class ServiceKeys:
     needs: tuple[str, ...]
     """What these keys were issued for."""
     credentials: str = field(repr=False)
-    """For the store."""
+    """The service's NATS credentials for the store's account."""
     keyring: Keyring | None
     issuer: Issuer | None
     revoking: Revoking | None
@@ -107,5 +107,5 @@ def _among_copies(services: Sequence[Service]) -> list[str]:
 
 
 def _inbox(name: str) -> str:
-    """A service that could hear another's replies could also answer in the store's place."""
+    """Each service has its own inbox, so that no other can read or forge the store's replies."""
     return f"_INBOX_{name}"

@@ -29,7 +29,7 @@ class User(Struct):
     token: str
     """It is empty once it is revoked."""
     read_only: bool
-    """The first release knows only this of the role, so it is set for all but admins."""
+    """True for every role but admin, because the first release reads this and not `role`."""
     role: Role | None = None
     pools: tuple[str, ...] = ()
     expires: datetime | None = None

@@ -114,7 +114,7 @@ class Batch:
         yield from map(Put, self._identities.values())
 
     def _is_taken(self, uid: str, name: str) -> bool:
-        """Whether the key has been given an Identity that is not that of a member of this name."""
+        """Whether the key already has an Identity, other than as the current node of this name."""
         if added := self._identities.get(uid):
             return added.node != name
         return self._view.get(Identity, uid) is not None and member(self._view, uid) != name

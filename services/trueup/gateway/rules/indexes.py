@@ -41,7 +41,7 @@ class FormerMembers:
     def __init__(self) -> None:
         self._in_doubt: dict[str, None] | None = None
         self._members: dict[str, str] = {}
-        """The uids that are not in doubt, by the name of their Node."""
+        """The uids of the Identities that are known to have a Node, by that Node's name."""
 
     def note(self, kind: type[Record], key: str) -> None:
         if self._in_doubt is None:

@@ -1,4 +1,4 @@
-"""Turns each HostConfig into a MachineConfig, so that all who render a pool take it in."""
+"""Turns each HostConfig into a MachineConfig, so that rendering treats both kinds alike."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _NOTHING = contents.encode(b"")
 
 
 class MissingValue(Problem):
-    """A Secret or a ConfigMap that has yet to come. It often does by another way than Git."""
+    """A Secret, ConfigMap or key that does not exist yet. These often arrive outside of Git."""
 
 
 class FromHostConfig(MachineConfig):
@@ -65,7 +65,7 @@ def as_machine_config(view: View, config: HostConfig) -> FromHostConfig:
         if reference := file.secret_key_ref or file.config_map_key_ref:
             values.append(source)
             missing += [] if source else [_missing(view, config, index, reference)]
-    # The digest of a pool's inputs covers annotations, and takes a generation for the spec.
+    # The digest of a pool's inputs covers a config's annotations and generation, and not its spec.
     annotations = config.metadata.annotations | {_VALUES: digests.of_values(values)}
     return FromHostConfig(
         metadata=replace(config.metadata, annotations=annotations),

@@ -56,7 +56,7 @@ class PoolGoal:
 
 
 def selected(view: View, pool: MachineConfigPool) -> list[MachineConfig]:
-    """The MachineConfigs that a pool selects, those generated for it or its roles, its stream."""
+    """The configs that a pool selects, those generated for it or its roles, and its stream's."""
     selector = pool.spec.machine_config_selector
     made = [
         config

@@ -34,10 +34,11 @@ def render_next(
 
 
 def _with_earlier_accounts(rendered: Rendered, fixed: Mapping[str, str]) -> Rendered:
-    """A pool's accounts stay a matter for first boot while they are as they were when all were.
+    """Keep a pool's accounts first-boot only while they equal those that an older release rendered.
 
-    Its target then needs no more of an agent than it did, and no node acts on those fields. The
-    digests are kept even once the accounts differ, so that taking such a change back ends that too.
+    The target then does not need the ACCOUNTS capability, and no node acts on those fields. The
+    older digests are kept even after the accounts change, so that undoing the change drops the need
+    again.
     """
     if not (earlier := {field: fixed[field] for field in (USERS, GROUPS) if field in fixed}):
         return rendered

@@ -30,7 +30,7 @@ _CHOICE = "trueup.dev/stream"
 
 
 class StreamConfig(MachineConfig):
-    """A pool's stream, as one more of its configs, so that all who render a pool take it in.
+    """A pool's stream in the form of a MachineConfig, so that rendering merges it with the rest.
 
     It is never stored or shown. Its spec is empty if the stream does not exist.
     """

@@ -48,7 +48,7 @@ def _has_grant(node: PoolNode) -> bool:
 
 
 def _has_stale_grant(node: PoolNode) -> bool:
-    """The schedule may grant such a node again, and the grant that it has will not do for that."""
+    """Whether the node's grant no longer matches its slot or target, so it may need a new one."""
     given, slot = node.assignment, node.slot if node.holds_slot else None
     if not (given and given.granted):
         return False

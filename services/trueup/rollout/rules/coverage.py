@@ -1,4 +1,4 @@
-"""Whether a target has reached as many of some nodes as it can."""
+"""Decides whether a target has reached every node that it can reach, in a pool or a canary step."""
 
 from trueup.rollout.rules.blockers import Reason
 from trueup.rollout.rules.fleet import Pool

@@ -28,7 +28,7 @@ YES_LASTS = timedelta(seconds=30)
 class Inquiry:
     question: GateQuestion
     gates: tuple[tuple[str, Gate], ...]
-    """Each gate, after the name of its policy."""
+    """Pairs of a policy's name and one of its gates."""
 
     @property
     def digest(self) -> str:
@@ -50,7 +50,10 @@ def gates_of(policies: Iterable[RolloutPolicy]) -> tuple[tuple[str, Gate], ...]:
 
 
 def spare(pool: Pool, node: PoolNode) -> bool:
-    """A gate may be closed because of the change, or of this node, so it must not bar the fix."""
+    """Whether the node may update without asking the gates.
+
+    A gate may be closed because of the change, or of this node, so it must not block the fix.
+    """
     return node.retiring or node.broken or pool.goes_back(node)
 
 

@@ -1,7 +1,7 @@
-"""Tells a change that goes back from one that goes on, so that nothing holds up the way back.
+"""Tells a return to an earlier target from a new change, so that nothing holds up a revert.
 
-A pool remembers its good targets in order. Returning to one of them undoes those after it, and
-they are forgotten. To apply one of those again is therefore a change like any other.
+A pool remembers its good targets in order. Returning to one of them undoes those after it, and they
+are forgotten. To apply one of those again is therefore a change like any other.
 """
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ KEPT = 20
 
 
 def left_for(progress: Progress, target: Target) -> Progress:
-    """The pool has a new target."""
+    """Update the lineage when the pool moves to a new target, and note the abandoned ones."""
     lineage, wanted = _of(progress), fingerprint(target)
     kept = lineage[: lineage.index(wanted) + 1] if wanted in lineage else lineage
     left = (*lineage, *([fingerprint(progress.target)] if progress.target else []))
@@ -25,7 +25,7 @@ def left_for(progress: Progress, target: Target) -> Progress:
 
 
 def reached(progress: Progress, target: Target) -> Progress:
-    """The target has become the pool's last good one."""
+    """Add the target to the lineage, as it has become the pool's last good one."""
     if is_good(progress, target):
         return progress
     return replace(progress, lineage=(*_of(progress), fingerprint(target))[-KEPT:], abandoned=())

@@ -48,9 +48,10 @@ def _every(node: PoolNode) -> bool:
 
 
 class Nodes:
-    """A question is a function and its arguments, and is recognised by comparing those.
+    """A pool's nodes, with a cached answer to each question that has been asked about them.
 
-    So the function must be a named one that reads nothing but the node and the arguments, and the
+    A question is a function and its arguments, and is recognised by comparing those. So the
+    function must be a named one that reads nothing but the node and the arguments, and the
     arguments must never change.
     """
 
@@ -118,7 +119,7 @@ class _Answer:
         self._groups: dict[Hashable, Selection] = {}
         self._labels: dict[str, Hashable] = {}
         self._places: dict[str, Place] = {}
-        """It stays empty if the order is by name, as a large pool has many answers."""
+        """Each node's sort key. To save memory, it stays empty when the order is by name."""
 
     def updated(self) -> Mapping[Hashable, Selection]:
         if self.changed is None:

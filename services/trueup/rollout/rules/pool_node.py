@@ -33,7 +33,10 @@ class PoolNode(NodeState):
     owes_reboot: bool = False
 
     def note_reboot_requests(self, pool: str, of_pool: str) -> None:
-        """A request is for the boot that the node is in. Any reboot after it will do."""
+        """Work out whether the node owes a reboot.
+
+        A request applies to the boot that the node is in, so any later reboot satisfies it.
+        """
         own, assignment = self.resource.metadata.annotations.get(REBOOT, ""), self.assignment
         self.reboot_asked = (of_pool, own) if of_pool or own else _NOT_ASKED
         self.reboot_from, self.owes_reboot = "", False
@@ -87,7 +90,7 @@ class PoolNode(NodeState):
 
     @property
     def rolled_back(self) -> bool:
-        """Whether the node has tried its desired target and failed, even if it now lacks a value."""
+        """Whether the node tried its desired target and failed, even if it now lacks a value."""
         if not ((failure := self.failure) and failure.reason in ROLLBACKS):
             return False
         return failure.target == self.desired or same_contents(failure.target, self.unfilled)
@@ -155,7 +158,7 @@ class PoolNode(NodeState):
 
 
 def _fails_before_writing(report: Report) -> bool:
-    """Such a node never gets as far as removing the force file, so it would ask without end."""
+    """Whether the node fails before it removes the force file, and so would ask for ever."""
     if not report.failure:
         return False
     agent = report.failure.target.agent if report.failure.target else ""

@@ -51,7 +51,7 @@ class Order:
         )
 
     def _is_poor_canary(self, node: PoolNode) -> bool:
-        # A node may have missed the last change for a fault of its own that would fail this one.
+        # Whatever made a node miss the last change could make it fail this one too.
         good = self.last_good
         is_behind = good and node.current and not same_contents(node.current, good)
         return bool(node.broken or is_behind or (self.has_checks and node.cannot_watch))

@@ -128,7 +128,10 @@ class _PoolScheduler:
         return gates.blocker(self.pool)
 
     def _ask_gates(self, runs: list[queue.Run], order: queue.Order) -> None:
-        """Nodes at the gates take no budget, or a closed gate would hold up a repair after all."""
+        """Ask the gates about the nodes that could start next.
+
+        Those nodes take no budget while they wait, or a closed gate could hold up a repair.
+        """
         granted = self.schedule.granted
         with queue.TrialWave(self.budgets, self.steps) as wave:
             queue.serve(runs, order, lambda node: node.name in granted or wave.add(node))

@@ -47,7 +47,7 @@ def node_count(amount: int | str | None, pool_size: int) -> int:
 
 
 def canary_steps(policies: Iterable[RolloutPolicy], nodes: Nodes) -> dict[int, Terms]:
-    """The steps by number of nodes, smallest first. None asks for more than it can have."""
+    """The steps by size, smallest first. Each size is capped at the nodes that the step can use."""
     found: dict[int, Terms] = {}
     for policy in policies:
         size, of_any, selecting = 0, 0, list[Terms]()

@@ -43,7 +43,7 @@ class Tags:
 
 
 def is_behind(view: View, registry: FakeRegistry, image: str) -> bool:
-    """Whether pools follow the tag, and this image was built on what it had earlier."""
+    """Whether pools follow the tag, and this image was built on a base that the tag has left."""
     made = registry.made.get(image)
     base = made.facts.labels["baseOSContainerImage"] if made else registry.base
     return delay_in(view) is not None and base != registry.base

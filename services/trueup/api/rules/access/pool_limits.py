@@ -57,7 +57,10 @@ def was_within(view: View, contents: ChangeContents, pools: Set[str]) -> bool:
 
 
 def claimed(old: Resource | None, new: Resource, pools: Set[str]) -> Resource:
-    """Mark a new Secret or ConfigMap as its maker's, as nothing else says so until it is read."""
+    """Annotate a new Secret or ConfigMap with its editor's pools, or keep a stored one's pools.
+
+    Until another object refers to it, nothing else shows which pools it belongs to.
+    """
     owners = old.metadata.annotations.get(POOLS) if old else ",".join(sorted(pools))
     if not (owners and isinstance(new, DATA)):
         return new
@@ -66,7 +69,7 @@ def claimed(old: Resource | None, new: Resource, pools: Set[str]) -> Resource:
 
 
 class _Judge:
-    """Each method yields a reason for each fault, among empty strings for what is in order."""
+    """Each check gives the reasons to refuse the change. An empty string means no objection."""
 
     def __init__(self, before: Reach, after: Reach, pools: Set[str]) -> None:
         self._before, self._after, self._pools = before, after, pools
@@ -133,7 +136,10 @@ class _Judge:
         return names and f"{subject(type(old), old.key)} is still read by {names}"
 
     def _new_owners(self, old: Resource | None, new: Resource) -> Iterator[str]:
-        """A dependent can hold up its owner's deletion, and goes by itself if its owner has."""
+        """Refuse a new owner reference unless the owner exists and is the editor's own.
+
+        A dependent can hold up its owner's deletion, and is itself deleted if its owner is gone.
+        """
         name, known = subject(type(new), new.key), old.metadata.owner_references if old else ()
         for named in (it for it in new.metadata.owner_references if it not in known):
             kind = catalog.kinds().get(named.kind)

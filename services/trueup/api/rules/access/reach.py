@@ -37,7 +37,7 @@ from trueup_schemas.resource import ObjectMeta, Resource
 READS = (Build,)
 
 FLEET = "*"
-"""Stands for every pool, also those to come."""
+"""Stands for every pool, including pools that are created later."""
 
 CONFIGS = (MachineConfig, HostConfig, PinnedImageSet)
 """The kinds that a pool selects by their labels."""
@@ -50,11 +50,11 @@ BY_POOL: tuple[type[Resource], ...] = (
 )
 
 _FLEETS_NAMESPACES = (names.CONFIG_NAMESPACE, names.MACHINE_NAMESPACE)
-"""What is in these is found by its name, such as the pull secret and a cloud's credentials."""
+"""Objects here, such as the pull secret and cloud credentials, are found by name alone."""
 
 
 class Reach:
-    """It keeps what it has worked out, so it is valid only for as long as the view is."""
+    """Finds the pools that objects affect. It caches, so it is valid only while the view is."""
 
     def __init__(self, view: View) -> None:
         self.view = view
@@ -148,7 +148,7 @@ class Reach:
         return {FLEET}
 
     def _of_node(self, labels: Mapping[str, str]) -> set[str]:
-        """Its pool, and the one that it falls to if that pool is being deleted."""
+        """The pool of a node with these labels, and its next pool if that one is being deleted."""
         lasting = [pool for pool in self._pools.values() if not is_terminating(pool)]
         found = (membership(_node(labels), pools) for pools in (self._pools.values(), lasting))
         return {name for each in found for name in each.contested or (each.pool,) if name}

@@ -1,4 +1,7 @@
-"""Which Secrets and ConfigMaps an object reads. Rights by pool know of no other way to read one."""
+"""Lists the Secrets and ConfigMaps that an object reads.
+
+The limits on pool editors rely on this list, so it must cover every kind of reference.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,7 +47,10 @@ def reads(view: View, resource: Resource) -> Iterator[Read]:
 
 
 def _mounted(view: View, config: MachineOSConfig) -> Iterator[Read]:
-    """A step can print what is mounted, so other steps are another use."""
+    """The Secrets that a build mounts.
+
+    A step can print a mounted file, so a change to the Containerfile counts as a new use.
+    """
     steps = digests.of_values(config.spec.container_file)
     for folder, keys in mounts.secret_keys(config.spec.machine_config_pool.name).items():
         key = next((key for key in keys if view.get(Secret, key)), None)

@@ -1,4 +1,4 @@
-"""Edits to an editor's own objects that could affect others all the same, now or later."""
+"""Finds edits to an editor's own objects that could still affect other pools, now or later."""
 
 from collections.abc import Iterable, Iterator, Set
 
@@ -92,7 +92,7 @@ def _roles(selector: LabelSelector | None) -> set[str]:
 
 
 def _names_own_pools(reach: Reach, selector: LabelSelector, pools: Set[str]) -> bool:
-    """Whether a pool to come is selected only if it is given a label of one of these pools."""
+    """Whether the selector can match a future pool only if that has a label of one of `pools`."""
     stored = reach.view.all(MachineConfigPool)
     held = {
         label for name in pools & stored.keys() for label in stored[name].metadata.labels.items()
