@@ -101,9 +101,11 @@ async def site(request, tmp_path, monkeypatch):
     with contextlib.closing(Systemd(tmp_path, images.systemd_images(tmp_path))) as host:
         yield (site := Site(request.param, host, repository))
         await host.write(goal())
-    if names := list(site.installed()):
-        run(*(("dpkg", "--purge") if site.is_apt else ("rpm", "--erase")), *names)
-    for path in (CONF, Path(REBOOT_NEEDED_FILE)):
+    if site.is_apt:  # dpkg also remembers the conffiles of a package that was only removed.
+        run("dpkg", "--purge", *{it.name.split("_")[0] for it in repository.folder.glob("*.deb")})
+    elif names := list(site.installed()):
+        run("rpm", "--erase", *names)
+    for path in (*CONF.parent.glob(f"{CONF.name}*"), Path(REBOOT_NEEDED_FILE)):
         path.unlink(missing_ok=True)
     shutil.rmtree(repository.folder)
     shutil.rmtree(FOLDER)
@@ -217,6 +219,65 @@ async def test_an_upgrade_keeps_pins_and_managed_files(site):
 
     await site.host.write(site.goal("app", "pinned=1"))
     assert Path("/usr/share/app.txt").read_text() == "stock 2"
+
+
+@pytest.mark.parametrize("edit", ["chmod 600", "sed -i s/$/!/"])
+async def test_a_file_that_a_packages_script_edits_does_not_become_the_original(site, edit):
+    site.publish("app", "1", {str(CONF): "stock"})
+    site.install_by_hand("app", "1")
+    await site.apply(wanted := site.goal(files=[file(str(CONF), "hush")]))
+    site.publish("app", "2", {str(CONF): "stock"}, after=f"{edit} {CONF}")
+    assert await site.host.stage_upgrade(wanted)
+    await site.host.upgrade(on_trial=False)
+    await site.host.write(wanted)
+
+    await site.apply(site.goal())
+
+    assert CONF.read_text() == "stock"
+
+
+async def test_removing_a_package_that_a_patch_run_upgraded_can_be_rolled_back(site):
+    site.publish("app", "1")
+    await site.apply(wanted := site.goal("app"))
+    site.publish("app", "2")
+    assert await site.host.stage_upgrade(wanted)
+    await site.host.upgrade(on_trial=False)
+    await site.host.prune([wanted.target])
+
+    await site.apply(goal())
+    await site.roll_back(wanted)
+
+    assert site.installed() == {"app": "2"}
+
+
+@pytest.mark.parametrize("site", ["apt"], indirect=True)
+async def test_the_hosts_own_package_stays_its_own_after_being_half_installed(site):
+    for version in "12":
+        site.publish("own", version)
+    site.install_by_hand("own", "1")
+    await site.apply(wanted := site.goal("own=2"))
+    run("dpkg", "--unpack", str(site.repository.folder / "own_2.deb"))
+    with pytest.raises(Failure, match="own is only partly installed"):
+        await site.host.stage(wanted, ())
+
+    await site.apply(site.goal())
+
+    assert site.installed() == {"own": "1"}
+
+
+@pytest.mark.parametrize("site", ["apt"], indirect=True)
+async def test_a_package_finds_the_configs_ids_taken_and_its_second_try_finds_its_users(site):
+    site.publish("app", "1", after="id -u fixed | grep -x 4100 && id late")
+    fixed = {"name": "fixed", "uid": 4100, "primaryGroup": "crew", "noCreateHome": True}
+    accounts = {"users": [fixed, {"name": "late", "noCreateHome": True}]}
+    await site.apply(site.goal("app", groups=[{"name": "crew"}], **accounts))
+    assert site.installed() == {"app": "1"}
+
+    site.publish("tool", "1")
+    with pytest.raises(Unsupported, match="has no group crew"):
+        await site.host.stage(
+            site.goal("app", "tool", users=[{"name": "late", "groups": ["crew"]}]), ()
+        )
 
 
 async def test_an_upgrade_does_not_push_out_a_package_that_came_after_staging(site):

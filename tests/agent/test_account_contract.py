@@ -150,6 +150,11 @@ async def test_a_group_cannot_go_while_a_user_of_the_config_is_in_it(host):
         await host.stage(goal(users=users), ())
 
 
+async def test_a_primary_group_may_be_given_by_number(host):
+    await apply(host, goal(users=[{"name": "gus", "primaryGroup": "1600"}]))
+    assert user(host, "gus")["gid"] == "crew"
+
+
 @pytest.mark.parametrize(
     ("parts", "named"),
     [

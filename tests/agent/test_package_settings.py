@@ -6,6 +6,7 @@ from rigs.programs import require_root
 from trueup.agent.files.entries import Directory
 from trueup.agent.files.layout import Cause, Layout
 from trueup.agent.files.tree import Tree
+from trueup.agent.packages import commands
 from trueup.agent.packages.workspace import Workspace
 
 SETTINGS = """\
@@ -37,3 +38,8 @@ def test_it_names_the_files_that_a_config_brings_and_keeps_them_private(tmp_path
     ]
     modes = [stat.S_IMODE((etc / name).stat().st_mode) for name in ("key", "private/key")]
     assert (modes, (etc / "other").exists()) == ([0o644, 0o600], False)
+
+
+def test_no_part_of_a_url_that_may_hold_a_token_is_quoted():
+    said = "Failed to fetch https://me@work:hush@repo.test:8443/hush/InRelease?hush  401"
+    assert commands.quoted(said) == "Failed to fetch https://repo.test:8443 401"

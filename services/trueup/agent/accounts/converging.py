@@ -31,11 +31,16 @@ class Converger:
 
     def add_numbered(self) -> None:
         """Add the accounts whose IDs are given, before a package takes those IDs."""
-        for kind in ("group", "user"):
-            for name, account in self._listed(kind).items():
-                if account.should_exist is not False and _ID[kind] in _fields(account):
-                    with self._part(kind, name):
-                        self._ensure(kind, name, account)
+        users = [it for it in self.wanted.users if it.uid is not None]
+        primaries = {user.primary_group for user in users}
+        groups = [it for it in self.wanted.groups if it.gid is not None]
+        groups += (it for it in self.wanted.groups if it.gid is None and it.name in primaries)
+        accounts: list[_Account] = [*groups, *users]
+        for account in accounts:
+            kind: Kind = "group" if isinstance(account, Group) else "user"
+            if account.should_exist is not False:
+                with self._part(kind, account.name):
+                    self._ensure(kind, account.name, account)
 
     def add(self) -> None:
         """Add and change accounts, and restore the host's accounts that the config has dropped."""
@@ -77,6 +82,8 @@ class Converger:
             else:
                 return self._note(kind, name, None)
         row = self._row(kind, name) or {}
+        if kind == "user" and (primary := wanted.get("gid", "")).isdecimal():
+            wanted["gid"] = self.tools.read().ids("group").get(int(primary), primary)
         earlier = {field: row.get(field, "!") for field in wanted} | held.earlier
         if held.made or earlier:
             self._note(kind, name, replace(held, earlier=earlier, wanted=wanted))

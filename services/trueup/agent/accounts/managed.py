@@ -52,6 +52,9 @@ class ManagedAccounts:
     def in_use(self) -> bool:
         return bool(self._record.users or self._record.groups)
 
+    def has_made(self, group: str) -> bool:
+        return group in self._record.groups and self._record.groups[group].made
+
     def concerns(self, goal: Goal) -> bool:
         passwd = goal.spec.config.passwd
         return bool(self.in_use or passwd.users or passwd.groups)
@@ -129,8 +132,7 @@ class ManagedAccounts:
         named = {name for user in users for name in (*user.groups, user.primary_group) if name}
         named -= {group.name for group in wanted.groups}
         named -= {user.name for user in users if not user.primary_group}
-        made = {name for name, held in self._record.groups.items() if held.made}
-        lacking = (name for name in sorted(named) if name in made or not tables.get("group", name))
+        lacking = (it for it in sorted(named) if self.has_made(it) or not tables.get("group", it))
         assumed = (Group(name=name, system=True) for name in lacking if is_assumed(name))
         return replace(wanted, groups=(*wanted.groups, *assumed))
 

@@ -50,7 +50,10 @@ class Kernels:
 
     async def has_untried(self) -> bool:
         """Whether a kernel has been installed since the host booted, or is being held back."""
-        return await self._load() is not None or await blocking(self._has_new_file)
+        return await self._load() is not None or await self.has_new_file()
+
+    async def has_new_file(self) -> bool:
+        return await blocking(self._has_new_file)
 
     def _has_new_file(self) -> bool:
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)

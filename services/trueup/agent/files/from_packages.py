@@ -1,4 +1,4 @@
-"""Updates a managed file's saved original when a package adds, replaces or removes that file.
+"""Keeps originals true when a package adds, replaces or removes a file at a managed path.
 
 Otherwise, taking the file out of the config would bring back what the package no longer has, or
 delete what it has now. Every call blocks.
@@ -25,13 +25,16 @@ def changed(disk: Disk, before: Mapping[str, Entry]) -> list[str]:
     return [path for path, entry in before.items() if disk.tree.look(path) != entry]
 
 
-def take_over(disk: Disk, paths: Collection[str], owned: Collection[str]) -> None:
-    """Update the originals of the changed `paths`. `owned` lists those that a package now owns."""
+def take_over(disk: Disk, paths: Collection[str], shipped: Collection[str]) -> None:
+    """`shipped` are those of the changed paths that now hold a package's own file.
+
+    At any other, a package's script has only changed the config's file, which may hold a Secret.
+    """
     tree, originals = disk.tree, disk.originals
     disk.expect_changes()
     for path in paths:
         if path in originals.inventory.claims:
-            if path in owned or tree.look(path) == ABSENT:
+            if path in shipped or tree.look(path) == ABSENT:
                 originals.renew(path, path)
             for copy in (path + ending for ending in _SAVED):
                 # It may hold a Secret's value.

@@ -6,7 +6,7 @@ What the goal no longer has goes last, once no file needs it.
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -63,7 +63,11 @@ class Provisioning:
             setting = replace(setting, any_owner=True, has_units=False)
         if accounts.concerns(goal):
             read = Layout(self.files.disk(booted).originals).read
-            is_assumed = (lambda _: True) if installs else self._is_assumed(goal)
+
+            def is_assumed(group: str) -> bool:
+                # A package would find a group that trueup made, which is then deleted after all.
+                return self._is_assumed(goal)(group) or (installs and not accounts.has_made(group))
+
             if forecast := accounts.forecast(goal, read, is_assumed):
                 texts = {path: forecast.tables.text(path) for path in tables.FILES}
                 setting = replace(setting, tables=texts, renumbered=forecast.renumbered)
@@ -94,13 +98,17 @@ class Provisioning:
                     await blocking(work, converger)
                     refuse(converger.problems if strict else [])
 
+        async def provide_early() -> None:
+            await converge(Converger.add, strict=False)
+            await write_files(False)
+
         if accounts.concerns(goal) and await blocking(self._gives_tables_back, goal, booted):
             await write_files(False)
         plan = None
         with part():
             if plan := await self.packages.begin(goal):
                 await converge(Converger.add_numbered, strict=False)
-                await self._add_packages(plan, goal, booted, write_files)
+                await self._add_packages(plan, goal, booted, provide_early)
         await converge(Converger.add, strict=strict)
         with part():
             await write_files(strict)
@@ -121,8 +129,8 @@ class Provisioning:
 
         async def take_over() -> None:
             if paths := await blocking(from_packages.changed, disk, before):
-                owned: Collection[str] = [p for p in paths if await self.packages.manager.owns(p)]
-                await blocking(from_packages.take_over, disk, paths, owned)
+                shipped = [p for p in paths if await self.packages.manager.is_as_shipped(p)]
+                await blocking(from_packages.take_over, disk, paths, shipped)
 
         try:
             yield
@@ -132,7 +140,7 @@ class Provisioning:
         await take_over()
 
     async def _add_packages(
-        self, plan: Plan, goal: Goal, booted: str, write_files: WriteFiles
+        self, plan: Plan, goal: Goal, booted: str, provide_early: Callable[[], Awaitable[None]]
     ) -> None:
         add = partial(self.packages.add, plan, is_rollback=goal.is_rollback)
         try:
@@ -141,8 +149,8 @@ class Provisioning:
         except Failure:
             if not await self.packages.is_half_done(plan):
                 raise
-            # A package's script may start its service, which may need the goal's files.
-            await write_files(False)
+            # A package's script may start its service, which may need the goal's users and files.
+            await provide_early()
             async with self.changing_packages(booted):
                 await add()
 

@@ -68,11 +68,14 @@ class Apt(UpgradingManager):
                 found[await self.canonical(name)] = (version,) * whole
         return found
 
-    async def owns(self, path: str) -> bool:
+    async def is_as_shipped(self, path: str) -> bool:
         # A package may list under /bin or /lib what is now under /usr.
         for listed_as in dict.fromkeys((path, path.removeprefix("/usr"))):
-            if not (await commands.ask("dpkg-query", "--search", "--", listed_as)).returncode:
-                return True
+            found = await commands.ask("dpkg-query", "--search", "--", listed_as)
+            if not found.returncode:
+                owners = found.stdout.splitlines()[-1].partition(": ")[0].split(", ")
+                verified = await commands.ask("dpkg", "--verify", "--", *owners)
+                return not commands.reports_other_contents(verified.stdout, listed_as)
         return False
 
     async def require_idle(self) -> None:

@@ -21,6 +21,7 @@ LOCK_SECONDS = 300
 LOG = Path("/var/log/trueup-packages.log")
 
 _QUOTED_CHARACTERS = 400
+_URL = re.compile(r"://(?:[^/\s]*@)?([^/?\s]*)\S*")
 _FLOCK = struct.Struct("hhqqi")
 _ENVIRONMENT = {
     "LC_ALL": "C",
@@ -50,8 +51,16 @@ async def ask(
 
 
 def quoted(text: str) -> str:
-    """Shorten what a program said for a node's status, without the logins in any URL."""
-    return re.sub(r"(?<=://)[^/@\s]*@|\?\S+", "", " ".join(text.split()))[:_QUOTED_CHARACTERS]
+    """Shorten what a program said for a node's status. A URL keeps only its scheme and host.
+
+    Any other part of it may hold a token from a Secret.
+    """
+    return _URL.sub(r"://\1", " ".join(text.split()))[:_QUOTED_CHARACTERS]
+
+
+def reports_other_contents(verified: str, path: str) -> bool:
+    """Read what `dpkg --verify` or `rpm --verify` printed. A 5 marks a digest that differs."""
+    return any(line[2:3] == "5" and line.endswith(f" {path}") for line in verified.splitlines())
 
 
 async def change(what: str, *argv: str, env: Mapping[str, str] | None = None) -> None:

@@ -59,8 +59,11 @@ class Dnf(UpgradingManager):
                 found[name] = (*found.get(name, ()), version)
         return found
 
-    async def owns(self, path: str) -> bool:
-        return not (await commands.ask("rpm", "--query", "--file", "--", path)).returncode
+    async def is_as_shipped(self, path: str) -> bool:
+        if (await commands.ask("rpm", "--query", "--file", "--", path)).returncode:
+            return False
+        verified = await commands.ask("rpm", "--verify", "--noscripts", "--file", "--", path)
+        return not commands.reports_other_contents(verified.stdout, path)
 
     async def require_idle(self) -> None:
         await commands.require_unlocked(*_LOCKS)
@@ -109,10 +112,10 @@ class Dnf(UpgradingManager):
         return removals is not None and removals - versions.keys() <= set(removable)
 
     async def install(self, versions: Versions) -> None:
-        before = await self.installed()
         await self._change(f"install {listed(sorted(versions))}", *self._install(versions))
-        if new := dict.fromkeys(versions.keys() - before.keys(), ""):
-            await self._change("mark dependencies", "mark", "remove", *_specs(new))
+
+    async def mark_dependencies(self, names: Collection[str]) -> None:
+        await self._change("mark dependencies", "mark", "remove", *_specs(dict.fromkeys(names, "")))
 
     async def mark_wanted(self, names: Collection[str]) -> None:
         await self._change("mark packages", "mark", "install", *_specs(dict.fromkeys(names, "")))

@@ -159,6 +159,8 @@ class ManagedPackages:
         ours = {name for name, touched in holdings.touched.items() if not touched.earlier}
         if names := ours & holdings.wanted.keys() & installed.keys():
             await self.manager.mark_wanted(sorted(names))
+        if names := holdings.dependencies & (plan.install | plan.undo).keys() & installed.keys():
+            await self.manager.mark_dependencies(sorted(names))
         begun = (await self.record()).begun
         await self.save(holdings=holdings, staged=None, begun=begun if begun == plan else None)
 
@@ -200,8 +202,11 @@ class ManagedPackages:
         keep = set(record.upgrades.versions.items() if is_due else ())
         for plan in filter(None, (record.staged, record.begun)):
             keep |= {*plan.install.items(), *plan.undo.items(), *plan.back.items()}
+        installed = await self.manager.installed() if record.holdings.touched else {}
         for name, touched in record.holdings.touched.items():
-            keep |= {(name, touched.earlier), (name, touched.version)}
+            # A patch run may have brought a newer version, which a rollback would have to put back.
+            versions = touched.earlier, touched.version, rules.newest(installed, name)
+            keep |= {(name, version) for version in versions}
         await self.manager.drop_files(keep)
 
     async def _download(self, undoing: Plan, installed: Installed, lay_out: LayOut) -> Plan:
@@ -215,6 +220,7 @@ class ManagedPackages:
             found = await manager.resolve(pins | unmet)
         plan = rules.plan(undoing.before, installed, wanted, found.install)
         after = {**installed, **{name: (version,) for name, version in found.install.items()}}
+        require_whole(after, besides=after.keys() - wanted.keys())
         if names := sorted(rules.unmet(wanted, after, manager.matches)):
             raise Unsupported(
                 f"no package is named {listed(names)}; give the name of what provides it"

@@ -30,7 +30,8 @@ class PackageManager(Protocol):
 
     async def installed(self) -> Installed: ...
 
-    async def owns(self, path: str) -> bool:
+    async def is_as_shipped(self, path: str) -> bool:
+        """Whether a package has the path, and the file's contents are the package's own."""
         return False
 
     async def require_idle(self) -> None:
@@ -63,7 +64,11 @@ class PackageManager(Protocol):
         return True
 
     async def install(self, versions: Versions) -> None:
-        """Install downloads. A package that is new to the host is marked as a dependency."""
+        """Install downloads."""
+
+    async def mark_dependencies(self, names: Collection[str]) -> None:
+        """Mark these as mere dependencies, if installing them has not done so."""
+        return
 
     async def mark_wanted(self, names: Collection[str]) -> None:
         """Keep the host's own clean-up of dependencies from removing these."""

@@ -70,13 +70,19 @@ class Patching:
             if installed.get(name) == () or newest(installed, name) == staged.replaced[name]
             if version not in installed.get(name, ())
         }
+        had_untried = bool(self.kernels and await self.kernels.has_untried())
         await self._hold_kernel(on_trial=on_trial, is_coming=any(map(_KERNEL.fullmatch, versions)))
         if any(map(_IN_USE_UNTIL_REBOOT.fullmatch, versions)):
             await _FLAG.touch()
         if plan := (await packages.record()).staged:
             await packages.save(staged=plan.leaving(staged.versions))
-        if versions:
-            await packages.install(versions, staged.obsolete)
+        try:
+            if versions:
+                await packages.install(versions, staged.obsolete)
+        except Failure:
+            if self.kernels and not (had_untried or await self.kernels.has_new_file()):
+                await self.kernels.release()
+            raise
         await self._hold_kernel(on_trial=on_trial, is_coming=False)
         await packages.save(upgrades=Upgrades())
         return await self.needs_reboot()

@@ -102,8 +102,10 @@ def plan(before: Holdings, installed: Installed, wanted: Versions, install: Vers
     touched = {
         name: it
         for name, it in before.touched.items()
-        if name in installed and (not it.earlier or it.version in installed[name])
+        if name in installed and (not it.earlier or it.version in (installed[name] or [it.version]))
     }
+    # The host's own package is never removed, even if it is only partly installed.
+    unfinished = {name: it.version for name, it in touched.items() if it.earlier}
     for name, version in install.items():
         old = touched.get(name, Touched(earlier=newest(installed, name), version="", needed_by=()))
         causes = {name} if name in wanted else wanted.keys() & install.keys()
@@ -123,5 +125,5 @@ def plan(before: Holdings, installed: Installed, wanted: Versions, install: Vers
         after=Holdings(wanted=wanted, touched=kept),
         install=install,
         undo=undo,
-        back={name: newest(installed, name) for name in install | undo},
+        back={name: newest(installed, name) or unfinished.get(name, "") for name in install | undo},
     )
