@@ -137,7 +137,7 @@ async def _commands(large):
     def dashboard():
         with fleet.http() as http, http.stream("GET", "/dashboard/feed") as feed:
             feed.raise_for_status()
-            next(feed.iter_lines())
+            assert any(b"\n" in piece for piece in feed.iter_bytes())
 
     for name, run in {
         "`kubectl get nodes`": partial(fleet.kubectl, "get", "nodes"),

@@ -8,8 +8,10 @@ from builders import NOW, node, report
 from rigs.waiting import until
 from trueup.core.protocol.gateway_client import GatewayClient
 from trueup.core.trust import subjects
+from trueup.gateway.monitor import Monitor
 from trueup.gateway.server import Server
 from trueup_schemas.assignments import Assignment, Presence
+from trueup_schemas.messages import Exchange
 from trueup_schemas.nodes import Node
 
 pytestmark = pytest.mark.slow
@@ -70,6 +72,16 @@ async def test_one_copy_marks_each_silent_node(gate):
         await gate.wait(Presence, name, lambda record: not record.online)
     attempts = await gate.store.history.recent("Presence")
     assert "Lost" not in {attempt.outcome for attempt in attempts}
+
+
+async def test_every_copy_hears_the_report_of_an_agent_of_the_first_release(gate, monkeypatch):
+    heard = set()
+    monkeypatch.setattr(GatewayClient, "beat", lambda *_: anyio.lowlevel.checkpoint())
+    monkeypatch.setattr(Monitor, "hear", lambda monitor, *_: heard.add(monitor))
+    await two_gateways(gate, beat_seconds=300)
+    link = await gate.node("a")
+    await link._client.ask(subjects.Verb.EXCHANGE, Exchange(report=report("a"), replaces=0), 30)
+    await until(lambda: len(heard) == 2)
 
 
 async def test_a_node_is_online_with_its_first_report_whichever_copy_gets_that(gate, monkeypatch):

@@ -1,4 +1,3 @@
-import itertools
 import signal
 from datetime import timedelta
 
@@ -36,10 +35,17 @@ def test_a_node_of_a_larger_fleet_beats_less_often_and_has_longer(nodes, beat, t
     assert listening(heartbeats, 105 + timeout, 105 + timeout).timed_out() == ["a"]
 
 
-def test_neither_one_lost_beat_nor_a_fleet_that_shrinks_makes_a_node_time_out():
-    for larger, smaller in itertools.pairwise(presence.PACES):
-        assert larger.timeout > 2 * larger.beat
-        assert smaller.timeout > larger.beat
+def test_one_lost_beat_makes_no_node_time_out():
+    assert all(pace.timeout > 2 * pace.beat for pace in presence.PACES)
+
+
+def test_a_fleet_that_shrinks_keeps_its_timeout_until_the_nodes_have_learnt_of_it():
+    heartbeats = listening(expecting("a", nodes=20_000), 0, 100)
+    heartbeats.hear("a", 100)
+    heartbeats.fleet_size = lambda: 10
+    assert not listening(heartbeats, 105, 210).timed_out()
+    heartbeats.hear("a", 210)
+    assert listening(heartbeats, 215, 255).timed_out() == ["a"]
 
 
 def test_only_the_silent_nodes_time_out_in_whatever_order_they_were_first_heard():

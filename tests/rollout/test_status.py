@@ -4,6 +4,7 @@ import pytest
 
 from builders import machine_config, node, pool
 from trueup.render.rules.reconcile import render_pool
+from trueup.rollout.rules import fleet
 from trueup.rollout.rules.reconcile import roll_out
 from trueup_schemas.assignments import Assignment, Drift, Phase, Report
 from trueup_schemas.configs import MachineConfig
@@ -188,3 +189,14 @@ def test_a_rebooting_node_is_not_blamed_for_missing_heartbeats(table):
     table.says("worker-0", Phase.REBOOTING)
     table.online("worker-0", False)
     assert "worker-0 is rebooting" in table.condition("Updating").message
+
+
+def test_reading_one_pool_leaves_no_other_pool_out_of_date(table):
+    table.fleet(2, "master")
+    table.fleet(3)
+    table.apply(pool("infra"), machine_config("50-new", {"/etc/new": ""}))
+
+    assert fleet.read_pool(table, "master").updated
+
+    workers = fleet.read_fleet(table).pools["worker"]
+    assert [it.desired for it in workers.nodes] == [workers.target] * 3

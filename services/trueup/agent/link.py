@@ -180,10 +180,10 @@ class Link:
             await self._sleep_for_beats(RENEWAL_BEATS)
 
     async def _sleep_for_beats(self, beats: int) -> None:
-        """Wake early if the gateway sets another time between beats."""
+        """Wake early if the gateway sets a shorter time between beats."""
         seconds = self._beat_seconds
         with anyio.move_on_after(beats * seconds * random.uniform(0.8, 1)):
-            while seconds == self._beat_seconds:
+            while seconds <= self._beat_seconds:
                 await self._changed.wait()
 
     async def _ask(self, verb: Verb, request: Struct) -> Answer:

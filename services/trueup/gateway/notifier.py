@@ -20,8 +20,8 @@ async def notify_nodes(runtime: Runtime, send: Callable[[Node], Awaitable[None]]
             due.mark(name)
 
     def on_changes(changes: Sequence[Change]) -> None:
-        for change in changes:
-            notify(deliveries.concerned(cache, change.kind, change.key))
+        for kind in dict.fromkeys(change.kind for change in changes):
+            notify(deliveries.concerned(cache, kind, {it.key for it in changes if it.kind is kind}))
 
     def take_over() -> None:
         notify(deliveries.waiting(cache))

@@ -23,7 +23,7 @@ from trueup.gateway.handlers import Handlers
 from trueup.gateway.notifier import notify_nodes
 from trueup.gateway.rules import flooding
 from trueup.gateway.rules.enrolment import Forbidden
-from trueup_schemas.messages import Answer, Check, Exchange, Fetch, Join, Joined, Refusal
+from trueup_schemas.messages import Answer, Check, Delivered, Exchange, Fetch, Join, Joined, Refusal
 from trueup_schemas.node_logs import LogAnswer
 from trueup_schemas.nodes import Node
 
@@ -104,7 +104,12 @@ class Server:
     async def _answer(self, verb: Verb, caller: str, data: bytes) -> Answer:
         if verb is Verb.EXCHANGE:
             exchange, _ = newer.decode(data, Exchange)
-            return await self.handlers.exchange(caller, exchange)
+            answer = await self.handlers.exchange(caller, exchange)
+            # The first release's agent does not beat as it connects, and other copies must hear it.
+            is_shared = self.runtime.sharding.shard.copies > 1
+            if is_shared and not exchange.agent and isinstance(answer, Delivered):
+                await self._send(subjects.request_subject(caller, Verb.BEAT), answer.mark.encode())
+            return answer
         if verb is Verb.FETCH:
             return await self.handlers.fetch(caller, msgspec.json.decode(data, type=Fetch))
         if verb is Verb.LOG:

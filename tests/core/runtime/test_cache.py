@@ -20,6 +20,7 @@ from trueup.simulator.parts.store import MemoryStore
 from trueup_schemas.assignments import Assignment, HealthCheck, PinnedSet, Presence, Report
 from trueup_schemas.history import Provenance, Version
 from trueup_schemas.nodes import Node
+from trueup_schemas.policies import CanaryStep
 from trueup_schemas.targets import Target
 
 KINDS = (Node, Presence, Assignment, Report)
@@ -88,3 +89,9 @@ async def test_records_that_share_parts_are_each_what_was_stored(monkeypatch):
         assert first.pending is second.pending
         assert first.facts.capabilities is second.facts.capabilities
         assert cache.last_change(Report, first.name).provenance == replace(BY, reads=())
+
+
+def test_sharing_keeps_a_default_that_a_user_wrote_out_and_adds_none():
+    interner, written = interning.Interner(), [b'{"nodes":1}', b'{"nodes":1,"soak":"0s"}'] * 2
+    steps = [interner.record(msgspec.json.decode(it, type=CanaryStep)) for it in written]
+    assert [*map(msgspec.json.encode, steps)] == written

@@ -14,7 +14,7 @@ from rigs.nats import NatsServer
 from rigs.waiting import until
 from trueup.core.domain.shards import WHOLE, Shard
 from trueup.core.runtime.bus import connect
-from trueup.core.runtime.errors import Conflict, TooLarge
+from trueup.core.runtime.errors import Conflict, TooLarge, Unavailable
 from trueup.core.runtime.jetstream.records import JetStreamStore
 from trueup.core.runtime.service import utc_now
 from trueup.core.runtime.sharding import Sharding
@@ -161,6 +161,24 @@ async def test_the_start_of_the_first_batch_can_be_taken_in_pieces(store):
         while len(later) < 600:
             later += await anext(batches)
     assert len(loaded) + len(end) == 1501
+
+
+@pytest.mark.parametrize("store", ["nats-server", "nats-server-newest"], indirect=True)
+async def test_a_first_batch_that_is_interrupted_goes_on_in_a_compacted_store(store):
+    await asyncio.gather(*(write(store, f"k{n}", b"1") for n in range(1500)))
+    await write(store, "gone", b"", await write(store, "gone", b"1"))
+    await compact(store)
+    loaded = []
+
+    def load(entries):
+        is_first = not loaded
+        loaded.extend(entries)
+        if is_first:
+            raise Unavailable("a leader changed")
+
+    async with aclosing(store.watch(load)) as batches:
+        end = await anext(batches)
+    assert loaded and [*loaded, *end] == await snapshot(store)
 
 
 async def test_a_slow_watcher_sees_only_states_that_existed(store):

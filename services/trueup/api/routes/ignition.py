@@ -12,7 +12,7 @@ from trueup.api.http.errors import HttpError, not_found
 from trueup.api.http.exchange import Access, Request, Response, Route, as_json
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.lookups import policies_for, status_of
-from trueup.core.domain.membership import Membership, membership, memberships
+from trueup.core.domain.membership import Membership, membership
 from trueup.core.domain.refusal import Refused
 from trueup.core.domain.view import View
 from trueup.core.ignition.first_boot import LEGACY, first_boot, negotiate
@@ -46,7 +46,7 @@ def safe_target(view: View, pool: MachineConfigPool) -> Target | None:
     steps = any(policy.spec.steps for policy in policies)
     if not last_good:
         return None if steps and _step_is_full(view, pool) else newest
-    if not (steps or any(member.pool == pool.key for member in memberships(view).values())):
+    if not (steps or fleet.read_pool(view, pool.key).nodes):
         return newest
     # A new machine must not be a way round a pause, a canary or a window.
     if pool.spec.paused or policies:
@@ -58,7 +58,7 @@ def safe_target(view: View, pool: MachineConfigPool) -> Target | None:
 
 
 def _step_is_full(view: View, pool: MachineConfigPool) -> bool:
-    step = canary.for_config(fleet.read_fleet(view).pools[pool.key])
+    step = canary.for_config(fleet.read_pool(view, pool.key))
     return bool(step and len(step.canaries) >= step.size)
 
 

@@ -39,7 +39,8 @@ class Interner:
         kind, recent = type(struct), self._recent
         for name, part in zip(struct.__struct_fields__, astuple(struct), strict=True):
             if type(part) is str:
-                if part:
+                # msgspec tells a default from the same text that a user wrote by its identity.
+                if part and part not in kind.__struct_defaults__:
                     force_setattr(struct, name, recent.get(part) or self.text(part))
             elif type(part) is dict or (part and isinstance(part, _COMPOUND)):
                 # A field has one type, so values that are encoded alike are the same.

@@ -78,8 +78,6 @@ class Service:
                 )
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(cache.follow, store)
-                    if self.sharded:
-                        tasks.start_soon(runtime.sharding.follow, store, self.name)
                     if Transaction in writes:
                         tasks.start_soon(transactions.roll_back_abandoned, store, cache.gate)
                     await cache.changed.wait()
@@ -87,6 +85,9 @@ class Service:
                         tasks.start_soon(task, runtime)
                     for connection in self.connections:
                         await connection.opened()
+                    # Other copies give up a part of their work as soon as this one greets them.
+                    if self.sharded:
+                        tasks.start_soon(runtime.sharding.follow, store, self.name)
                     ready.set_function(lambda: connected() and self.has_connections())
                     task_status.started(runtime)
                     task_status = anyio.TASK_STATUS_IGNORED

@@ -1,6 +1,6 @@
 """What is stored of a node's report, and what the node is sent. Both depend only on its name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -113,16 +113,17 @@ def secret_value(view: View, named: Iterable[fetched.SecretKey], version: str) -
     return view.all(Secret)[key.secret].data[key.key]
 
 
-def concerned(view: View, kind: type[Record], key: str) -> Iterable[str]:
-    """The nodes whose delivery may differ now that this record has changed."""
+def concerned(view: View, kind: type[Record], keys: Set[str]) -> Iterable[str]:
+    """The nodes whose delivery may differ now that these records have changed."""
     if kind in (Assignment, DrainResult):
-        return (key,)
-    if kind is LogQuery and (query := view.get(LogQuery, key)):
-        return (query.node,)
+        return sorted(keys)
+    if kind is LogQuery:
+        return [query.node for key in sorted(keys) if (query := view.get(LogQuery, key))]
     if kind is DrainSetup:
         return [name for name, report in view.all(Report).items() if report.drain]
     if kind is Secret:
-        return [name for name, given in view.all(Assignment).items() if key in given.pull_secrets]
+        given = view.all(Assignment).values()
+        return [it.name for it in given if it.pull_secrets and not keys.isdisjoint(it.pull_secrets)]
     return ()
 
 

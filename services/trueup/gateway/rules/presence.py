@@ -28,9 +28,7 @@ class Pace(NamedTuple):
 
 
 PACES = (Pace(20_000, 5, 11), Pace(5_000, 2.5, 7.5), Pace(0, 1, 4))
-"""A larger fleet beats less often. Each timeout allows for a lost beat. It is also longer than the
-beat of the next larger fleet, as a node learns that its fleet has shrunk only when it next beats.
-"""
+"""A larger fleet beats less often. Each timeout allows for a lost beat."""
 
 
 @dataclass
@@ -44,6 +42,8 @@ class Heartbeats:
     """The last period in which the gateway is sure to have heard every beat. It starts empty."""
     _heard: dict[str, float] = field(default_factory=dict)
     """This is in order of time, so the silent nodes are found without looking at the others."""
+    _longest: tuple[float, float] = (0, 0)
+    """A timeout, and until when it holds. Nodes learn only slowly that their fleet has shrunk."""
 
     @property
     def beat_seconds(self) -> float:
@@ -51,7 +51,7 @@ class Heartbeats:
 
     @property
     def timeout(self) -> float:
-        return self._pace().timeout * self.shortest_beat
+        return max(self._pace().timeout * self.shortest_beat, self._longest[0])
 
     def hear(self, name: str, at: float) -> None:
         self._heard.pop(name, None)
@@ -70,6 +70,9 @@ class Heartbeats:
         # A beat that was held up says nothing of the time between: the link may have been down.
         broken = at - until > 2 * self.shortest_beat
         self.listening = (at if broken else since, sent)
+        timeout, (longest, ends) = self._pace().timeout * self.shortest_beat, self._longest
+        if timeout >= longest or at > ends:
+            self._longest = timeout, at + timeout
 
     def timed_out(self) -> list[str]:
         since, until = self.listening

@@ -217,6 +217,15 @@ def read_fleet(view: View) -> Fleet:
     return Fleet(pools, index.nodes, by_pool, index.orphans)
 
 
+def read_pool(view: View, name: str) -> Pool:
+    """One pool, without the cost of working out the others. It lists no contested nodes."""
+    ledger, index = view.get(Ledger, Ledger.NAME) or Ledger(name=Ledger.NAME), view.index(NodeIndex)
+    pool = _pool(view, view.all(MachineConfigPool)[name], ledger)
+    index.update(view, {name: pool.intent}, ledger.slots)
+    pool.nodes = index.by_pool[name]
+    return pool
+
+
 def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:
     policies = policies_for(view, resource)
     progress = ledger.pools.get(resource.key)

@@ -31,7 +31,7 @@ class NodeIndex:
         """The names that have an Assignment and no Node."""
         self._changed: set[str] = set()
         self._selectors: object = None
-        self._intents: Mapping[str, Intent] = {}
+        self._intents: dict[str, Intent] = {}
         self._slots: Mapping[str, Slot] = {}
         self._pins: dict[Membership, tuple[PinnedSet, ...]] = {}
 
@@ -42,6 +42,7 @@ class NodeIndex:
             self._changed.add(key)
 
     def update(self, view: View, intents: Mapping[str, Intent], slots: Mapping[str, Slot]) -> None:
+        """Only the nodes of the pools in `intents` are sure to have their present targets."""
         for kind in _BY_NODE:
             view.all(kind)  # The rule must run again for any of them, whichever it reads this time.
         view.all(PinnedImageSet)
@@ -49,7 +50,7 @@ class NodeIndex:
         selectors = {n: (it.spec.node_selector, it.spec.machine_config_selector) for n, it in pools}
         known: Mapping[str, Membership] = {}
         if selectors != self._selectors:
-            self.nodes, self.orphans, self._pins = {}, set(), {}
+            self.nodes, self.orphans, self._pins, self._intents = {}, set(), {}, {}
             self.by_pool.clear()
             self._changed, known = {*view.all(Node), *view.all(Assignment)}, memberships(view)
         elif slots is not self._slots:
@@ -60,7 +61,8 @@ class NodeIndex:
                 for node in self.by_pool[name].by_name.values():
                     intent.apply(node)
                 self.by_pool[name].forget_answers()
-        self._selectors, self._intents, self._slots = selectors, intents, slots
+        self._selectors, self._slots = selectors, slots
+        self._intents.update(intents)
         for name in sorted(self._changed):
             self._read(view, name, known.get(name))
         self._changed = set()
@@ -90,5 +92,6 @@ class NodeIndex:
             if member not in self._pins:
                 self._pins[member] = pins.pins_of_member(view, member)
             node.pins = self._pins[member]
-            self._intents[member.pool].apply(node)
+            if intent := self._intents.get(member.pool):
+                intent.apply(node)
         self.by_pool[member.pool].put(node)

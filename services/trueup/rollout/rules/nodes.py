@@ -16,7 +16,7 @@ Place = tuple[Any, ...]
 
 ANSWERS_KEPT = 64
 SORT_AGAIN_FROM = 5000
-"""After this many changes, sorting everything is quicker than moving each node to its place."""
+"""After this many changes, if that is a quarter of the pool, an answer is made afresh."""
 
 
 class Selection:
@@ -100,10 +100,11 @@ class Nodes:
         self._answers = []
 
     def _note(self, name: str) -> None:
+        most = max(SORT_AGAIN_FROM, len(self.by_name) // 4)
         for answer in self._answers:
             if answer.changed is not None:
                 answer.changed.add(name)
-                if len(answer.changed) > SORT_AGAIN_FROM:
+                if len(answer.changed) > most:
                     answer.changed = None
 
 

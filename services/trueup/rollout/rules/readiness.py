@@ -40,7 +40,7 @@ def status_with_readiness(view: View, pool: MachineConfigPool) -> PoolStatus:
 
 def _needs_a_fix(view: View, pool: MachineConfigPool) -> bool:
     """This is asked afresh, because the last write may have fixed what the status is about."""
-    present = fleet.read_fleet(view).pools[pool.key]
+    present = fleet.read_pool(view, pool.key)
     failed = present.reverted or present.halt or present.ended_with_failures
     return bool(failed or present.goal.lack in _FAILURES)
 

@@ -118,7 +118,7 @@ def served_status(view: View, pool: MachineConfigPool) -> PoolStatus | None:
     if status is None or not is_true(status.conditions, "Updated"):
         return status
     if target := inputs.goal(view, pool).target:
-        present = fleet.read_fleet(view).pools[pool.key]
+        present = fleet.read_pool(view, pool.key)
         shown = status.configuration.name, status.machine_count
         if present.updated and shown == (target.config, len(present.nodes)):
             return status

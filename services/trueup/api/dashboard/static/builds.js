@@ -104,7 +104,7 @@ class Log {
     this.#text.hidden = true;
     const why =
       "A build can print a file or a credential, so a read-only token does not see its log.";
-    fill(this.#note, `${why} Sign out and paste an administrator's token to read it.`);
+    fill(this.#note, `${why} Sign out and paste an editor's token to read it.`);
   }
 
   /** A log that has broken off is fetched again, as is that of a build that has started anew. */

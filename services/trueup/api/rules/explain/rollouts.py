@@ -28,9 +28,10 @@ def explain_pool(view: View, name: str, now: datetime) -> Explanation:
     blockers = [main] if main else []
     if pool.pause and pool.no_target:
         blockers.append(pool.pause)
-    for node in pool.nodes:
+    for node in pool.nodes.where(_has_trouble):
         blockers += (own for own in _blockers(node) if not (own.routine or _covers(main, own)))
-    found = [_cause(view, fleet, schedule, pool, blocker) for blocker in blockers]
+    shown, left_out = blockers[:CAUSES_SHOWN], blockers[CAUSES_SHOWN:]
+    found = [_cause(view, fleet, schedule, pool, blocker) for blocker in shown]
     found += map(_contested, pool.contested)
     found += following.notices(view, name)
     return Explanation(
@@ -38,14 +39,14 @@ def explain_pool(view: View, name: str, now: datetime) -> Explanation:
         name=name,
         summary=_summary(pool, main),
         causes=tuple(found[:CAUSES_SHOWN]),
-        omitted=len(found[CAUSES_SHOWN:]),
+        omitted=len(found[CAUSES_SHOWN:]) + len(left_out),
     )
 
 
 def _summary(pool: Pool, main: Blocker | None) -> str:
     if not pool.target or pool.reverted:
         return f"Pool {pool.name} is not updated."
-    size, done = len(pool.nodes), sum(node.updated for node in pool.nodes)
+    size, done = len(pool.nodes), len(pool.nodes.where(_is_updated))
     tally = f"{done} of {size} nodes run {pool.target.config}{and_agent(pool.target)}"
     if pool.updated:
         return f"Pool {pool.name} is updated: {tally}."
@@ -81,6 +82,14 @@ def explain_node(view: View, name: str, now: datetime) -> Explanation:
 def _blockers(node: PoolNode) -> list[Blocker]:
     distinct = dict.fromkeys([node.degradation(), node.outage(), *node.pin_blockers()])
     return [blocker.of(node.name) for blocker in distinct if blocker]
+
+
+def _has_trouble(node: PoolNode) -> bool:
+    return not all(blocker.routine for blocker in _blockers(node))
+
+
+def _is_updated(node: PoolNode) -> bool:
+    return node.updated
 
 
 def _covers(main: Blocker | None, other: Blocker) -> bool:

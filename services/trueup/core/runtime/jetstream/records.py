@@ -1,5 +1,6 @@
 """Each record is a subject that holds its last write. The stream's sequence is the revision."""
 
+import math
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
@@ -162,14 +163,17 @@ class JetStreamStore:
         return self._watch(0, load)
 
     async def _watch(self, seen: int, load: Load | None) -> AsyncGenerator[Sequence[Entry], None]:
-        epoch = ""
+        epoch, began = "", 0
         while True:
             try:
                 info = await self._info()
-                if info is None or epoch not in ("", info.epoch) or 0 < seen < info.compacted:
+                # No record that was read can have been deleted before the reading began.
+                floor = max(seen, began) if seen else math.inf
+                if info is None or epoch not in ("", info.epoch) or floor < info.compacted:
                     raise Expired("the store was replaced or compacted while out of reach")
-                if await self.revision() < seen:
+                if (latest := await self.revision()) < seen:
                     raise Expired("the store has lost writes that it once had")
+                began = began if seen else latest
                 epoch, held = info.epoch, list[Entry]()
                 async with aclosing(self._pieces(after=seen)) as pieces:
                     async for entries, whole in pieces:
