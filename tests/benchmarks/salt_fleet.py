@@ -30,10 +30,12 @@ def running(folder, count):
     require_root()
     (folder / "copy.sls").write_text(_STATE)
     with contextlib.ExitStack() as stack:
+        parts = []
 
         def start(name, *command):
             part = ManagedProcess(command, folder / f"{name}.log", plain_environment()).start()
             stack.callback(part.stop)
+            parts.append(part)
             return part
 
         script = f"{require('ip')} link set lo up && echo up && exec sleep infinity"
@@ -57,6 +59,8 @@ def running(folder, count):
             assert len(json.loads(done.stdout)) == count
             return True
 
+        # A minion takes seconds to stop, so all are told before any is waited for.
+        stack.callback(lambda: [part.process.terminate() for part in parts])
         eventually(partial(all_succeed, "test.ping"), timeout=START_SECONDS)
         yield lambda _folder, _roots: partial(all_succeed, "state.apply", "copy")
 
