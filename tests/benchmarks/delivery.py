@@ -62,11 +62,7 @@ async def ansible(bench):
 
 async def mitogen(bench):
     """10 files to 50 nodes, beside ansible-core with Mitogen."""
-    ours, folder = await _our_rounds(bench), bench.folder()
-    _peer_seconds(peers.mitogen, folder / "warm", "warm", nodes=1, count=1)
-    theirs = [_peer_seconds(peers.mitogen, folder / "measured", n) for n in range(bench.rounds)]
-    work = f"{FILES} files to {NODES} nodes, beside Ansible with Mitogen"
-    return [compared(work, " s", ours, peers.named("mitogen"), theirs, faster(50))]
+    return await _beside(bench, peers.mitogen, "Ansible with Mitogen", faster(50))
 
 
 async def salt(bench):
@@ -80,11 +76,15 @@ async def salt(bench):
 
 async def pyinfra(bench):
     """10 files to 50 nodes, beside pyinfra."""
+    return await _beside(bench, peers.pyinfra, "pyinfra", faster(10))
+
+
+async def _beside(bench, peer, name, target):
     ours, folder = await _our_rounds(bench), bench.folder()
-    _peer_seconds(peers.pyinfra, folder / "warm", "warm", nodes=1, count=1)
-    theirs = [_peer_seconds(peers.pyinfra, folder / "measured", n) for n in range(bench.rounds)]
-    work = f"{FILES} files to {NODES} nodes, beside pyinfra"
-    return [compared(work, " s", ours, peers.named("pyinfra"), theirs, faster(10))]
+    _peer_seconds(peer, folder / "warm", "warm", nodes=1, count=1)
+    theirs = [_peer_seconds(peer, folder / "measured", n) for n in range(bench.rounds)]
+    work = f"{FILES} files to {NODES} nodes, beside {name}"
+    return [compared(work, " s", ours, peers.named(peer.__name__), theirs, target)]
 
 
 async def _our_rounds(bench):
