@@ -268,15 +268,15 @@ async def test_the_hosts_own_package_stays_its_own_after_being_half_installed(si
 @pytest.mark.parametrize("site", ["apt"], indirect=True)
 async def test_a_package_finds_the_configs_ids_taken_and_its_second_try_finds_its_users(site):
     site.publish("app", "1", after="id -u fixed | grep -x 4100 && id late")
-    fixed = {"name": "fixed", "uid": 4100, "primaryGroup": "crew", "noCreateHome": True}
+    fixed = {"name": "fixed", "uid": 4100, "primaryGroup": "band", "noCreateHome": True}
     accounts = {"users": [fixed, {"name": "late", "noCreateHome": True}]}
-    await site.apply(site.goal("app", groups=[{"name": "crew"}], **accounts))
+    await site.apply(site.goal("app", groups=[{"name": "band"}], **accounts))
     assert site.installed() == {"app": "1"}
 
     site.publish("tool", "1")
-    with pytest.raises(Unsupported, match="has no group crew"):
+    with pytest.raises(Unsupported, match="has no group band"):
         await site.host.stage(
-            site.goal("app", "tool", users=[{"name": "late", "groups": ["crew"]}]), ()
+            site.goal("app", "tool", users=[{"name": "late", "groups": ["band"]}]), ()
         )
 
 

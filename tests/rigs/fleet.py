@@ -330,7 +330,8 @@ class SplitFleet(_Fleet):
                 )
                 name = f"{service}-2" if copy else service
                 self._health[name] = f"127.0.0.1:{self.port()}"
-                self.add(name, *self.program, *words, *listen, "--health", self._health[name])
+                health = {"TRUEUP_HEALTH": self._health[name]}
+                self.add(name, *self.program, *words, *listen, env=health)
         for name in self.parts:
             self._wait_ready(name)
         for role in dict.fromkeys(self.roles.values()):
