@@ -19,7 +19,14 @@ from trueup.core.runtime.jetstream import copies
 from trueup.core.runtime.jetstream.blobs import StreamBlobs
 from trueup.core.runtime.jetstream.history import StreamHistory
 from trueup.core.runtime.jetstream.lines import StreamLines
-from trueup.core.runtime.jetstream.stream import EXPECTED, NANOSECONDS, Message, Stream, token
+from trueup.core.runtime.jetstream.stream import (
+    EXPECTED,
+    NANOSECONDS,
+    Message,
+    Missing,
+    Stream,
+    token,
+)
 from trueup.core.runtime.logs import Log
 from trueup.core.runtime.revisions import Revisions
 from trueup.core.runtime.store import Entry, Load
@@ -68,7 +75,7 @@ class JetStreamStore:
             )
         if self._sets_up:
             await self._set_up()
-        while (info := await self._info()) is None or info.format < StoreInfo.FORMAT:
+        while (info := await self._first_info()) is None or info.format < StoreInfo.FORMAT:
             log.once("waiting for the api service to set up the store")
             await anyio.sleep(RETRY_SECONDS)
         if info.format > StoreInfo.FORMAT:
@@ -77,6 +84,13 @@ class JetStreamStore:
                 f"{StoreInfo.FORMAT}; upgrade trueup, or restore an older backup"
             )
         return info.epoch
+
+    async def _first_info(self) -> StoreInfo | None:
+        # NATS 2.9 crashes if it is asked for a message of a stream that it is still creating.
+        try:
+            return await self._info() if await self.revision() else None
+        except Missing:
+            return None
 
     async def _set_up(self) -> None:
         await self._stream.ensure(
