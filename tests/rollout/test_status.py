@@ -1,12 +1,13 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from builders import machine_config, node, pool
 from trueup.render.rules.reconcile import render_pool
 from trueup.rollout.rules import fleet
 from trueup.rollout.rules.reconcile import roll_out
-from trueup_schemas.assignments import Assignment, Drift, Phase, Report
+from trueup_schemas.assignments import Assignment, Drift, Failure, FailureReason, Phase, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Event
 from trueup_schemas.names import AUTO_REPAIR, REPAIR
@@ -200,3 +201,18 @@ def test_reading_one_pool_leaves_no_other_pool_out_of_date(table):
 
     workers = fleet.read_fleet(table).pools["worker"]
     assert [it.desired for it in workers.nodes] == [workers.target] * 3
+
+
+def test_a_force_file_asks_no_more_once_a_failed_rollback_hides_that_the_agent_failed(table):
+    table.fleet(1)
+    stored = fleet.read_fleet(table).nodes["worker-0"]
+    failure = Failure(reason=FailureReason.ROLLBACK_FAILED, message="", target=stored.current)
+    stuck = replace(stored.report, forced=True, failure=failure)
+
+    def asks(agent):
+        given = replace(stored.assignment, target=replace(stored.current, agent=agent))
+        table.put(stuck)
+        table.put(given)
+        return fleet.read_fleet(table).nodes["worker-0"].asks_for_repair
+
+    assert (asks(""), asks("4.0")) == (True, False)

@@ -115,7 +115,10 @@ class PoolNode(NodeState):
         """Whether the node has a new repair annotation, or has the force file."""
         asked, report = self.resource.metadata.annotations.get(REPAIR, ""), self.report
         is_new = asked and self.assignment and asked != self.assignment.repair_asked
-        return bool(is_new or (report and report.forced and not _fails_before_writing(report)))
+        given = self.assignment.target if self.assignment else None
+        return bool(
+            is_new or (report and report.forced and not _fails_before_writing(report, given))
+        )
 
     @property
     def repair_started(self) -> bool:
@@ -157,9 +160,12 @@ class PoolNode(NodeState):
         return self.fault()
 
 
-def _fails_before_writing(report: Report) -> bool:
+def _fails_before_writing(report: Report, given: Target | None) -> bool:
     """Whether the node fails before it removes the force file, and so would ask for ever."""
     if not report.failure:
         return False
-    agent = report.failure.target.agent if report.failure.target else ""
-    return report.phase == Phase.STAGING or agent not in ("", report.facts.agent_version)
+    # A failed rollback stays in the report, and so hides that the given target's agent failed.
+    is_hidden = report.failure.reason == FailureReason.ROLLBACK_FAILED
+    tried = filter(None, (report.failure.target, given if is_hidden else None))
+    other_agent = any(target.agent not in ("", report.facts.agent_version) for target in tried)
+    return report.phase == Phase.STAGING or other_agent
