@@ -216,3 +216,15 @@ def test_a_force_file_asks_no_more_once_a_failed_rollback_hides_that_the_agent_f
         return fleet.read_fleet(table).nodes["worker-0"].asks_for_repair
 
     assert (asks(""), asks("4.0")) == (True, False)
+
+
+def test_a_force_file_asks_for_no_second_repair_before_the_node_has_answered_the_first(table):
+    table.fleet(1)
+    stored = fleet.read_fleet(table).nodes["worker-0"]
+
+    def asks(repair):
+        table.put(replace(stored.report, forced=True))
+        table.put(replace(stored.assignment, serial=repair, repair=str(repair)))
+        return fleet.read_fleet(table).nodes["worker-0"].asks_for_repair
+
+    assert (asks(stored.report.serial), asks(stored.report.serial + 1)) == (True, False)

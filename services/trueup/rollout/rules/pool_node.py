@@ -115,10 +115,12 @@ class PoolNode(NodeState):
         """Whether the node has a new repair annotation, or has the force file."""
         asked, report = self.resource.metadata.annotations.get(REPAIR, ""), self.report
         is_new = asked and self.assignment and asked != self.assignment.repair_asked
-        given = self.assignment.target if self.assignment else None
-        return bool(
-            is_new or (report and report.forced and not _fails_before_writing(report, given))
-        )
+        if is_new or not (report and report.forced):
+            return bool(is_new)
+        given = self.assignment
+        # A report from before the last repair began cannot ask for another.
+        is_unanswered = given and int(given.repair or -1) > report.serial
+        return not (is_unanswered or _fails_before_writing(report, given.target if given else None))
 
     @property
     def repair_started(self) -> bool:
