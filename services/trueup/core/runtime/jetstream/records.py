@@ -173,11 +173,8 @@ class JetStreamStore:
         await self._stream.purge("", through=after)
         await self.prepare()
 
-    def watch(self, load: Load | None = None) -> AsyncGenerator[Sequence[Entry], None]:
-        return self._watch(0, load)
-
-    async def _watch(self, seen: int, load: Load | None) -> AsyncGenerator[Sequence[Entry], None]:
-        epoch, began = "", 0
+    async def watch(self, load: Load | None = None) -> AsyncGenerator[Sequence[Entry], None]:
+        seen, began, epoch = 0, 0, ""
         while True:
             try:
                 info = await self._info()
