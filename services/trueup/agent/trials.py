@@ -20,7 +20,7 @@ from trueup.agent.control import Unsupported
 from trueup.agent.hosts.threads import blocking, os_errors_as_failures
 from trueup.agent.upgrading import Download
 from trueup.core.domain.paths import AGENT_UNIT
-from trueup.core.runtime import tracing
+from trueup.core.runtime import processes, tracing
 from trueup_schemas.agent_builds import PROGRAM, AgentBuildSpec
 
 
@@ -108,10 +108,11 @@ async def _run(command: list[str], seconds: float) -> str:
     """Run a program until it ends or the time is up, and say which it was."""
     try:
         with anyio.move_on_after(seconds):
-            done = await anyio.run_process(command, stdout=None, stderr=None, check=False)
-            if done.returncode < 0:
-                return f"it was killed by signal {-done.returncode}"
-            return f"it exited with status {done.returncode}"
+            async with await processes.start(command, stdout=None, stderr=None) as process:
+                status = await process.wait()
+            if status < 0:
+                return f"it was killed by signal {-status}"
+            return f"it exited with status {status}"
     except OSError as error:
         return f"it could not be started ({error.strerror})"
     return f"it had not reported after {seconds:g} s"

@@ -11,6 +11,7 @@ from typing import IO
 import anyio
 
 from trueup.core.domain.failure import Failure
+from trueup.core.runtime import processes
 
 QUOTED_BYTES = 300
 
@@ -42,10 +43,9 @@ class Commands:
 
     async def _status(self, command: str, node: str, errors: IO[bytes]) -> int | None:
         """The command's exit status, or None if it was killed for taking too long."""
-        async with await anyio.open_process(
+        async with await processes.start(
             ["/bin/sh", "-c", command],
             env=os.environ | {"TRUEUP_NODE": node},
-            stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=errors,
             start_new_session=True,

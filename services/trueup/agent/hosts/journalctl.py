@@ -2,9 +2,8 @@
 
 import subprocess
 
-import anyio
-
 from trueup.core.domain.failure import Failure
+from trueup.core.runtime import processes
 from trueup_schemas.node_logs import MAX_BYTES, LogPage
 
 _CURSOR = "-- cursor: "
@@ -18,9 +17,7 @@ async def read(unit: str, lines: int, after: str) -> LogPage:
     # One entry can be huge, so only the end is held, which is where the cursor is.
     output, is_cut = b"", False
     try:
-        async with await anyio.open_process(
-            argv, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as process:
+        async with await processes.start(argv, stderr=subprocess.DEVNULL) as process:
             assert process.stdout
             async for chunk in process.stdout:
                 is_cut |= len(output) + len(chunk) > MAX_BYTES

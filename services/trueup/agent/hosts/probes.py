@@ -5,10 +5,10 @@ import subprocess
 from functools import partial
 from urllib.parse import urlsplit
 
-import anyio
 from anyio.to_thread import run_sync
 
 from trueup.core.domain.failure import Failure
+from trueup.core.runtime import processes
 
 REQUEST_SECONDS = 5
 
@@ -18,15 +18,13 @@ async def get(url: str) -> None:
 
 
 async def command(argv: tuple[str, ...]) -> None:
-    nowhere = subprocess.DEVNULL
     try:
-        done = await anyio.run_process(
-            argv, stdin=nowhere, stdout=nowhere, stderr=nowhere, check=False
-        )
+        process = await processes.start(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     except OSError as error:
         raise Failure(f"cannot run {argv[0]}: {error.strerror}") from None
-    if done.returncode:
-        raise Failure(f"{argv[0]} exited with {done.returncode}")
+    async with process:
+        if status := await process.wait():
+            raise Failure(f"{argv[0]} exited with {status}")
 
 
 def _get(url: str) -> None:

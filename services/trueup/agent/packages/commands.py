@@ -13,6 +13,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from trueup.core.domain.failure import Failure
+from trueup.core.runtime import processes
 
 LIMIT_SECONDS = 7200
 """A large upgrade on a slow link or a slow disk must fit in it."""
@@ -37,17 +38,8 @@ async def ask(
     *argv: str, env: Mapping[str, str] | None = None, cwd: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Run a program that changes no package, and so is safe to cancel."""
-    env = {**os.environ, **_ENVIRONMENT, **(env or {})}
-    with anyio.move_on_after(LIMIT_SECONDS):
-        try:
-            done = await anyio.run_process(
-                argv, stdin=subprocess.DEVNULL, env=env, cwd=cwd, check=False
-            )
-        except OSError as error:
-            raise Failure(f"cannot run {argv[0]}: {error.strerror}") from None
-        out, errors = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
-        return subprocess.CompletedProcess(argv, done.returncode, out, errors)
-    raise Failure(f"{argv[0]} did not finish in {LIMIT_SECONDS} s")
+    env = {**_ENVIRONMENT, **(env or {})}
+    return await processes.run(argv, seconds=LIMIT_SECONDS, env=env, cwd=cwd)
 
 
 def quoted(text: str) -> str:

@@ -8,6 +8,7 @@ import contextlib
 import math
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from msgspec.structs import replace
 
 from trueup.agent import link, service
 from trueup.cli import serving
-from trueup.core.runtime import backoff
+from trueup.core.runtime import backoff, processes
 from trueup.core.runtime.logs import Log
 from trueup_schemas.base import Struct
 
@@ -68,7 +69,9 @@ async def _supervise(agents: AgentGroup) -> None:
     command = (sys.executable, "-P", "-m", __name__)
     async for _ in backoff.Attempts():
         # The child has its own session, so that Ctrl-C stops it only by way of this process.
-        child = await anyio.open_process(command, stdout=None, stderr=None, start_new_session=True)
+        child = await processes.start(
+            command, subprocess.PIPE, stdout=None, stderr=None, start_new_session=True
+        )
         assert child.stdin
         try:
             with contextlib.suppress(anyio.BrokenResourceError):

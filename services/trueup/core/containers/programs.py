@@ -19,6 +19,7 @@ from trueup.core.containers.facts import (
     ProgramBroken,
     RegistryUnreachable,
 )
+from trueup.core.runtime import processes
 
 ASK_SECONDS = 60
 COPY_SECONDS = 3600
@@ -59,9 +60,8 @@ async def run(
             output(data)
 
     try:
-        process = await anyio.open_process(
+        process = await processes.start(
             [os.fspath(word) for word in command],
-            stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT if output else subprocess.PIPE,
             env={**passed_on, **(env or {})},
             start_new_session=True,
