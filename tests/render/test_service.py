@@ -5,9 +5,10 @@ from builders import machine_config, node, pool, report
 from rigs.waiting import until
 from trueup.core.domain.steps import Delete, Wake
 from trueup.core.runtime.cache import Reading
+from trueup.render.rules import usage
 from trueup.render.rules.reconcile import RESULT_TIMEOUT, prune
 from trueup.render.service import SERVICE
-from trueup_schemas.assignments import Report
+from trueup_schemas.assignments import Assignment, Report
 from trueup_schemas.configs import MachineConfig, RenderedConfig, RenderResult
 from trueup_schemas.core import Event
 from trueup_schemas.nodes import Node
@@ -97,3 +98,19 @@ async def test_pruning_reads_no_node_while_the_pools_need_every_config(world):
 
     assert not [*prune(reading, "", world.hand.now())]
     assert RenderedConfig in reading.kinds and Report not in reading.kinds
+
+
+async def test_a_config_is_in_use_until_the_last_node_has_left_it(world):
+    def unused():
+        return usage.unused(world.hand.cache, ["old", "next"])
+
+    target = await rendered(world)
+    old, following = replace(target, config="old"), replace(target, config="next")
+    await world.put(report("a", current=old), report("b", current=old))
+    assert unused() == {"next"}
+    await world.put(Assignment(name="a", serial=1, target=following))
+    assert unused() == set()
+    await world.put(report("a", current=following))
+    assert unused() == set()
+    await world.delete(Report, "b")
+    assert unused() == {"old"}

@@ -16,7 +16,7 @@ from trueup.machines.rules.lifecycle import failed, may_terminate, with_conditio
 from trueup.machines.rules.machinesets import INSTANCE_EXISTS, TERMINABLE, base_role
 from trueup.machines.rules.records import NAME, machine_of, node_name, node_of, token_name
 from trueup.rollout.rules.blockers import Blocker, Reason
-from trueup_schemas.base import Json
+from trueup_schemas.base import Json, Record
 from trueup_schemas.enrolment import JoinToken, JoinTokenSpec
 from trueup_schemas.machines import Machine, MachinePhase, MachineStatus, Retirement
 from trueup_schemas.nodes import Node
@@ -45,9 +45,28 @@ class Termination:
     name: str
 
 
+class _InTransition:
+    """The Machines that are being provisioned or deleted, as only they can need the provider."""
+
+    def __init__(self) -> None:
+        self._candidates: set[str] | None = None
+        """Those found last time and those that have changed since, or None before the first."""
+
+    def note(self, kind: type[Record], key: str) -> None:
+        if kind is MachineStatus and self._candidates is not None:
+            self._candidates.add(key)
+
+    def statuses(self, view: View) -> dict[str, MachineStatus]:
+        stored, phases = view.all(MachineStatus), (MachinePhase.PROVISIONING, MachinePhase.DELETING)
+        keys = sorted(stored if self._candidates is None else self._candidates)
+        found = {key: stored[key] for key in keys if key in stored and stored[key].phase in phases}
+        self._candidates = set(found)
+        return found
+
+
 def due(view: View) -> dict[str, Launch | Termination]:
     calls: dict[str, Launch | Termination] = {}
-    for key, status in view.all(MachineStatus).items():
+    for key, status in view.index(_InTransition).statuses(view).items():
         if status.phase is MachinePhase.DELETING and may_terminate(status):
             calls[key] = Termination(status.uid, node_name(status))
         elif status.phase is MachinePhase.PROVISIONING and (launch := _launch(view, status)):

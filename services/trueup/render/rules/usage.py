@@ -1,9 +1,11 @@
 """Finds the rendered configs that are still in use, and so must not be pruned."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from trueup.core.domain.view import View
 from trueup_schemas.assignments import Assignment, Report
+from trueup_schemas.base import Record
 from trueup_schemas.builds import ImageResult
 from trueup_schemas.configs import RenderResult
 from trueup_schemas.ledger import Ledger
@@ -17,7 +19,7 @@ def unused(view: View, configs: Iterable[str]) -> set[str]:
     """The nodes are read only for a config that no pool needs, so a rollout seldom reads them."""
     left = set(configs) - {status.configuration.name for status in view.all(PoolStatus).values()}
     left -= {target.config for target in _of_pools(view) if target}
-    return left and left - {target.config for target in _of_nodes(view) if target}
+    return left and left - view.index(_NodesByConfig).configs(view)
 
 
 def _of_pools(view: View) -> Iterator[Target | None]:
@@ -29,6 +31,35 @@ def _of_pools(view: View) -> Iterator[Target | None]:
         yield from (pool.last_good for pool in ledger.pools.values())
 
 
-def _of_nodes(view: View) -> Iterator[Target | None]:
-    yield from (assignment.target for assignment in view.all(Assignment).values())
-    yield from (report.current for report in view.all(Report).values())
+class _NodesByConfig:
+    """The nodes that run each config or are assigned it. Only changed nodes are read again."""
+
+    def __init__(self) -> None:
+        self._nodes = defaultdict[str, set[str]](set)
+        self._changed: set[str] | None = None
+        """The nodes to read again, or None for all of them."""
+        self._fleet_size = 0
+
+    def note(self, kind: type[Record], key: str) -> None:
+        if kind in (Assignment, Report) and self._changed is not None:
+            self._changed.add(key)
+            # If `configs` is never called again, the names of deleted nodes must not pile up.
+            if len(self._changed) > 2 * self._fleet_size + 1000:
+                self._changed = None
+
+    def configs(self, view: View) -> set[str]:
+        assignments, reports = view.all(Assignment), view.all(Report)
+        if self._changed is None:
+            self._nodes.clear()
+            self._changed = {*assignments, *reports}
+        for config, names in list(self._nodes.items()):
+            names -= self._changed
+            if not names:
+                del self._nodes[config]
+        for name in self._changed:
+            if (assignment := assignments.get(name)) and assignment.target:
+                self._nodes[assignment.target.config].add(name)
+            if (report := reports.get(name)) and report.current:
+                self._nodes[report.current.config].add(name)
+        self._changed, self._fleet_size = set(), len(reports)
+        return set(self._nodes)
