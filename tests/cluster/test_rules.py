@@ -14,10 +14,10 @@ from trueup.api.cluster import shipped
 from trueup.api.rules.admission import mirrors
 from trueup.bootimage.rules import reconcile
 from trueup.cluster.following import Session
+from trueup.cluster.metrics import GAUGES
 from trueup.cluster.outbound import Outbound
 from trueup.cluster.rules import link, mirroring, patches, reports, sources
 from trueup.cluster.rules.objects import NOT_INSTALLED, ClusterObject, Collection, Container, Fault
-from trueup.cluster.service import GAUGES
 from trueup.core.domain import builtin
 from trueup.core.domain.refusal import Refused
 from trueup.core.domain.steps import Put

@@ -16,7 +16,7 @@ from rigs.programs import CHECKOUT, require
 from rigs.waiting import eventually
 from trueup.bootimage import metrics as bootimage
 from trueup.cli.local_fleet.nats_process import reserved_port
-from trueup.cluster import service as cluster
+from trueup.cluster import metrics as cluster
 from trueup.core.domain.conditions import Conditions
 from trueup.core.domain.view import Draft
 from trueup.core.runtime.gauges import Collector
