@@ -21,7 +21,9 @@ def _states(view: View) -> Iterator[Sample]:
         yield [key, result.verdict.state, result.verdict.reason], 1
 
 
-@GAUGES.add("trueup_boot_image_behind", "1 if it is far behind the stream.", "machineset")
+@GAUGES.add(
+    "trueup_boot_image_behind", "1 if the set's image is far behind the stream.", "machineset"
+)
 def _behind(view: View) -> Iterator[Sample]:
     for key, result in view.all(BootImageResult).items():
         yield [key], bool(result.verdict.behind)

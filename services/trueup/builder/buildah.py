@@ -242,7 +242,7 @@ class _Workspace:
         return Volumes(self.folder / "volumes", self.setup.mounts)
 
     async def _pull(self, image: str, auth: Auth) -> str:
-        """The registry is always asked, so it can refuse. It sends only the missing layers."""
+        """Always ask the registry, so that it checks the login. It sends only missing layers."""
         with self._logins(auth) as logins:
             options = ("--quiet", "--policy=always", f"--authfile={logins}", *self._platform)
             return (await self._buildah("pull", *options, image)).decode().strip()
@@ -273,7 +273,7 @@ class _Workspace:
         return True
 
     async def _remove_all_but_pulled(self) -> None:
-        """Only an image with no child can be removed, and that may leave its parent with none."""
+        """This takes several rounds, as an image can be removed only after its children."""
         while images := await self._other_images():
             await self._buildah("rmi", "--force", *(image.id for image in images))
 

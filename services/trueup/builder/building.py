@@ -62,7 +62,7 @@ class _Attempt:
     build: Build
     seconds: float
     opened: AsyncExitStack
-    """Workspaces are closed after the result is out, as that takes a while."""
+    """The open workspaces. Closing one takes a while, so the result is stored first."""
     workspace: Workspace = field(init=False)
 
     async def run(self) -> None:

@@ -29,7 +29,8 @@ async def run(tool: BuildTool, runtime: Runtime, pool_name: str, tag: str) -> No
         await runtime.update(rule)
 
     cache = runtime.cache
-    # This loops until the Worker cancels it, as the Worker may miss that a tag was resolved once.
+    # This loops until the Worker cancels it. If a tag is resolved and at once reset by a rebuild,
+    # the Worker may never see the gap, and so would not start this again.
     while True:
         await cache.changed.until(lambda: _unresolved(cache, pool_name, tag))
         try:

@@ -54,7 +54,7 @@ class Setup:
     pool: str
     """Layers are reused only within a pool."""
     architecture: str
-    """Empty for that of the base, or the builder's if the base has several."""
+    """If empty, the image has the base's architecture, or the builder's if the base has several."""
     since: datetime
     """Layers are reused only while this stays the same. Images get it as their time."""
     mirrors: Settings = field(repr=False)
@@ -102,7 +102,7 @@ class BuildTool(Protocol):
     def workspace(
         self, output: Callable[[bytes], None], setup: Setup
     ) -> AbstractAsyncContextManager[Workspace]:
-        """It starts with the layers of the pool's last build, if the tool has kept them."""
+        """Open a workspace. It has the layers of the pool's last build, if the tool kept them."""
 
 
 def logins(view: View, keys: tuple[str, ...]) -> Auth:

@@ -20,7 +20,7 @@ from trueup_schemas.core import Event, Namespace
 
 PAGE = 100
 OUTDATED = "Outdated"
-"""The reason of the fault that the object to write has changed or gone since it was seen."""
+"""A fault has this reason if the object to write has changed or gone since it was seen."""
 
 _DEFINITIONS = Collection(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"

@@ -26,7 +26,7 @@ from trueup.core.runtime.wakeup import Dirty
 RELIST_SECONDS = 300
 """This limits how long the mirror stays stale if a watch dies without an error."""
 PROBE_SECONDS = 20
-"""A watch outlives the right to it, and a frozen server keeps it open, so both are checked for."""
+"""How often to test access. A watch stays open if its role is removed or the server freezes."""
 GATHER_SECONDS = 0.2
 """Each kind has its own watch. This pause lets changes that were applied together arrive."""
 RETRY_SECONDS = 5
@@ -41,7 +41,7 @@ class Session:
     observe: bool
     seen: dict[Collection, Listing | Fault | None] = field(default_factory=dict)
     versions: deque[ClusterObject] = field(default_factory=lambda: deque(maxlen=VERSIONS_KEPT))
-    """Each version of a set that is not stored yet. A race may be over one that did not last."""
+    """Every version of a set that is not stored yet, as a race may involve a short-lived one."""
     refusals: dict[str, str] = field(default_factory=dict)
     """Why each refused object is refused, by its digest."""
     faults: dict[str, list[Fault]] = field(default_factory=dict)
@@ -109,7 +109,7 @@ async def follow(session: Session, runtime: Runtime, _name: str, collection: Col
 
 async def _list_and_watch(session: Session, collection: Collection) -> None:
     client = session.client
-    # The Machine Config Operator's Deployments are never stored, so it does not matter how they go.
+    # The Machine Config Operator's Deployments are never stored, so they need no container.
     container = await client.container(collection) if collection.stored_as else Container("")
     if container is None:
         what = f"CRD for {collection}" if collection.group else f"namespace {collection.namespace}"

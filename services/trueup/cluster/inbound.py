@@ -71,7 +71,11 @@ async def _store(session: Session, runtime: Runtime, found: ClusterObject) -> st
 
 
 async def _remove(session: Session, runtime: Runtime, absent: Absent) -> list[Fault]:
-    """The cluster is asked for the object before its CRD, as deleting a CRD deletes its objects."""
+    """Delete the copy of an object, once the cluster has confirmed that it is gone.
+
+    The object is read before its CRD. In the other order, a CRD that was deleted between the two
+    reads would look like the deletion of the object alone.
+    """
     client, collection, stored = session.client, absent.collection, absent.stored
     if runtime.cache.get(type(stored), stored.key) != stored:
         return []

@@ -19,7 +19,7 @@ from trueup_schemas.drains import DrainResult, DrainSetup
 RETRY_SECONDS = 5.0
 """The longest wait between attempts: how often kubectl asks again for a refused eviction."""
 FINISH_SECONDS = 2.0
-"""A job's last write cancels the job, so it is shielded; but not so long as to delay a shutdown."""
+"""How long a job's last write is shielded from cancellation, which that write itself causes."""
 
 
 class Drainer(Protocol):
@@ -64,7 +64,10 @@ async def run(drainer: Drainer, runtime: Runtime, node: str, job: DrainResult) -
 
 
 async def _catch_up(runtime: Runtime, node: str) -> None:
-    """While a slow watch catches up, another copy may drain the node. So ask the store last."""
+    """Wait until the cache has the node's latest DrainResult.
+
+    Another copy may drain the node while a slow sync runs, so the store is read again after it.
+    """
     while True:
         await runtime.sync()
         stored = await runtime.store.read(DrainResult.__name__, node)

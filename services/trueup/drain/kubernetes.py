@@ -97,7 +97,7 @@ class KubernetesCluster:
         await self._client.patch(Node, _name(node), body, patch_type=PatchType.APPLY, force=True)
 
     async def _evict(self, pod: Pod) -> str:
-        """Ask for a pod to leave. If the cluster refuses, say why."""
+        """Evict a pod. Return the reason if the cluster refuses, and otherwise ""."""
         metadata = _metadata(pod)
         if metadata.deletionTimestamp:
             return ""
@@ -138,7 +138,7 @@ def _cause(error: ApiError) -> str:
 
 
 def _must_leave(pod: Pod, node: Node) -> bool:
-    """Pods of DaemonSets and static pods would come straight back, and finished ones are over."""
+    """DaemonSets' pods and static pods would come straight back, and finished pods run nothing."""
     metadata = _metadata(pod)
     return not (
         any(ref.controller and ref.kind == "DaemonSet" for ref in metadata.ownerReferences or ())
@@ -149,7 +149,11 @@ def _must_leave(pod: Pod, node: Node) -> bool:
 
 
 def _abandoned(pod: Pod, node: Node) -> bool:
-    """A dead kubelet never says that a pod has stopped, and the update may be what fixes it."""
+    """Whether the pod is past its deletion deadline on a node that is not ready.
+
+    A dead kubelet never confirms that a pod has stopped. Waiting for that would block the update
+    that may fix the node.
+    """
     deadline = _metadata(pod).deletionTimestamp
     if deadline is None or deadline > datetime.now(UTC):
         return False

@@ -55,7 +55,7 @@ async def _report_settled(runtime: Runtime, recent: list[Attempt], dirty: Dirty)
     now, found = runtime.now(), detection.find(recent)
     found = [race for race in found if race.time > now - CATCH_UP]
     arrivals = {write.revision: _arrival(write) for write in recent if write.revision}
-    settled = [race for race in found if _last_news(race, arrivals) + detection.SETTLE <= now]
+    settled = [race for race in found if _last_arrival(race, arrivals) + detection.SETTLE <= now]
     if len(settled) < len(found):
         dirty.mark()
     # This counts from the last write seen, as this replica may still be catching up.
@@ -65,7 +65,7 @@ async def _report_settled(runtime: Runtime, recent: list[Attempt], dirty: Dirty)
     recent[:] = [write for write in recent if _arrival(write) > oldest]
 
 
-def _last_news(race: Race, arrivals: dict[int, datetime]) -> datetime:
+def _last_arrival(race: Race, arrivals: dict[int, datetime]) -> datetime:
     return max(arrivals.get(write.revision, write.time) for write in (race.stale, race.rival))
 
 

@@ -1,4 +1,4 @@
-"""For each platform, which stock image a providerSpec moves to, and where in it that is written."""
+"""Chooses the new stock image on each platform, and writes it into the providerSpec."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -52,7 +52,8 @@ def listed_name(instance: Instance) -> str:
 
 
 def _not_in_stream(what: str) -> Skip:
-    return Skip("NotInStream", f"the stream has no {what}; publish one that has, or set it by hand")
+    remedy = "publish a stream that has one, or set the image by hand"
+    return Skip("NotInStream", f"the stream has no {what}; {remedy}")
 
 
 def _aws(value: Json, instance: Instance, stock: StockImages, arm: bool) -> ImageUpdate:

@@ -108,7 +108,7 @@ def _plan_update(
     if not instance.platform:
         raise Skip("UnknownProvider", f"the providerSpec's kind is none of {', '.join(Platform)}")
     if instance.platform is Platform.VSPHERE and is_control_plane_set(machine_set):
-        raise Skip("ControlPlane", "on vSphere, its failure domains decide its template")
+        raise Skip("ControlPlane", "on vSphere, the set's failure domains choose its template")
     if not instance.image:
         raise Skip("NoImage", "the providerSpec names no boot image by its id")
     stream = current_stream(view)
@@ -183,7 +183,7 @@ def _architecture(machine_set: MachineSet, instance: Instance, listing: Listing 
 
 
 def _behind(view: View, instance: Instance) -> str:
-    """Say how far the image lags the stream, if too far and its release or name has a date."""
+    """Say how old the image is, if the date in its release or name is too far behind the stream."""
     if settings_of(view).boot_image_skew_enforcement:
         return ""
     try:

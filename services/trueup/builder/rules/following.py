@@ -75,7 +75,7 @@ def after_error(view: View, known: Resolution, error: str) -> Iterator[Step]:
 
 
 def next_check(schedule: Schedule, known: Resolution | None, asked: datetime) -> datetime:
-    """One check comes early, at the end of a waiting image's delay."""
+    """The next check is after the interval, or sooner if a waiting image's delay ends first."""
     regular = asked + schedule.interval
     due = schedule.due(known.newer) if known and known.newer else regular
     return due if asked < due < regular else regular

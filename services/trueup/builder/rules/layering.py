@@ -91,7 +91,10 @@ def request(view: View, pool_name: str) -> BuildRequest | None:
 
 
 def resolution(view: View, pool_name: str, request: BuildRequest | None) -> Resolution | None:
-    """A tag is not resolved again here, so that editing a file never brings a new OS with it."""
+    """The pool's Resolution, if its base is a tag.
+
+    A tag that is already resolved keeps its digest, so that editing a file never brings a new OS.
+    """
     if not request or not request.base or Reference.of(request.base).digest:
         return None
     known = view.get(Resolution, pool_name)

@@ -24,7 +24,7 @@ _CLUSTER_ENTITLEMENT = resource_key("openshift-config-managed", "etc-pki-entitle
 
 
 def secret_keys(pool_name: str) -> dict[str, tuple[str, ...]]:
-    """The Secrets that may fill each folder. The first that exists does."""
+    """For each folder, the Secrets that may fill it. The first one that exists is used."""
     return {
         "/etc/pki/entitlement": (POOL_ENTITLEMENT + pool_name, _ENTITLEMENT, _CLUSTER_ENTITLEMENT),
         "/etc/pki/rpm-gpg": (resource_key(MCO_NAMESPACE, "etc-pki-rpm-gpg"),),

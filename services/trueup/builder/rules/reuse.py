@@ -30,7 +30,7 @@ READS = (Build, ImageResult, MachineConfiguration, *hosts.READS)
 
 @dataclass(frozen=True)
 class Difference:
-    """How two configs differ, for an image."""
+    """The differences between two configs that decide whether one image can serve both."""
 
     changes: Changes
     copies: frozenset[str] = frozenset()
@@ -119,13 +119,13 @@ def all_able(
     def is_able(build: Build) -> bool:
         if build.recipe.blob == recipe.blob:
             return True
-        stale = differences.get((build.recipe.blob, recipe.blob), NEEDS_A_BUILD)
-        if stale.folder_in_the_way or (stale.drops_a_copy and not build.keeps_base_etc):
+        since_built = differences.get((build.recipe.blob, recipe.blob), NEEDS_A_BUILD)
+        if since_built.folder_in_the_way or (since_built.drops_a_copy and not build.keeps_base_etc):
             return False
-        if any(_is_within(path, read) for path in stale.copies for read in request.reads):
+        if any(_is_within(path, read) for path in since_built.copies for read in request.reads):
             return False
-        latest = differences.get((build.last_served, recipe.blob), NEEDS_A_BUILD)
-        is_live = build.last_served == recipe.blob or needs_no_reboot(stale, latest)
+        since_served = differences.get((build.last_served, recipe.blob), NEEDS_A_BUILD)
+        is_live = build.last_served == recipe.blob or needs_no_reboot(since_built, since_served)
         return is_live and _agents_can_keep_images(view, recipe.pool)
 
     def needs_no_reboot(*ways: Difference) -> bool:

@@ -17,7 +17,7 @@ CONTROL_PLANE_TEMPLATE = "machines_v1beta1_machine_openshift_io"
 
 
 def copy_of(found: ClusterObject, origin: Origin) -> Resource:
-    """Raises `Refused`. An unknown field is refused only in a manifest that trueup is to apply."""
+    """Make the copy, or raise `Refused`. A manifest to be applied must have no unknown field."""
     kind = found.collection.stored_as
     assert kind is not None
     is_manifest = kind in MANIFEST_KINDS
@@ -67,7 +67,7 @@ def _as_machine_set(spec: Json) -> Json:
 
 
 def _managers(found: ClusterObject) -> list[Json]:
-    """The managedFields, from which history tells who wrote what, with the paths of the copy."""
+    """The object's managedFields, with paths as in the copy. History names writers from them."""
     entries = []
     for entry in found.metadata.get("managedFields", ()):
         owned = entry.get("fieldsV1", {})

@@ -27,20 +27,20 @@ def may_manage(seen: Seen) -> bool:
 def mirrored(view: View, seen: Seen, *, observe: bool) -> list[Collection]:
     """The collections that may be copied now.
 
-    Manifests are copied only while all their kinds can be read, as the one that cannot may hold
-    the pause or the policy that the others are meant to meet.
+    Manifests are copied only while all their kinds can be read, as an unreadable kind may hold
+    a pause or a policy that should limit the rollout of the others.
     """
     if not (observe or may_manage(seen)):
         return []
     manifests = sources.manifests(observe=observe)
     whole = all(is_known(seen, each) for each in manifests) and not (observe and _hosts(view))
     rest = [each for each in seen if each.stored_as and each not in manifests]
-    # The stream and the Secrets have names. They go before the objects that depend on them.
+    # Single objects, such as the stream and Secrets, go before the objects that depend on them.
     return sorted([*rest, *manifests] if whole else rest, key=lambda each: not each.name)
 
 
 def faults(view: View, seen: Seen, *, observe: bool) -> Iterator[Fault]:
-    """What is wrong with reading the cluster. A missing CRD is, if trueup has objects from it."""
+    """The faults in reading the cluster. A missing CRD counts only if trueup has its objects."""
     if running := _running_mco(seen):
         yield Fault(
             "MachineConfigOperatorRuns",

@@ -1,8 +1,8 @@
 """Decides what to write to the store so that it matches the cluster, and in which order.
 
-What this copy of the service has seen may be stale, and so may an empty list. So a write that is
-not plainly a step forward needs proof: the cluster is asked again after the write has been decided.
-Its compare-and-set then fails if another copy has stored something newer in the meantime.
+What this copy of the service has seen may be stale, and so may an empty list. So unless a write
+replaces a stored version with a higher one, it needs proof: the cluster is asked again after the
+write has been decided. Its compare-and-set then fails if another copy has stored something newer.
 """
 
 from collections.abc import Iterable, Iterator
@@ -85,7 +85,7 @@ def copies_in(view: View, collection: Collection) -> Iterator[Resource]:
 
 
 def _turn(change: ClusterObject | Absent) -> int:
-    """What limits a rollout comes before the configs, and what may release one comes after them."""
+    """The sort key. Pauses and policies go before configs, and what may lift them goes after."""
     kind = change.collection.stored_as
     if isinstance(change, Absent):
         return 3 if kind in (RolloutPolicy, MachineConfiguration) else 2
@@ -97,7 +97,7 @@ def _turn(change: ClusterObject | Absent) -> int:
 def store(
     view: View, found: ClusterObject, server: str, now: datetime, *, observe: bool
 ) -> Iterator[Step]:
-    """Raises `Refused`, which leaves the last good copy in force."""
+    """Store a copy of the object, or raise `Refused`, which leaves the last good copy in force."""
     origin = Origin(
         server=server,
         kind=found.collection.kind,
@@ -130,9 +130,11 @@ def needs_proof(view: View, found: ClusterObject) -> bool:
 
 
 def proves(live: ClusterObject, found: ClusterObject, *, replaces: bool) -> bool:
-    """A first copy may be of an earlier version, for history's sake. No other copy may.
+    """Whether `live`, which the cluster has just returned, shows that `found` may be stored.
 
-    A version that is lower than the stored one, and yet live, is from a restored or new cluster.
+    An object's first copy may be of an earlier version, so that history records that version. A
+    copy that replaces another must be the live one. Its version may still be lower than the stored
+    one, if the cluster is restored or new.
     """
     return live.digest == found.digest if replaces else live.uid == found.uid
 

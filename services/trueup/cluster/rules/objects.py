@@ -20,7 +20,7 @@ class Fault(Failure):
 
 
 NOT_INSTALLED = "NotInstalled"
-"""The reason of the fault that a kind's CRD, or a core kind's namespace, is not there."""
+"""A fault has this reason if the cluster lacks a kind's CRD, or a core kind's namespace."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Collection:
 
 @dataclass(frozen=True)
 class Container:
-    """What takes a collection's objects with it when it is deleted: a CRD, or a namespace."""
+    """A collection's CRD or namespace. Deleting it deletes all of the collection's objects."""
 
     uid: str
     serves_status: bool = False
@@ -123,7 +123,7 @@ Seen = Mapping[Collection, Listing | Fault | None]
 
 
 def listing(seen: Seen, collection: Collection) -> Listing:
-    """The collection's objects, or none if they are not known. Never delete on its word alone."""
+    """The collection's objects. It is also empty if they are unknown, so it proves no deletion."""
     found = seen.get(collection)
     return found if isinstance(found, Mapping) else {}
 

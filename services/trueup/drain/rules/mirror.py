@@ -30,7 +30,7 @@ def record(view: View, changes: NodeChanges) -> Iterator[Step]:
 
 
 def copy_labels(view: View, name: str, now: datetime) -> Iterator[Step]:
-    """Labels that the cluster has are the cluster's; all others are left alone.
+    """Copy the cluster's labels to the Node, and leave the Node's other labels alone.
 
     A node that leaves the cluster keeps them, as losing its role would move it to another pool.
     """

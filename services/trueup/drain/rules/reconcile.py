@@ -82,7 +82,7 @@ def settled(view: View, name: str) -> bool:
 
 
 def correct(view: View, name: str, effects: set[Effect], now: datetime) -> Iterator[Step]:
-    """Have the work done again if a command may have left the node the other way."""
+    """Drain or restore the node again, if a late command may have undone what the store shows."""
     result = view.get(DrainResult, name)
     if "out" in effects and result is None and view.get(Node, name):
         yield Put(DrainResult(name=name, request="", state="Restoring", since=now))
@@ -137,7 +137,7 @@ def _satisfies(view: View, result: DrainResult | None, request: str) -> bool:
 
 
 def _stays_drained(view: View, result: DrainResult) -> bool:
-    """Whether a deleted node is left as it is, lest work be sent to a machine that is gone.
+    """Whether a deleted node stays out of service, so that no work goes to a missing machine.
 
     A cluster checks its nodes' health itself, so there the cordon is lifted unless the node was
     being retired.

@@ -50,7 +50,7 @@ class _InTransition:
 
     def __init__(self) -> None:
         self._candidates: set[str] | None = None
-        """Those found last time and those that have changed since, or None before the first."""
+        """The keys that were found last time or have changed since. None means all of them."""
 
     def note(self, kind: type[Record], key: str) -> None:
         if kind is MachineStatus and self._candidates is not None:

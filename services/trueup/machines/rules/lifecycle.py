@@ -47,7 +47,7 @@ def reconcile_machine(public_key: PublicKey, view: View, key: str, now: datetime
     before = view.get(MachineStatus, key)
     machine = machine_of(view, before) if before else view.get(Machine, key)
     if origin_of(machine):
-        return  # Its cluster's Machine API has its instance.
+        return  # It is a copy, and the cluster's own Machine API manages its instance.
     roster = _roster(view, machine) if machine else None
     if machine and roster and machine.metadata.name in roster.unmade:
         return  # If it were deleted now, the set would create it again with the same uid.
@@ -57,7 +57,7 @@ def reconcile_machine(public_key: PublicKey, view: View, key: str, now: datetime
         phase = MachinePhase.PROVISIONING
         status = MachineStatus(name=key, uid=machine.metadata.uid, phase=phase, last_updated=now)
     else:
-        # It has no instance, or has none any longer. Only its own finalizers keep it.
+        # The Machine is gone, or has no instance and is kept only by its finalizers.
         return
     if machine and roster and status.phase is not MachinePhase.DELETING:
         status, steps = _provision(view, machine, status, public_key, now)

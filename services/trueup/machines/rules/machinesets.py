@@ -65,7 +65,7 @@ def _metadata_problems(path: str, marks: Marks) -> Iterator[Problem]:
 
 
 def stem(machine_set: MachineSet) -> str:
-    """How the names of its Machines begin."""
+    """The prefix of the names of the set's Machines."""
     return machine_set.metadata.name[:_MAX_PREFIX].rstrip(".-")
 
 

@@ -21,7 +21,7 @@ def token_name(status: MachineStatus) -> str:
 
 
 def own_set(view: View, key: str) -> MachineSet | None:
-    """The MachineSet, unless it is a cluster's, whose own Machine API makes its Machines."""
+    """The MachineSet, or None if it is mirrored from a cluster, which makes its own Machines."""
     machine_set = view.get(MachineSet, key)
     return None if origin_of(machine_set) else machine_set
 

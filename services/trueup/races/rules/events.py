@@ -1,4 +1,4 @@
-"""A race's Event is named after the race, so only one replica of the service can create it."""
+"""Reports a race as an Event. The Event is named after the race, so only one replica creates it."""
 
 from collections.abc import Iterator
 

@@ -9,7 +9,11 @@ from trueup_schemas.history import Attempt, Version
 
 
 def overtaken_by(chains: Chains, read: Version, write: Attempt) -> Attempt | None:
-    """The first rival to change a template that this write copied, or else the next one."""
+    """The write that made this read stale, if the two raced.
+
+    That is the first one to change a template field that `write` copied. If none did, it is the
+    one that replaced the revision that was read.
+    """
     if not (first := chains.rival(read, write)):
         return None
     if write.fields and first.outcome == "Updated" and first.fields:
@@ -22,7 +26,10 @@ def overtaken_by(chains: Chains, read: Version, write: Attempt) -> Attempt | Non
 
 
 def just_preceded_by(chains: Chains, read: Version, write: Attempt) -> Attempt | None:
-    """The rival that changed a template moments before this write, which was due, copied it."""
+    """The rival that changed a template moments before this write copied it.
+
+    It is no race if the copy was asked for with or after the change, as the order is then intended.
+    """
     for change in chains.back_from(read):
         if write.provenance.time - change.provenance.time > RACE_WINDOW:
             break
@@ -62,5 +69,8 @@ def came_first(rival: Attempt, write: Attempt) -> bool:
 
 
 def fresh_fields(write: Attempt, rival: Attempt) -> list[str]:
-    """Only a template counts. A change to any other original is the reason for copying it."""
+    """The template fields that the write copied with the values that the rival had just set.
+
+    Other fields do not count, because a change to one of them is what causes it to be copied.
+    """
     return [it.path for it in copied(write, rival) if it.of_template and it.equal is not False]

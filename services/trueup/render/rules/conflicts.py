@@ -94,7 +94,7 @@ def _config(name: str) -> str:
 
 
 def may_conflict(layer: Layer) -> bool:
-    """Whether a config by itself can have a conflict. A merge only ever removes some."""
+    """Whether a config may conflict with itself. If not, merging it alone finds no conflict."""
     spec = layer.spec
     return any(_clashes(layer.ignition, spec.extensions or (), spec.kernel_type or "default"))
 

@@ -88,7 +88,7 @@ def spec_with(files: list[File]) -> MachineConfigSpec:
 
 
 def stand_ins(view: View) -> Iterator[Secret]:
-    """Secrets are seldom kept with manifests, so offline a missing one has empty values."""
+    """Empty Secrets in place of missing ones, as offline manifests seldom include their Secrets."""
     lacking: dict[tuple[str, str], dict[str, bytes]] = {}
     for config in view.all(HostConfig).values():
         for key in filter(None, (file.secret_key_ref for file in config.spec.files)):

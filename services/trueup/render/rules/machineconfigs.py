@@ -76,7 +76,7 @@ def review(config: MachineConfig) -> Iterator[Problem]:
 
 
 def review_host_config(config: HostConfig) -> Iterator[Problem]:
-    """Its files meet the rules for a MachineConfig's. What they refer to is not looked at."""
+    """Check a HostConfig's files as if they were a MachineConfig's. References are not followed."""
     files = [ignition_file(file, encode((file.text or "").encode())) for file in config.spec.files]
     for problem in review(MachineConfig(metadata=config.metadata, spec=spec_with(files))):
         path = problem.path.replace(".config.storage", "").removesuffix(".name").removesuffix(".id")

@@ -16,7 +16,7 @@ READS = (RenderResult, ImageResult, PoolStatus, Ledger, Assignment, Report)
 
 
 def unused(view: View, configs: Iterable[str]) -> set[str]:
-    """The nodes are read only for a config that no pool needs, so a rollout seldom reads them."""
+    """The configs that nothing uses. Nodes are read only if there is one that no pool needs."""
     left = set(configs) - {status.configuration.name for status in view.all(PoolStatus).values()}
     left -= {target.config for target in _of_pools(view) if target}
     return left and left - view.index(_NodesByConfig).configs(view)

@@ -1,4 +1,4 @@
-"""Each pool has at most one config from each generator, made from all of its sources."""
+"""Generates a pool's configs. Each generator makes at most one, from all the sources that apply."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

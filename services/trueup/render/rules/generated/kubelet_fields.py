@@ -74,7 +74,7 @@ _TYPES = {name: schema for schema, names in _BY_TYPE.items() for name in names.s
 _SPELLINGS = {name.lower(): name for name in _TYPES}
 """OpenShift matches field names whatever their case, though the kubelet itself does not."""
 _CLUSTER_WIDE = ("cgroupDriver", "clusterDNS", "clusterDomain", "failSwapOn", "featureGates")
-_ELSEWHERE = "set it in a MachineConfig's /etc/kubernetes/kubelet.conf, which this is laid over"
+_ELSEWHERE = "set it in a MachineConfig's /etc/kubernetes/kubelet.conf instead"
 
 
 def given(spec: KubeletSpec) -> Json:
@@ -112,7 +112,7 @@ def _spelling_problems(raw: Json) -> Iterator[Problem]:
         if name != key and counts[name] > 1:
             yield Problem(path, f"sets {name} a second time", "keep one of the two")
         elif name != key:
-            yield AdmissionWarning(path, f"is read as {name}", "spell it so")
+            yield AdmissionWarning(path, f"is read as {name}", f"write {name}")
 
 
 def _without_empty(settings: Json) -> Json:

@@ -57,7 +57,11 @@ def value_problems(settings: Json) -> Iterator[Problem]:
         f"{PATH}.containerLogMaxSize", settings.get("containerLogMaxSize", 0)
     )
     if not 0 < settings.get("memoryThrottlingFactor", 1) <= 1:
-        yield Problem(f"{PATH}.memoryThrottlingFactor", "is out of range", "give over 0, up to 1")
+        yield Problem(
+            f"{PATH}.memoryThrottlingFactor",
+            "is out of range",
+            "give a number above 0 and at most 1",
+        )
 
 
 def combination_problems(own: Json, merged: Json) -> Iterator[Problem]:
@@ -100,7 +104,7 @@ def _threshold_problems(path: str, value: str, *, reclaim: bool) -> Iterator[Pro
         elif not (reclaim or 0 <= float(percentage[1]) <= 100):
             yield Problem(path, "is not between 0% and 100%", "give a share such as 10%")
     elif value.endswith("%"):
-        yield Problem(path, "is not a percentage", "write it as 10% or 2.5% are written")
+        yield Problem(path, "is not a percentage", "write one such as 10% or 2.5%")
     elif malformed := list(quantity_problems(path, value)):
         yield from malformed
     elif not (reclaim or amount(value)):

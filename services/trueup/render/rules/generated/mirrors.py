@@ -37,7 +37,7 @@ def problems(mirror_set: MirrorSet) -> Iterator[Problem]:
                 yield Problem(f"{path}.mirrors[{position}]", "is not a registry", remedy)
         if not has_mirrors(entry):
             severity = Problem if blocks else AdmissionWarning
-            yield severity(f"{path}.mirrors", "has none but the source", "list at least one")
+            yield severity(f"{path}.mirrors", "has no mirror but the source", "list at least one")
         elif blocks and entry.source in entry.mirrors:
             message = f"lists the source, which {NEVER} blocks"
             yield AdmissionWarning(f"{path}.mirrors", message, "remove one of the two")

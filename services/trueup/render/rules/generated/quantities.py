@@ -30,7 +30,7 @@ def quantity_problems(path: str, quantity: int | str, *, signed: bool = False) -
         if amount(quantity) < 0 and not signed:
             yield Problem(path, "is negative", "give an amount such as 8Gi")
     except ValueError:
-        yield Problem(path, "is not a quantity", "write it as 500m, 50Mi or 8G are written")
+        yield Problem(path, "is not a quantity", "write one such as 500m, 50Mi or 8G")
 
 
 def duration_problems(path: str, duration: str) -> Iterator[Problem]:

@@ -55,7 +55,9 @@ def problems(settings: RuntimeSettings) -> Iterator[Problem]:
     if malformed := list(_size_problems(path, size, signed=True)):
         yield from malformed
     elif 0 < amount(size) <= _LOG_BUFFER_BYTES:
-        yield Problem(path, "is too small", f"give over {_LOG_BUFFER_BYTES}, or -1 for no limit")
+        yield Problem(
+            path, "is too small", f"give more than {_LOG_BUFFER_BYTES}, or -1 for no limit"
+        )
 
 
 def _size_problems(path: str, size: int | str, *, signed: bool = False) -> Iterator[Problem]:
