@@ -58,6 +58,14 @@ def test_init_again_keeps_the_keys_and_takes_new_addresses(state):
     assert "https://[fd00::1]:7443" in moved.kubeconfig.read_text()
 
 
+def test_a_new_host_name_does_not_shrink_a_nats_cluster_to_one_server(state):
+    servers = tuple(f"tls://{name}.example:4222" for name in "abc")
+    run(init.command, "--state", state.path, *(f"--nats={url}" for url in servers))
+    run(init.command, "--state", state.path, "--host", "new.example", "--host", "a.example")
+    site = StateFolder.open(state.path).site
+    assert (site.api, site.nats) == ("https://new.example:7443", servers)
+
+
 @pytest.mark.parametrize(
     "words",
     [

@@ -29,12 +29,13 @@ NATS_PORT = 4222
     "--nats",
     multiple=True,
     metavar="URL",
-    help=f"A NATS server's URL. The default is tls://HOST:{NATS_PORT}. Give three for a cluster.",
+    help=f"A NATS server's URL. The default is tls://HOST:{NATS_PORT}. Give three for a cluster, "
+    "which keeps its URLs until you give others.",
 )
 @click.option(
     "--only-services",
     is_flag=True,
-    help="Only issue the keys under services/ again, as each upgrade needs.",
+    help="Only reissue the services' keys, in STATE/services. Each upgrade needs this.",
 )
 def command(
     state: Path, hosts: tuple[str, ...], api: str | None, nats: tuple[str, ...], only_services: bool
@@ -49,6 +50,9 @@ def command(
     for host in hosts:
         if not re.fullmatch(r"[A-Za-z0-9.-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*", host):
             raise click.BadParameter(f"{host!r} is not a bare name or address", param_hint="--host")
+    # One host name cannot stand for a cluster, whose servers each have an address of their own.
+    if last and len(last.nats) > 1:
+        nats = nats or last.nats
     if hosts:
         first = f"[{hosts[0]}]" if ":" in hosts[0] else hosts[0]
         api, nats = api or f"https://{first}:{API_PORT}", nats or (f"tls://{first}:{NATS_PORT}",)
