@@ -182,6 +182,13 @@ def test_a_deletion_is_planned_by_naming_it_or_by_leaving_it_out(plan):
     assert (diffs(named), named["cost"]["reboot"]) == ({"/etc/b": ["-2"]}, True)
 
 
+def test_a_folder_with_only_hidden_files_is_a_new_fleet(plan, tmp_path):
+    (tmp_path / "main").mkdir()
+    (tmp_path / "main" / ".gitkeep").touch()
+    found = plan(str(tmp_path / "main"), [machine_config("a", {"/etc/a": "1\n"})])
+    assert diffs(found) == {"/etc/a": ["+1"]}
+
+
 def test_pruning_spares_the_nodes(plan):
     [group] = plan(WORKERS, [machine_config("a", {"/etc/a": ""})], "--prune")["nodes"]
     assert len(group["names"]) == len(WORKERS)

@@ -136,8 +136,8 @@ def _offline(manifests: list[Manifest]) -> list[Manifest]:
 
 
 def _present(paths: Sequence[Path], recursive: bool, namespace: str | None) -> list[Resource]:
-    # An empty folder is a new fleet, which is a valid thing to plan against.
-    filled = [path for path in paths if not path.is_dir() or any(path.iterdir())]
+    # An empty folder stands for a new fleet. In Git it holds a hidden file, such as .gitkeep.
+    filled = [path for path in paths if not path.is_dir() or any(path.glob("[!.]*"))]
     manifests = offline_checks.served(filled, recursive) if filled else []
     found = offline_checks.resources(_offline(manifests), namespace, quiet=True)
     return [stamp(None, resource, now=None) for resource in found]
