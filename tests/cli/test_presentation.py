@@ -1,11 +1,16 @@
+from types import SimpleNamespace
+
 import click
 import pytest
 import yaml
 from rich.console import Console
 
+from trueup.cli.client import changes
 from trueup.cli.client.addresses import addresses, kind_named
+from trueup.cli.client.connection import NoAnswer
 from trueup.cli.client.progress import bars, line, progress
 from trueup.cli.printing import print_data
+from trueup_schemas.plans import ChangeRequest
 from trueup_schemas.pools import MachineConfigPool
 
 
@@ -100,3 +105,15 @@ def test_a_missing_name_never_means_the_whole_kind(words):
 def test_a_name_cannot_change_the_path_of_a_request():
     paths = [address.path for address in addresses(("cm", "..", "a?b"), "team")]
     assert paths == [f"/api/v1/namespaces/team/configmaps/{name}" for name in ("%2E%2E", "a%3Fb")]
+
+
+def test_an_undo_that_gets_no_answer_points_to_the_history_as_it_has_no_dry_run():
+    def request(*_, **__):
+        raise NoAnswer("no answer")
+
+    with pytest.raises(click.ClickException, match="run `trueup history` to see which"):
+        changes.Sender(SimpleNamespace(request=request)).apply(ChangeRequest(edits=(), undo=1))
+
+
+def test_a_blank_selector_without_prune_asks_for_no_pruning():
+    assert changes.pruning(prune=False, selector=" ", namespace=None) is None

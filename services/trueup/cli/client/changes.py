@@ -70,14 +70,15 @@ class Sender:
 
     def apply(self, request: ChangeRequest) -> ChangeResult:
         """Send a change, and print what became of each object."""
+        check = "run `trueup history`" if request.undo else "run this again with --dry-run"
+        unsure = f"the change is stored whole or not at all; {check} to see which"
         try:
             result = self._send("/trueup/v1/changes", request, ChangeResult)
         except ApiError as error:
-            if error.code >= 500:
-                raise click.ClickException(f"{error.message}\n{_UNSURE}") from None
-            raise click.ClickException(f"{error.message}\nnothing was stored") from None
+            outcome = unsure if error.code >= 500 else "nothing was stored"
+            raise click.ClickException(f"{error.message}\n{outcome}") from None
         except NoAnswer as error:
-            raise click.ClickException(f"{error.message}\n{_UNSURE}") from None
+            raise click.ClickException(f"{error.message}\n{unsure}") from None
         self._warn(result.warnings)
         suffix = " (dry run)" * request.dry_run
         lines = (f"{line}{suffix}\n" for line in map(_outcome, result.objects) if line)
@@ -127,9 +128,6 @@ class Sender:
         return f"{manifest.where}: {named}" if where else named
 
 
-_UNSURE = "the change is stored whole or not at all; run this again with --dry-run to see which"
-
-
 def deletions(addresses: Iterable[Address]) -> tuple[Edit, ...]:
     distinct = dict.fromkeys(with_fields(address, version="") for address in addresses)
     return tuple(_edit(address, None) for address in distinct)
@@ -139,7 +137,7 @@ def pruning(prune: bool, selector: str | None, namespace: str | None) -> Prune |
     # An empty selector, as from an unset shell variable, must never come to mean everything.
     if prune != bool(selector and selector.strip()):
         raise click.ClickException("--prune and -l SELECTOR go together")
-    return Prune(selector=selector, namespace=namespace or "") if selector else None
+    return Prune(selector=selector, namespace=namespace or "") if prune and selector else None
 
 
 def address_of(outcome: Outcome) -> Address:
