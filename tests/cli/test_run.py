@@ -55,6 +55,11 @@ def test_a_service_is_ready_only_while_it_has_the_store_and_stops_cleanly(fleet)
     assert "Traceback" not in fleet.logs()
 
 
+def test_the_cluster_service_warns_when_it_is_given_no_cluster(fleet):
+    idle = fleet.add("cluster", *fleet.program, "run", "cluster", "--state", fleet.state)
+    idle.wait_for("there is no cluster to mirror; give --cluster-kubeconfig")
+
+
 def test_a_gateway_is_ready_only_while_nodes_can_reach_it(fleet):
     state = fleet.directory
     keys = service_keys.issue(state, "gateway", wiring.declared("gateway"))

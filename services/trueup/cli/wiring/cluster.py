@@ -4,6 +4,7 @@ import click
 
 from trueup.cli.wiring import ServiceContext
 from trueup.core.domain.failure import Failure
+from trueup.core.runtime.logs import Log
 from trueup.core.runtime.service import Service
 
 
@@ -28,6 +29,8 @@ def build(
     if cluster_kubeconfig is None:
         if observe:
             raise click.UsageError("--observe needs --cluster-kubeconfig")
+        if not context.dev:
+            Log("cluster").warning("there is no cluster to mirror; give --cluster-kubeconfig")
         return ()
     try:
         from trueup.cluster.client import Client
