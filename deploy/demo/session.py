@@ -114,7 +114,7 @@ def _ready_line(dev: subprocess.Popen[bytes], log: Path) -> str:
     deadline = time.monotonic() + WAIT_SECONDS
     while dev.poll() is None and time.monotonic() < deadline:
         for line in log.read_text().splitlines():
-            if "ready" in line.replace(":", " ").split():
+            if line.startswith("trueup is ready"):
                 return line
         time.sleep(0.1)
     raise Failed(f"the fleet did not start:\n{log.read_text()}")

@@ -22,6 +22,9 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 
 recursive = click.option("-R", "--recursive", is_flag=True, help="Also read subfolders.")
 dry_run = click.option("--dry-run", is_flag=True, help="Ask the server, but change nothing.")
+show_private = click.option(
+    "--show-private", is_flag=True, help="Also diff files that are not world-readable."
+)
 prune_selector = click.option(
     "-l", "--selector", help="The labels of the objects that --prune may delete, such as app=os."
 )

@@ -16,7 +16,7 @@ from trueup_schemas.changes import ChangeHistory
     "words", nargs=-1, metavar="[KIND/NAME | NUMBER]", shell_complete=completing.one_object
 )
 @click.option("--diff", is_flag=True, help="Show each change in full, as a NUMBER does for one.")
-@click.option("--show-private", is_flag=True, help="Also diff files that are not world-readable.")
+@options.show_private
 @history_text.range_options
 @options.namespace(ONE_OBJECT_DEFAULT)
 @options.output()

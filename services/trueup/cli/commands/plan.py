@@ -52,7 +52,7 @@ class _Command(click.Command):
     type=click.Path(dir_okay=False, path_type=Path),
     help="Save the plan to this file, for `apply --plan`.",
 )
-@click.option("--show-private", is_flag=True, help="Also diff files that are not world-readable.")
+@options.show_private
 @click.option("--detailed-exitcode", is_flag=True, help="Exit with 2 if any object would change.")
 @options.output()
 @options.namespace()

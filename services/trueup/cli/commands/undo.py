@@ -2,7 +2,7 @@
 
 import click
 
-from trueup.cli import plan_text
+from trueup.cli import options, plan_text
 from trueup.cli.client import changes, plan_files
 from trueup.cli.client.connection import Connect, uses_api
 from trueup_schemas.plans import PlanRequest
@@ -11,7 +11,7 @@ from trueup_schemas.plans import PlanRequest
 @click.command()
 @click.argument("number", type=click.IntRange(1, 10**18))
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@click.option("--show-private", is_flag=True, help="Also diff files that are not world-readable.")
+@options.show_private
 @uses_api
 def command(number: int, yes: bool, show_private: bool, connect: Connect) -> None:
     """Undo a change that `trueup history` lists.
