@@ -21,7 +21,9 @@ _MAX_PASSPHRASE_FILE_BYTES = 2**16
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 recursive = click.option("-R", "--recursive", is_flag=True, help="Also read subfolders.")
-dry_run = click.option("--dry-run", is_flag=True, help="Ask the server, but change nothing.")
+dry_run = click.option(
+    "--dry-run", is_flag=True, help="Have the server check the change, but store nothing."
+)
 show_private = click.option(
     "--show-private", is_flag=True, help="Also diff files that are not world-readable."
 )
@@ -39,7 +41,7 @@ def files(*, required: bool = True) -> Callable[[_Command], _Command]:
     def gather(context: click.Context, option: click.Parameter, paths: tuple[Path, ...]) -> object:
         sources = (*paths, *context.meta.get("kustomizations", ()))
         if required and not sources and not context.resilient_parsing:
-            raise click.MissingParameter("Give it, or -k.", context, option)
+            raise click.MissingParameter("Give -f FILE_OR_DIR or -k DIR.", context, option)
         return sources
 
     filename = click.option(

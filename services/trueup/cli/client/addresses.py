@@ -12,7 +12,9 @@ from trueup_schemas.machines import Machine, MachineSet
 from trueup_schemas.names import MACHINE_NAMESPACE
 from trueup_schemas.resource import Resource, resource_key
 
-ONE_OBJECT_DEFAULT = f"the context's; for machines, {MACHINE_NAMESPACE} if that is 'default'"
+ONE_OBJECT_DEFAULT = (
+    f"the context's. For Machines and MachineSets, {MACHINE_NAMESPACE} replaces 'default'"
+)
 
 
 @dataclass(frozen=True)

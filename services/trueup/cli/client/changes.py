@@ -106,7 +106,7 @@ class Sender:
                 yield self._post("/trueup/v1/change-parts", {"edits": part}, StoredPart).digest
                 bar.update(len(part))
             bar.update(more)
-        click.echo("waiting for the server to judge them as one change", err=True)
+        click.echo("waiting for the server to check them as one change", err=True)
 
     def _post(self, path: str, body: object, answer: type[T], idle_seconds: float = 0) -> T:
         data, headers = msgspec.json.encode(body), {"Content-Type": "application/json"}

@@ -19,4 +19,6 @@ def annotate(client: Client, address: Address, key: str, *, cancel: bool) -> Non
     )
 
 
-cancel = click.option("--cancel", is_flag=True, help="Withdraw it from the nodes yet to start.")
+cancel = click.option(
+    "--cancel", is_flag=True, help="Cancel the request for the nodes that have not started."
+)

@@ -15,12 +15,17 @@ from trueup_schemas.plans import ChangeRequest
 @click.command()
 @options.files(required=False)
 @options.recursive
-@click.option("--prune", is_flag=True, help="Also delete what has left the files. It needs -l.")
+@click.option(
+    "--prune",
+    is_flag=True,
+    help="Also delete the objects that match -l and are no longer in the manifests.",
+)
 @options.prune_selector
 @click.option(
     "--plan",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Do exactly what `plan --out` saved, or refuse. With it, -f only gives its Secrets.",
+    help="Apply a plan that `trueup plan --out` saved, unless it is out of date. "
+    "A plan holds no Secret's data, so give its Secrets with -f.",
 )
 @options.dry_run
 @options.namespace()
@@ -37,13 +42,13 @@ def command(
 ) -> None:
     """Create or update objects from manifests.
 
-    They are one change, which takes effect whole or not at all. Objects that a cluster's export
-    has only because a controller derived them are skipped.
+    All the objects are stored as one change, which takes effect whole or not at all. If the
+    manifests were exported from a cluster, the objects that a controller generated are skipped.
     """
     if not (files or plan):
         raise click.UsageError("give -f FILE_OR_DIR, -k DIR or --plan FILE")
     if plan and (prune or selector):
-        raise click.UsageError("--prune goes to `trueup plan`, which saves what it would delete")
+        raise click.UsageError("--prune and -l do not go with --plan; give them to `trueup plan`")
     garbage.collect_rarely()
     pruning = changes.pruning(prune, selector, namespace)
     saved = plan_files.read(plan) if plan else None

@@ -1,4 +1,4 @@
-"""`trueup blame`: from a file on a node to the person who last changed it."""
+"""`trueup blame`: find who last changed a file on a node."""
 
 import click
 import msgspec

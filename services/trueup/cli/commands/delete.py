@@ -30,7 +30,7 @@ def command(
 ) -> None:
     """Delete objects. Nodes undo what a deleted config did.
 
-    They are one change, so if the server refuses to delete one, all are kept.
+    The deletions are one change, so if the server refuses one, all the objects are kept.
     """
     if bool(words) == bool(files):
         raise click.UsageError("give either -f FILE_OR_DIR, -k DIR or KIND NAME")

@@ -15,7 +15,7 @@ from trueup_schemas.changes import ChangeHistory
 @click.argument(
     "words", nargs=-1, metavar="[KIND/NAME | NUMBER]", shell_complete=completing.one_object
 )
-@click.option("--diff", is_flag=True, help="Show each change in full, as a NUMBER does for one.")
+@click.option("--diff", is_flag=True, help="Show each change with its diff. A NUMBER implies this.")
 @options.show_private
 @history_text.range_options
 @options.namespace(ONE_OBJECT_DEFAULT)
@@ -33,7 +33,8 @@ def command(
 ) -> None:
     """List the changes that people and tools have made.
 
-    Each has who made it, to which objects, and the rollout that followed. The newest is first.
+    Each line shows who made a change, to which objects, and the rollout that followed. The newest
+    is first. Name an object to list only its changes, or give a NUMBER to see one change in full.
     """
     query = history_text.query(since, limit)
     with connect() as client:

@@ -32,7 +32,7 @@ from trueup.core.trust import files
     type=click.Choice(["systemd", "sandbox"]),
     default="systemd",
     show_default=True,
-    help="For systemd, the agent's unit is installed and started too.",
+    help="systemd also installs and starts the agent's unit; sandbox only enrols the node.",
 )
 @options.agent_state("The directory in which the agent keeps its credential and state.")
 @click.option(

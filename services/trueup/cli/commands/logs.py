@@ -12,7 +12,7 @@ from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
 
 NODE_SECONDS = 30
-"""The API waits this long for a node."""
+"""The API waits this long for a node to answer, so the client must wait that much longer."""
 
 
 @click.command()
@@ -20,7 +20,9 @@ NODE_SECONDS = 30
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
 @click.option("-u", "--unit", help="For a node, print only the lines of this unit.")
 @click.option(
-    "--tail", type=click.IntRange(1, MAX_LINES), help="For a node, how many lines. Default 200."
+    "--tail",
+    type=click.IntRange(1, MAX_LINES),
+    help="For a node, how many of the newest lines to print. The default is 200.",
 )
 @uses_api
 def command(
@@ -28,7 +30,7 @@ def command(
 ) -> None:
     """Print a node's journal, or the output of an image build.
 
-    Given machineosconfig/NAME, it prints the build for that object's current inputs.
+    Given machineosconfig/NAME, it prints the output of that object's current build.
     """
     address, *more = addresses(words, "")
     if more or not address.name or address.kind not in (Node, MachineOSBuild, MachineOSConfig):

@@ -18,7 +18,8 @@ from trueup_schemas.pools import MachineConfigPool
 def command(words: tuple[str, ...], cancel: bool, connect: Connect) -> None:
     """Upgrade the packages of a pool's nodes. An upgrade is not undone, even if it fails.
 
-    Each node drains, upgrades, and reboots if it needs to. It returns at once.
+    Each node is drained and upgraded, and reboots if it needs to. The command returns at once;
+    `trueup status --wait` waits for the nodes.
     """
     named = addresses(words, "")
     if not all(it.name and it.kind is MachineConfigPool for it in named):

@@ -25,7 +25,7 @@ CHANGES = 2
 
 
 class _Command(click.Command):
-    """Exits with 1 for a usage error. click's own status is 2, which CI would read as changes."""
+    """Exits with 1 for a usage error, because click's usual 2 means here that there are changes."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -45,7 +45,12 @@ class _Command(click.Command):
     type=click.Path(exists=True, path_type=Path),
     help="Compare with these manifests instead of with a server. May be repeated.",
 )
-@click.option("--prune", is_flag=True, help="Also delete what -f lacks. It needs -l or --against.")
+@click.option(
+    "--prune",
+    is_flag=True,
+    help="Also plan to delete the objects that are no longer in the manifests. "
+    "It needs -l or --against.",
+)
 @options.prune_selector
 @click.option(
     "--out",

@@ -23,11 +23,12 @@ from trueup_schemas.pools import MachineConfigPool
 def command(words: tuple[str, ...], cancel: bool, connect: Connect) -> None:
     """Drain and reboot pools or nodes, within the budget.
 
-    It returns at once. The pool is not Updated until they have all come back.
+    The command returns at once. A pool is not Updated until its nodes have all come back, so
+    `trueup status --wait` waits for them.
     """
     named = addresses(words, "")
     if not all(it.name and it.kind in (MachineConfigPool, Node) for it in named):
-        raise click.UsageError("name each as mcp/NAME or node/NAME")
+        raise click.UsageError("name each pool or node as mcp/NAME or node/NAME")
     with connect() as client:
         for address in named:
             requests.annotate(client, address, REBOOT, cancel=cancel)

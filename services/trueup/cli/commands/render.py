@@ -19,7 +19,12 @@ from trueup_schemas.resource import ObjectMeta
 @click.command()
 @options.files()
 @options.recursive
-@click.option("--pool", "name", required=True, help="master, worker, or a pool in the manifests.")
+@click.option(
+    "--pool",
+    "name",
+    required=True,
+    help="The pool to render: master, worker, or one in the manifests.",
+)
 @options.output(default="yaml")
 def command(files: tuple[Source, ...], recursive: bool, name: str, output: str) -> None:
     """Print a pool's rendered MachineConfig. It needs no server."""

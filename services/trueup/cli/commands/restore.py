@@ -25,7 +25,8 @@ from trueup.core.trust.state import StateFolder
     "--nats",
     multiple=True,
     metavar="URL",
-    help="Write the keys, then wait for you to start NATS here. A cluster needs this.",
+    help="Write the keys, and then wait for you to start NATS at this URL. "
+    "To restore a NATS cluster, give it once for each server.",
 )
 @options.passphrase("The passphrase of an encrypted backup.")
 def command(file: Path, state: Path, nats: tuple[str, ...], passphrase: bytes) -> None:

@@ -1,4 +1,4 @@
-"""`trueup rotate`: replace a fleet's keys, first beside the old ones and then without them."""
+"""`trueup rotate`: add new keys to a fleet, and later drop the old ones."""
 
 import contextlib
 import os
@@ -31,7 +31,11 @@ _RESTART = "restart NATS and every service"
 @options.state("The directory that `trueup init` made.")
 @click.option("--status", is_flag=True, help="Only show what is still on the old keys.")
 @click.option("--drop", is_flag=True, help="Stop trusting the old keys, if nothing is on them.")
-@click.option("--force", is_flag=True, help="With --drop, cut off the nodes and tokens on them.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="With --drop, cut off the nodes and tokens that still use the old keys.",
+)
 @click.option(
     "--nats",
     multiple=True,

@@ -46,8 +46,8 @@ class _Services(click.Group):
         summary = inspect.getdoc(wiring.build_function(cmd_name))
         command = click.Command(cmd_name, callback=start, help=summary)
         options.state(
-            "The directory that `trueup init` made or, for any service but the API, "
-            "its own folder under services/ there."
+            "The directory that `trueup init` made. Any service but the API can instead be "
+            "given only its own folder in it, services/SERVICE."
         )(command)
         command.params += [NATS, daemon.HEALTH, daemon.INSECURE_REGISTRY]
         command.params += [*([LISTEN] if cmd_name == "api" else []), *wiring.options(cmd_name)]

@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Show who wrote what, when, and because of what.
 
-    It covers an object and those related to it or, with no name, the whole fleet.
+    It shows the writes to an object and to related objects. With no name, it shows all writes.
     """
     query = history_text.query(since, limit)
     kinds = ",".join(kind_named(word).__name__ for word in only.split(",")) if only else ""

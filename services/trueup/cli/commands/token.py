@@ -33,7 +33,7 @@ _state = click.option(
     "--state",
     type=options.FOLDER,
     envvar="TRUEUP_STATE",
-    help="Work on the directory that the API runs from. This needs no token and no running API.",
+    help="Edit the API's state directory directly. This needs no token and no running API.",
 )
 
 
@@ -47,7 +47,7 @@ def command() -> None:
 @options.output()
 @uses_api
 def create(token: NewToken, output: str | None, connect: Connect) -> None:
-    """Print a token for `trueup join`. `kubectl get jointokens` lists them."""
+    """Print a token for `trueup join`. `trueup get jointokens` lists these tokens."""
     with connect() as client:
         encoded = token.register(client).encode()
     if output:
@@ -133,7 +133,7 @@ def grant(
     state: Path | None,
     connect: Connect,
 ) -> None:
-    """Print a kubeconfig with a new API token for USER. The old one stops working."""
+    """Print a kubeconfig with a new API token for USER. Any earlier token of USER stops working."""
     if read_only and role not in (None, "viewer"):
         raise click.UsageError(f"--read-only does not go with --role {role}")
     if pools and role != "editor":
@@ -171,7 +171,7 @@ def _grant_through(connect: Connect, asked: TokenRequest) -> str:
 @options.output()
 @uses_api
 def list_tokens(output: str | None, connect: Connect) -> None:
-    """List people's API tokens. `kubectl get jointokens` lists those of nodes."""
+    """List people's API tokens. `trueup get jointokens` lists the tokens for nodes."""
     with connect() as client:
         tokens = msgspec.convert(client.request("GET", TOKENS_ROUTE), TokenList)
     if output:

@@ -10,7 +10,7 @@ from trueup_schemas.plans import PlanRequest
 
 @click.command()
 @click.argument("number", type=click.IntRange(1, 10**18))
-@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 @options.show_private
 @uses_api
 def command(number: int, yes: bool, show_private: bool, connect: Connect) -> None:

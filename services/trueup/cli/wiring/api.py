@@ -42,14 +42,18 @@ def local_jaeger() -> str:
 @click.option(
     "--keep-changes",
     metavar="AGE",
-    help="Set how long history keeps a change; older ones go. It is 400d until it is set.",
+    help="How long `trueup history` keeps a change. The store remembers this, and starts at 400d.",
 )
 @click.option(
     "--tls-cert",
     type=_FILE,
     help="A certificate chain in PEM, for the names that the fleet's own certificate lacks.",
 )
-@click.option("--tls-key", type=_FILE, help="Its private key. Both are read again if they change.")
+@click.option(
+    "--tls-key",
+    type=_FILE,
+    help="The private key for --tls-cert. Both files are reloaded when they change.",
+)
 def build(
     context: ServiceContext,
     jaeger_url: str,

@@ -21,7 +21,11 @@ def declared() -> tuple[Service, ...]:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="The Kubernetes cluster to take manifests and MachineSets from.",
 )
-@click.option("--observe", is_flag=True, help="Only read that cluster, and write nothing to it.")
+@click.option(
+    "--observe",
+    is_flag=True,
+    help="Only read the cluster in --cluster-kubeconfig, and write nothing to it.",
+)
 def build(
     context: ServiceContext, cluster_kubeconfig: Path | None, observe: bool
 ) -> tuple[Service, ...]:
