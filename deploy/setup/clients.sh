@@ -8,7 +8,7 @@ conda_clients() {
     ln -sf ../conda-helm3/bin/helm "$TOOLS/bin/helm3"
 }
 
-# Apart from .venv, because nats-py imports aiohttp wherever it finds it, which slows every start.
+# These are kept out of .venv, because nats-py imports aiohttp if it finds it, which slows every start.
 python_clients() {
     local folder=$TOOLS/python-clients wanted=deploy/setup/python-clients.txt
     cmp -s $wanted "$folder/installed" && return

@@ -1,4 +1,4 @@
-"""An OS image is built, rolled out, broken and given up. Registry and base are made on the spot."""
+"""An OS image is built, rolled out, broken and removed, using a temporary registry."""
 
 import json
 import os
@@ -80,7 +80,7 @@ def _start_registry(stack: ExitStack, folder: Path) -> str:
 
 
 def _push_base(folder: Path, registry: str) -> None:
-    """One file is enough of an OS. Running it also shows that this machine can build."""
+    """Push a base image that holds only a shell. Its RUN step checks that buildah works here."""
     context = folder / "base"
     context.mkdir()
     shutil.copy(str(shutil.which("busybox")), context / "sh")

@@ -52,7 +52,7 @@ def _expect(demo: Session, machine_set: str, image: str, races: int) -> None:
 def machine_first(demo: Session) -> None:
     """A race: a Machine is made, and moments later its set's boot image is patched"""
     demo.trueup("apply -f deploy/examples/race/machineset.yaml")
-    # A look at the disk is quicker than a command, and it is a race only within moments.
+    # The patch must follow within moments to count as a race, and a command would be too slow.
     demo.until(lambda: any(demo.state.glob("nodes/web-*")))
     demo.trueup("apply -f deploy/examples/race/stream.yaml")
     demo.until(lambda: _image(demo, "web") == NEW)

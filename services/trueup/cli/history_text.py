@@ -1,4 +1,4 @@
-"""The options and the output that `trueup races` and `trueup timeline` share."""
+"""The options and the output that `trueup history`, `races` and `timeline` share."""
 
 from collections.abc import Callable
 

@@ -56,7 +56,7 @@ def resources(
 
 
 def checked(manifest: Manifest, namespace: str | None) -> Parsed:
-    """A manifest of a built-in object need give only what it changes. Raises `Refused`."""
+    """Parse a manifest, or raise `Refused`. One for a built-in object may leave fields out."""
     defaults = _defaults(manifest, namespace or "default")
     return replace(manifest, data=merge_patch(defaults, manifest.data, keep_nulls=True)).check()
 

@@ -19,7 +19,7 @@ _FIRST = (
     "RolloutPolicy",
     "MachineConfigPool",
 )
-"""What others need comes first, in a change and so in what `apply` prints."""
+"""Kinds that other objects depend on. They come first in a change, and in `apply`'s output."""
 
 
 def read(files: Iterable[Source], recursive: bool) -> list[Manifest]:

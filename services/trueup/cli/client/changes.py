@@ -36,13 +36,14 @@ T = TypeVar("T", bound=Struct)
 PART_BYTES = 256 * 1024
 """Small enough to cross a slow link within the server's time limit for one request."""
 JUDGING_SECONDS = 600
+"""How much longer than usual to wait for an answer, as a large change takes long to check."""
 
 
 class Sender:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._manifests: dict[str, Manifest] = {}
-        """By the name that the server gives each object in its messages."""
+        """The manifests that were sent, by the name that the server's messages give each."""
 
     def edits(self, manifests: list[Manifest], namespace: str | None) -> tuple[Edit, ...]:
         """Check manifests, and make the edits that apply them. Raises `Refused`."""
@@ -83,7 +84,7 @@ class Sender:
         suffix = " (dry run)" * request.dry_run
         lines = (f"{line}{suffix}\n" for line in map(_outcome, result.objects) if line)
         click.echo("".join(lines), nl=False)
-        # Scripts read this command's output, and are spared a line that it did not always have.
+        # Only a terminal gets this line, so that scripts see just one line for each object.
         if result.number and sys.stderr.isatty() and not request.undo:
             click.echo(f"stored as change {result.number}", err=True)
         return result
@@ -120,7 +121,7 @@ class Sender:
             self._client.warn(self._located(warning, where=False))
 
     def _located(self, line: str, *, where: bool) -> str:
-        """Name a line's object as the checks of its file do, so a warning is not shown twice."""
+        """Reword a line from the server as the local checks word it, so that it is shown once."""
         subject, _, rest = line.partition(": ")
         if not (manifest := self._manifests.get(subject)):
             return line

@@ -24,7 +24,7 @@ Query = Mapping[str, str]
 TIMEOUT_SECONDS = 60
 """How long to wait for the server to send anything."""
 WATCH_SECONDS = 300
-"""How long one watch request lasts. Its end shows that a quiet server is still there."""
+"""How long one watch request lasts. Without a limit, a dead server would look like a quiet one."""
 
 _TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
@@ -39,7 +39,7 @@ class ApiError(click.ClickException):
 
 
 class NoAnswer(click.ClickException):
-    """The server may or may not have had the request."""
+    """No answer came, so it is not known whether the server carried out the request."""
 
 
 class Client:

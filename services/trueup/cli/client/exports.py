@@ -1,4 +1,4 @@
-"""Makes what `oc get -o yaml` or `trueup get -o yaml` printed fit to apply.
+"""Prepares the output of `oc get -o yaml` or `trueup get -o yaml` for being applied.
 
 An exported object is one that has a uid or a creation time. If it is this server's own, its uid
 and resourceVersion stay, so that a stale export is refused rather than undoing later changes.

@@ -24,7 +24,7 @@ class _Object(msgspec.Struct):
 
 
 def load(paths: tuple[Path, ...]) -> list[Exported]:
-    """Raises `Refused`. Of an object that is given twice, the newer copy counts."""
+    """Raises `Refused`. If an object is given twice, the newer copy is used."""
     manifests = files.load(_sources(paths), recursive=True)
     objects = [_parse(manifest) for manifest in manifests if _is_wanted(manifest)]
     objects.sort(key=lambda it: (it.created, it.metadata.generation))
@@ -64,7 +64,7 @@ def _parse(manifest: Manifest) -> Exported:
         message, _, path = str(error).partition(" - at `$.")
         raise refusal(path.removesuffix("`"), f"cannot be read ({message})") from None
     metadata = parsed.metadata
-    # These go into the command that a race suggests.
+    # Both are put into the shell command that is suggested for a race, so they must be plain.
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*/[a-z0-9-]*", f"{metadata.name}/{metadata.namespace}"):
         raise refusal("metadata.name", "is not a name and namespace that a cluster would accept")
     if not metadata.creation_timestamp:

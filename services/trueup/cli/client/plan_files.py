@@ -17,7 +17,7 @@ MAX_BYTES = 4 * MAX_CHANGE_BYTES
 
 
 def check_destination(path: Path) -> None:
-    """A slip of the shell, such as `--out *.yaml`, must not cost anyone a manifest."""
+    """Refuse to overwrite anything but a plan, as a mistyped `--out *.yaml` would."""
     if not path.parent.is_dir():
         raise click.ClickException(f"there is no folder {path.parent}")
     if path.exists() and path.stat().st_size and _saved_in(path) is None:

@@ -28,7 +28,7 @@ log = Log("nats")
 
 @contextlib.contextmanager
 def reserved_port(preferred: int = 0) -> Iterator[int]:
-    """Bind a port without listening, so that the kernel gives it to nobody but NATS can take it."""
+    """Bind a port without listening. The kernel will not hand it out, but NATS can bind it."""
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

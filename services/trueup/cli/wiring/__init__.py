@@ -28,7 +28,7 @@ from trueup.core.trust.state import StateFolder
 @dataclass(frozen=True)
 class ServiceContext:
     state: StateFolder
-    """Only `api` and `dev` are sure to have the whole of it. Other services use only its path."""
+    """Only `api` and `dev` are sure to have the whole folder. Other services use only its path."""
     keys: ServiceKeys
     client: Client
     """The connection that the store uses."""
@@ -38,7 +38,7 @@ class ServiceContext:
     """The API's socket, bound and listening."""
     insecure_registries: tuple[str, ...]
     resources: AsyncExitStack
-    """What is entered here is closed once the services have stopped."""
+    """Holds the services' adapters, and closes them once the services have stopped."""
     dev: bool = False
 
     def sandbox(self, name: str) -> Path:
