@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from builders import machine_config, node, policy, pool, report, with_metadata
+from rigs.images import pinned_set
 from rigs.in_memory_fleet import InMemoryFleet
 from trueup.core.domain.shards import Shard
 from trueup.core.domain.steps import Put
@@ -25,6 +26,7 @@ from trueup_schemas.policies import CanaryStep, Topology
 from trueup_schemas.pools import MachineConfigPool
 from trueup_schemas.resource import LabelSelector
 
+INFRA = "node-role.kubernetes.io/infra"
 GATES = (Gate(http="http://gate.test"),)
 HALVES = Shard(0, 2), Shard(1, 2)
 
@@ -97,6 +99,17 @@ def test_an_updated_pool_is_served_without_a_look_at_its_nodes(table, looked_at)
     table.put(replace(table.get(Report, first), drift=(Drift(path="/a", difference="gone"),)))
     assert 0 < looked_at(table.status) < 3
     assert "Updated" not in table.holding()
+
+
+def test_a_new_pool_leaves_the_nodes_that_it_does_not_select_as_they_were_read(table):
+    first, *others = crowd(table, 20, lambda number: {} if number else {INFRA: ""})
+    before = dict(read_fleet(table).nodes)
+
+    table.apply(pool("infra"))
+
+    after = read_fleet(table).nodes
+    assert after[first].membership.pool == "infra"
+    assert all(after[name] is before[name] for name in others)
 
 
 def test_a_new_target_reaches_a_large_pool_over_several_passes_with_grants_first(
@@ -194,6 +207,16 @@ def act(table, rng, names):
         for each in rng.sample(names, 8):
             table.label(each, value=rng.choice("xy"))
 
+    def add_or_delete_infra():
+        if table.get(MachineConfigPool, "infra"):
+            table.delete(MachineConfigPool, "infra")
+        else:
+            table.apply(pool("infra"))
+
+    def pin():
+        image = "registry.test/tool@sha256:" + rng.choice("ab") * 64
+        table.apply(pinned_set("tools", image, role=rng.choice(["worker", "infra"])))
+
     def respec(**spec):
         table.apply(replace(worker, spec=replace(worker.spec, **spec)))
 
@@ -210,7 +233,9 @@ def act(table, rng, names):
         lambda: table.says(name, drift=(Drift(path="/etc/a", difference="gone"),)): 0.5,
         lambda: table.online(name, rng.random() < 0.6): 1,
         lambda: table.label(name, rack=rng.choice("abc")): 1,
-        lambda: table.label(name, **{"node-role.kubernetes.io/infra": ""}): 0.5,
+        lambda: table.label(name, **{INFRA: ""}): 1,
+        add_or_delete_infra: 1,
+        pin: 1,
         lambda: annotate(table.get(Node, name), rng.choice([REBOOT, REPAIR])): 1,
         lambda: annotate(worker, REBOOT): 0.3,
         lambda: respec(paused=rng.random() < 0.3): 1,
