@@ -1,13 +1,11 @@
 """Gates: outside systems that are asked before a node is granted an update."""
 
-import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated
 
 from trueup_schemas.base import Named, Problem, Struct, doc
-
-_URL = re.compile(r"https?://(?P<host>[^\s/?#]+)\S*")
+from trueup_schemas.urls import has_login, url_problems
 
 
 class PrometheusGate(Struct):
@@ -32,9 +30,9 @@ class Gate(Struct):
             yield Problem(path, "needs one of http and prometheus", "give exactly one")
             return
         field = f"{path}.prometheus.url" if self.prometheus else f"{path}.http"
-        if not (url := _URL.fullmatch(self.url)):
-            yield Problem(field, "is not a URL", "start it with http:// or https://")
-        elif "@" in url["host"]:
+        if malformed := list(url_problems(field, self.url)):
+            yield from malformed
+        elif has_login(self.url):
             yield Problem(field, "has a login, which every reader would see", "remove it")
         if self.prometheus and not self.prometheus.query.strip():
             yield Problem(f"{path}.prometheus.query", "is empty", "give one, such as ALERTS")

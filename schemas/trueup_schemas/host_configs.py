@@ -8,9 +8,9 @@ from trueup_schemas.base import Problem, Struct, doc
 from trueup_schemas.columns import AGE, Column, at
 from trueup_schemas.names import TRUEUP_GROUP
 from trueup_schemas.resource import Api, Resource, resource_key
+from trueup_schemas.urls import has_login, url_problems
 
 _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
-_URL = re.compile(r"https?://(?P<host>[^/?#]+).*")
 # Neither part may look like an option or a pattern. To apt, a name that ends in - is a removal.
 _PACKAGE = re.compile(
     r"[A-Za-z0-9][\w+.-]*(?<!-)(:[a-z0-9]+)?(=[0-9A-Za-z][\w+.~:^-]*(?<!-))?", re.A
@@ -53,12 +53,12 @@ class HostFile(Struct):
             yield Problem(f"{path}.sha256", "has no url to check", "remove it")
 
     def _download_problems(self, path: str) -> Iterable[Problem]:
-        if not (url := _URL.fullmatch(self.url)):
-            yield Problem(f"{path}.url", "is not a URL", "start it with http:// or https://")
+        if malformed := list(url_problems(f"{path}.url", self.url)):
+            yield from malformed
         elif not re.fullmatch(r"[!-~]+", self.url):
-            message = "has a space or a character that is not ASCII"
+            message = "has a character that is not printable ASCII"
             yield Problem(f"{path}.url", message, "percent-encode it")
-        elif "@" in url["host"]:
+        elif has_login(self.url):
             yield Problem(f"{path}.url", "has a login, which nodes do not send", "remove it")
         if not re.fullmatch(r"[0-9a-fA-F]{64}", self.sha256):
             message = "is not 64 hex digits" if self.sha256 else "is missing"

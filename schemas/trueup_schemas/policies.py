@@ -18,6 +18,7 @@ from trueup_schemas.names import TRUEUP_GROUP
 from trueup_schemas.patching import Patching
 from trueup_schemas.pools import share_problems
 from trueup_schemas.resource import Api, LabelSelector, Resource
+from trueup_schemas.urls import url_problems
 
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
@@ -254,5 +255,5 @@ def _check_problems(path: str, check: HealthCheck) -> Iterable[Problem]:
         yield Problem(path, f"has {given} of unit, http and command", "give exactly one")
     if check.unit:
         yield from unit_name_problems(f"{path}.unit", check.unit)
-    if check.http and not re.fullmatch(r"https?://[^\s/]\S*", check.http):
-        yield Problem(f"{path}.http", "is not a URL", "start it with http:// or https://")
+    if check.http:
+        yield from url_problems(f"{path}.http", check.http)
