@@ -8,6 +8,8 @@ import pytest
 from builders import file, machine_config, pool
 from trueup.core.documents import fields
 from trueup_schemas.base import Struct
+from trueup_schemas.enrolment import JoinTokenSpec
+from trueup_schemas.generators import Store
 from trueup_schemas.ignition import Config
 from trueup_schemas.pools import MachineConfigPool
 
@@ -50,3 +52,15 @@ def test_valid_data_passes_the_check_and_nothing_passes_that_msgspec_refuses(val
 def test_a_type_that_contains_itself_is_checked_at_every_depth():
     [problem] = fields.check({"twigs": [{"twigs": [{"twig": []}]}]}, Branch)
     assert (problem.path, problem.remedy) == ("twigs[0].twigs[0].twig", "did you mean twigs?")
+
+
+def test_a_final_line_break_does_not_slip_past_a_pattern():
+    assert not list(fields.check({"path": "/var/images"}, Store))
+    [problem] = fields.check({"path": "/var/images\n"}, Store)
+    assert (problem.path, problem.message) == ("path", "has the wrong form")
+
+
+def test_a_time_that_lacks_its_zone_is_refused_for_that_reason():
+    token = {"publicKey": "a", "expires": "2030-01-01T00:00:00"}
+    [problem] = fields.check(token, JoinTokenSpec)
+    assert (problem.path, problem.message) == ("expires", "has no time zone")

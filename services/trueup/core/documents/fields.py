@@ -153,7 +153,8 @@ def _check_scalar(value: Any, schema: inspect.Type, path: str) -> Iterator[Probl
             yield Problem(path, "is not a known value", suggest(str(value), map(str, values)))
         case inspect.StrType(pattern=pattern):
             yield from _check_length(len(value), schema, "characters", path)
-            if pattern and not re.search(pattern, value):
+            # Every pattern is anchored, but Python's `$` also matches before a final line break.
+            if pattern and not re.fullmatch(pattern, value):
                 yield Problem(path, "has the wrong form", f"make it match {pattern}")
         case inspect.IntType() | inspect.FloatType():
             if schema.ge is not None and value < schema.ge:
@@ -166,6 +167,8 @@ def _check_scalar(value: Any, schema: inspect.Type, path: str) -> Iterator[Probl
             yield Problem(path, "is not valid base64", "encode it with `base64 -w0`")
         case inspect.DateTimeType() if not _converts(value, datetime):
             yield Problem(path, "is not a time", "write it as 2026-01-31T12:00:00Z")
+        case inspect.DateTimeType(tz=True) if msgspec.convert(value, datetime).tzinfo is None:
+            yield Problem(path, "has no time zone", "end it with Z, or an offset such as +01:00")
 
 
 def _converts(value: str, target: type) -> bool:
