@@ -252,6 +252,15 @@ def test_a_narrower_entry_needs_no_drain_only_if_it_keeps_what_applied(wider, ke
     assert is_safe_edit(*(tomli_w.dumps({"registry": e}).encode() for e in (old, new))) == safe
 
 
+def test_of_two_entries_with_one_scope_only_a_change_to_the_first_needs_a_drain():
+    def conf(*mirrors):
+        entries = [{"location": "a.test", "mirror": [{"location": name}]} for name in mirrors]
+        return tomli_w.dumps({"registry": entries}).encode()
+
+    assert not is_safe_edit(conf("m.test", "n.test"), conf("n.test"))
+    assert is_safe_edit(conf("m.test", "n.test"), conf("m.test"))
+
+
 def with_policy(name, policy, by="Digest"):
     return mirror_set(name, "a.test", ["m.test"], by=by, mirrorSourcePolicy=policy)
 

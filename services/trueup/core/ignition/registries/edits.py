@@ -26,10 +26,6 @@ class _Registry(msgspec.Struct, frozen=True, rename="kebab"):
     mirror_by_digest_only: bool = False
     mirror: tuple[_Mirror, ...] = ()
 
-    @property
-    def scope(self) -> str:
-        return self.prefix or self.location
-
     def pulls(self, mirror: _Mirror) -> str:
         return "digest-only" if self.mirror_by_digest_only else mirror.pull_from_mirror or "all"
 
@@ -48,21 +44,21 @@ def is_safe_edit(old: bytes, new: bytes) -> bool:
     searched = before.unqualified_search_registries
     if after.unqualified_search_registries[: len(searched)] != searched:
         return False
-    known, entries = (
-        {registry.scope: registry for registry in before.registry},
-        scopes.entries(confs[0]),
-    )
-    return known.keys() <= {registry.scope for registry in after.registry} and all(
-        _safely_changed(known[registry.scope], registry)
-        if registry.scope in known
-        else _safely_added(entries, registry)
-        for registry in after.registry
+    known, wanted = map(scopes.entries, confs)
+    return known.keys() <= wanted.keys() and all(
+        _safely_changed(_typed(known[scope]), _typed(entry))
+        if scope in known
+        else _safely_added(_typed(scopes.narrowed(known, scope)), _typed(entry))
+        for scope, entry in wanted.items()
     )
 
 
-def _safely_added(entries: dict[str, Json], registry: _Registry) -> bool:
+def _typed(entry: Json) -> _Registry:
+    return msgspec.convert(entry, _Registry)
+
+
+def _safely_added(wider: _Registry, registry: _Registry) -> bool:
     """A new entry takes the place of the wider one that applied to its scope until now."""
-    wider = msgspec.convert(scopes.narrowed(entries, registry.scope), _Registry)
     by_tag = tuple(mirror for mirror in wider.mirror if wider.pulls(mirror) != "digest-only")
     return bool(registry.mirror) and _safely_changed(replace(wider, mirror=by_tag), registry)
 
