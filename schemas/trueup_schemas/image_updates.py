@@ -8,7 +8,6 @@ from trueup_schemas import durations
 from trueup_schemas.base import Problem, Struct, doc
 
 _SHORTEST_INTERVAL = timedelta(seconds=1)
-_LONGEST = timedelta(days=3650)
 
 
 class ImageUpdates(Struct):
@@ -21,24 +20,15 @@ class ImageUpdates(Struct):
 
     @property
     def interval_time(self) -> timedelta:
-        return _duration(self.interval)
+        return durations.length(self.interval)
 
     @property
     def delay_time(self) -> timedelta:
-        return _duration(self.delay or "0s")
+        return durations.length(self.delay)
 
     def problems(self, path: str) -> Iterable[Problem]:
-        fields = (
-            ("interval", self.interval),
-            ("delay", "0s" if self.delay is None else self.delay),
-        )
-        for name, text in fields:
-            seconds = durations.seconds(text, durations.UNITS)
-            if seconds is None or seconds > _LONGEST.total_seconds():
-                yield Problem(f"{path}.{name}", f"{text!r} is not a duration", "write 90s or 1h30m")
-            elif name == "interval" and self.interval_time < _SHORTEST_INTERVAL:
-                yield Problem(f"{path}.interval", "is too short", "give at least 1s")
-
-
-def _duration(text: str) -> timedelta:
-    return timedelta(seconds=durations.seconds(text, durations.UNITS) or 0)
+        if malformed := list(durations.problems(f"{path}.interval", self.interval)):
+            yield from malformed
+        elif self.interval_time < _SHORTEST_INTERVAL:
+            yield Problem(f"{path}.interval", "is too short", "give at least 1s")
+        yield from durations.problems(f"{path}.delay", self.delay)

@@ -7,7 +7,7 @@ from typing import Annotated
 from trueup_schemas import durations
 from trueup_schemas.base import Problem, Struct, doc
 
-_SHORTEST, _LONGEST = timedelta(minutes=1), timedelta(days=3650)
+_SHORTEST = timedelta(minutes=1)
 
 
 class Patching(Struct):
@@ -17,8 +17,7 @@ class Patching(Struct):
 
     @property
     def interval_time(self) -> timedelta:
-        seconds = durations.seconds(self.interval, durations.UNITS) or 0
-        return timedelta(seconds=min(seconds, _LONGEST.total_seconds()))
+        return durations.length(self.interval)
 
     def problems(self, path: str) -> Iterable[Problem]:
         if self.interval_time < _SHORTEST:

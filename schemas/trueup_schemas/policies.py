@@ -22,7 +22,6 @@ from trueup_schemas.urls import url_problems
 
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
-_MAX_DURATION = timedelta(days=3650)
 _MIN_BOOT_DEADLINE = timedelta(minutes=1)
 _CLOCK = re.compile(r"([01]?[0-9]|2[0-3]):[0-5][0-9]")
 
@@ -38,13 +37,13 @@ class CanaryStep(Struct):
 
     @property
     def soak_time(self) -> timedelta:
-        return _duration(self.soak)
+        return durations.length(self.soak)
 
     def problems(self, path: str) -> Iterable[Problem]:
         yield from share_problems(f"{path}.nodes", self.nodes)
         if self.nodes in (0, "0%"):
             yield Problem(f"{path}.nodes", "is zero", "give at least 1, or pause the pool")
-        yield from _duration_problems(f"{path}.soak", self.soak)
+        yield from durations.problems(f"{path}.soak", self.soak)
         if self.node_selector == LabelSelector():
             yield Problem(f"{path}.nodeSelector", "selects no nodes", "match a label, or remove it")
         elif self.node_selector:
@@ -76,17 +75,7 @@ class After(Struct):
 
     @property
     def delay_time(self) -> timedelta:
-        return _duration(self.delay or "0s")
-
-
-def _duration(text: str) -> timedelta:
-    return timedelta(seconds=durations.seconds(text, durations.UNITS) or 0)
-
-
-def _duration_problems(path: str, text: str) -> Iterable[Problem]:
-    seconds = durations.seconds(text, durations.UNITS)
-    if seconds is None or seconds > _MAX_DURATION.total_seconds():
-        yield Problem(path, f"{text!r} is not a duration", "write 90s or 1h30m")
+        return durations.length(self.delay)
 
 
 class Window(Struct):
@@ -132,13 +121,13 @@ class BootFallbackPolicy(Struct):
 
     @property
     def deadline_seconds(self) -> int | None:
-        return round(_duration(self.deadline).total_seconds()) if self.deadline else None
+        return round(durations.length(self.deadline).total_seconds()) if self.deadline else None
 
     def problems(self, path: str) -> Iterable[Problem]:
         if self.deadline is None:
             return
-        yield from (problems := list(_duration_problems(f"{path}.deadline", self.deadline)))
-        if not problems and _duration(self.deadline) < _MIN_BOOT_DEADLINE:
+        yield from (problems := list(durations.problems(f"{path}.deadline", self.deadline)))
+        if not problems and durations.length(self.deadline) < _MIN_BOOT_DEADLINE:
             remedy = "give at least 1m, or set enabled to false"
             yield Problem(f"{path}.deadline", "would cut a healthy boot short", remedy)
 
@@ -191,11 +180,11 @@ class RolloutPolicySpec(Struct):
 
     @property
     def quiet_time(self) -> timedelta:
-        return _duration(self.quiet_period or "0s")
+        return durations.length(self.quiet_period)
 
     @property
     def reboot_time_limit(self) -> timedelta | None:
-        return _duration(self.reboot_timeout) if self.reboot_timeout else None
+        return durations.length(self.reboot_timeout) if self.reboot_timeout else None
 
 
 class RolloutPolicy(Resource):
@@ -229,7 +218,7 @@ class RolloutPolicy(Resource):
             ("quietPeriod", spec.quiet_period),
             ("after.delay", spec.after.delay if spec.after else None),
         ):
-            yield from _duration_problems(f"spec.{field}", text) if text is not None else ()
+            yield from durations.problems(f"spec.{field}", text)
         for field, part in (
             ("topology", spec.topology),
             ("patching", spec.patching),

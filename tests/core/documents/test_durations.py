@@ -25,6 +25,11 @@ def test_a_soak_with_no_unit_another_unit_or_no_end_is_refused(text):
     assert problem.path == "step.soak"
 
 
+def test_a_soak_that_is_too_long_is_refused_for_that_reason():
+    [problem] = CanaryStep(nodes=1, soak="99999h").problems("step")
+    assert problem.message == "'99999h' is over ten years"
+
+
 def test_the_command_line_has_days_and_the_kubelet_does_not():
     assert options.duration("999999d", "--ttl") == timedelta(days=999_999)
     assert (durations.seconds("1d"), durations.seconds("1m500ms")) == (None, 60.5)
