@@ -1,9 +1,6 @@
 """Ignition 3.5 and 3.6, which have the same fields, and the rendered spec that holds them.
 
 None means unset: in a merge, an unset field inherits the value of the earlier config.
-
-The most numerous types are hidden from the garbage collector. They can form no cycle, and
-its passes over them would make the time to render grow faster than the number of files.
 """
 
 from typing import Literal
@@ -19,7 +16,7 @@ DEFAULT_FILE_MODE = 0o644
 DEFAULT_DIRECTORY_MODE = 0o755
 
 
-class Verification(Struct, gc=False):
+class Verification(Struct):
     hash: str | None = None
 
 
@@ -28,7 +25,7 @@ class HttpHeader(Struct):
     value: str | None = None
 
 
-class Contents(Struct, gc=False):
+class Contents(Struct):
     """Bytes, given as a URL. The hash is of the bytes after decompression."""
 
     source: str | None = None
@@ -46,14 +43,14 @@ def is_fetched(source: str | None) -> bool:
     return source is not None and source.startswith((SECRET_SCHEME, "http://", "https://"))
 
 
-class Owner(Struct, gc=False):
+class Owner(Struct):
     """A user or a group, by number or by name. With neither it is root."""
 
     id: int | None = None
     name: str | None = None
 
 
-class Entry(Struct, gc=False):
+class Entry(Struct):
     """The fields that files, directories and links share. A path can be only one of the three."""
 
     path: str

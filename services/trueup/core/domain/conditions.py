@@ -1,6 +1,6 @@
 """Conditions whose transition time moves only when their status does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -26,7 +26,7 @@ def is_true(conditions: Iterable[Condition], kind: str) -> bool:
 class Conditions:
     """Makes conditions, keeping the transition time of any whose status is as it was `before`."""
 
-    before: Iterable[Condition]
+    before: Sequence[Condition]
     now: datetime
 
     def make(self, kind: str, holds: bool | None, reason: str = "", message: str = "") -> Condition:

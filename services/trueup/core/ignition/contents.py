@@ -25,7 +25,7 @@ _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _BAD_CHARACTER = re.compile(f"[^{_ALLOWED}]|{_BAD_ESCAPE.pattern}")
 """Finds where a URL is wrong. It is much slower than the two above, so it runs only after them."""
 _HASH = re.compile(r"(sha256)-([0-9a-fA-F]{64})|(sha512)-([0-9a-fA-F]{128})")
-_EMBED = "embed the bytes, as data:;base64, and the output of `base64 -w0`"
+_EMBED = "embed the bytes as 'data:;base64,' and the output of `base64 -w0`"
 
 
 class Undecodable(Exception):
@@ -87,7 +87,8 @@ def _read_url(url: str) -> bytes:
         )
     if not url.startswith("data:"):
         if re.match(r"(https?|tftp|s3|gs|arn):", url):
-            raise Undecodable("source", "is remote, and by design nodes fetch no URL", _EMBED)
+            message = "is remote, and nodes fetch no URL for a MachineConfig"
+            raise Undecodable("source", message, f"{_EMBED}, or give a file's url in a HostConfig")
         raise Undecodable("source", "is not a data URL", _EMBED)
     start, comma, payload = url.partition(",")
     header = start.removeprefix("data:")

@@ -2,4 +2,5 @@
 
 Start with `managers`, which updates `metadata.managedFields` after a write. `layout` splits a value
 into the parts that can be owned, `sets` names those parts, and `merging` works out an apply.
+`authors` reads the managedFields of a cluster's object, to find out who changed it.
 """
