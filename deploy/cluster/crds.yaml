@@ -184,7 +184,8 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Files and packages. Pools select, order and merge it as a MachineConfig of that name.
+        description: Files and packages for nodes. Pools select and merge it like a MachineConfig of its
+          name.
         properties:
           apiVersion:
             description: Always trueup.dev/v1.
@@ -235,7 +236,7 @@ spec:
                       description: An absolute path.
                       type: string
                     secretKeyRef:
-                      description: Only nodes are sent the value.
+                      description: A Secret's key that holds the contents. Only nodes are sent its value.
                       properties:
                         key:
                           description: The key in its data.
@@ -261,7 +262,7 @@ spec:
                       description: The contents.
                       type: string
                     url:
-                      description: Each node downloads this. It needs sha256.
+                      description: A URL that each node downloads the contents from. It needs sha256.
                       maxLength: 4000
                       type: string
                     user:
@@ -1613,10 +1614,10 @@ spec:
                 description: The pool that must take a change first.
                 properties:
                   delay:
-                    description: How long it must run its target, such as 24h.
+                    description: How long that pool must have run its target, such as 24h.
                     type: string
                   pool:
-                    description: Its name.
+                    description: The name of that pool.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -1627,18 +1628,18 @@ spec:
                 description: The version of a published AgentBuild. If unset, nodes keep their agents.
                 type: string
               bootFallback:
-                description: The way back from a failed boot. It is on by default.
+                description: How a node recovers from a failed boot. It is on by default.
                 properties:
                   deadline:
                     description: 'How long a boot may take from the start of systemd to that of the agent.
                       Default: 15m, or three times as long as the node''s last boot if that is more.'
                     type: string
                   enabled:
-                    description: If false, a change gets no trial. Default true.
+                    description: If false, a change is not booted as a trial first. Default true.
                     type: boolean
                 type: object
               gates:
-                description: All must say yes before each grant.
+                description: Outside checks that must all pass before a node starts an update.
                 items:
                   description: A question to ask before each grant. Give one of http and prometheus.
                   properties:
@@ -1650,7 +1651,7 @@ spec:
                       description: A query that must find nothing, such as one for critical alerts.
                       properties:
                         query:
-                          description: PromQL. Any series that it returns is a no.
+                          description: A PromQL query. If it returns any series, the gate refuses.
                           maxLength: 4000
                           type: string
                         url:
@@ -1748,7 +1749,7 @@ spec:
                   are open.
                 properties:
                   interval:
-                    description: Such as 168h, for once a week.
+                    description: The time between runs, such as 168h for once a week.
                     type: string
                 required:
                 - interval
@@ -1800,7 +1801,7 @@ spec:
                       description: The total of nodes to update, as a number or a percentage.
                       x-kubernetes-int-or-string: true
                     soak:
-                      description: How long they must stay ready, such as 90s or 1h30m.
+                      description: How long those nodes must stay ready, such as 90s or 1h30m.
                       type: string
                   required:
                   - nodes
@@ -1843,7 +1844,7 @@ spec:
                         type: string
                       type: array
                     end:
-                      description: When it closes. If not after `start`, on the next day.
+                      description: When it closes. A time that is not after `start` is on the next day.
                       x-kubernetes-int-or-string: true
                     start:
                       description: The local time at which it opens, such as "22:00".

@@ -39,13 +39,13 @@ class TokenRequest(Struct):
 
 
 class Token(Struct, omit_defaults=False):
-    """What admins are told about a token."""
+    """A token as the API lists it to admins, without its secret."""
 
     user: str
     role: Role
     pools: tuple[str, ...]
     expires: datetime | None
-    granted: Annotated[datetime | None, doc("Unknown if the state directory came with it.")]
+    granted: Annotated[datetime | None, doc("Unset for a token that `trueup init` made.")]
 
 
 class NewToken(Token):

@@ -21,7 +21,7 @@ _SHA256 = "^[0-9a-f]{64}$"
 
 
 class BuildInfo(Struct):
-    """What a build says about itself."""
+    """The version and platform of a build, as its build.json gives them."""
 
     version: Annotated[
         str,

@@ -36,7 +36,9 @@ class HealthCheck(Struct):
 class BootFallback(Struct):
     """How a node tries a change that needs a reboot."""
 
-    enabled: Annotated[bool, doc("Whether it boots the change once, with a way back.")] = True
+    enabled: Annotated[
+        bool, doc("Whether the node boots the change once as a trial, and can fall back.")
+    ] = True
     deadline_seconds: Annotated[
         int | None, doc("The time that the boot has to reach the agent. If unset, the node picks.")
     ] = None
@@ -65,9 +67,16 @@ class Assignment(Named):
     overdue: Annotated[bool, doc("Whether the node is late in returning from an update.")] = False
     grant_ignored: Annotated[bool, doc("Whether the node failed to act on its grant.")] = False
     agent_build: Annotated[AgentBuildSpec | None, doc("The build of the target's agent.")] = None
-    reverted_agent: Annotated[str, doc("If the node runs this agent, it goes back one.")] = ""
+    reverted_agent: Annotated[
+        str,
+        doc(
+            "An agent version that was reverted. A node that runs it returns to its earlier agent."
+        ),
+    ] = ""
     needs: Annotated[tuple[str, ...], doc("The capabilities that these fields need.")] = ()
-    reboot_from: Annotated[str, doc("If the node is in the boot of this ID, it must reboot.")] = ""
+    reboot_from: Annotated[
+        str, doc("A boot ID. The node must reboot if it is still in that boot.")
+    ] = ""
     reboot_asked: Annotated[
         tuple[str, str], doc("The last reboot annotations seen, of the pool and of the Node.")
     ] = ("", "")

@@ -53,7 +53,7 @@ class Recipe(Struct):
     extensions_image: Annotated[str, doc("Overrides the rendered spec's extensions image.")] = ""
     release: str = ""
     architectures: Annotated[
-        tuple[str, ...], doc("Those of the pool's nodes, if they have more than one.")
+        tuple[str, ...], doc("The architectures of the pool's nodes, if there are several.")
     ] = ()
 
 
@@ -99,12 +99,15 @@ class Build(Named):
     ended: datetime | None = None
     image: Annotated[str, doc("The image by digest, once it is pushed and checked.")] = ""
     log: Annotated[tuple[str, ...], doc("The blobs that hold the log, in order.")] = ()
-    serves: Annotated[str, doc("The blob of a later config that the image was last kept for.")] = ""
+    serves: Annotated[
+        str, doc("The blob of the last later config that reused this image without a build.")
+    ] = ""
     keeps_base_etc: Annotated[
         bool, doc("Whether the image has the base's /etc too, so that a node can undo a copy.")
     ] = False
     layers_since: Annotated[
-        datetime | None, doc("When the pool last had to run every step. Older layers are not used.")
+        datetime | None,
+        doc("When the pool last needed a full rebuild. Older cached layers are not used."),
     ] = None
 
     @property

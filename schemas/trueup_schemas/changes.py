@@ -17,14 +17,14 @@ class Signature(Struct):
 
 
 class ObjectVersions(ObjectChange):
-    """An object on both sides of a change. A Secret has neither."""
+    """An object before and after a change. Neither version is kept of a Secret."""
 
     before: Json | None = None
     after: Json | None = None
 
 
 class ChangeContents(Signature):
-    """All that is kept of a change. It is sent before the objects are written."""
+    """A change with its objects' contents. It is stored before the objects are written."""
 
     objects: tuple[ObjectVersions, ...]
 
@@ -32,7 +32,7 @@ class ChangeContents(Signature):
 class LoggedChange(Signature):
     """A change that took effect, without its contents."""
 
-    number: Annotated[int, doc("Its place in the log, which sets this.")] = 0
+    number: Annotated[int, doc("Its position in the log, set when it is added.")] = 0
     revision: Annotated[int, doc("The store revision of its last write.")]
     contents: Annotated[str, doc("The digest of its `ChangeContents`.")]
     objects: tuple[ObjectChange, ...]
@@ -90,7 +90,7 @@ class HistoryItem(Signature):
     objects: tuple[ObjectDiff, ...]
     rollouts: Annotated[tuple[Rollout, ...], doc("The rollouts that it led to.")]
     link: Annotated[str, doc("Its trace in Jaeger, if trueup knows where that is.")] = ""
-    note: Annotated[str, doc("Why diffs are missing, if they were asked for and are.")] = ""
+    note: Annotated[str, doc("Why the diffs that were asked for are missing.")] = ""
 
 
 class ChangeHistory(Struct):
@@ -99,13 +99,15 @@ class ChangeHistory(Struct):
 
 
 class Blame(Struct):
-    """How a path on a node came to be as it is."""
+    """The config and the change that gave a path on a node its contents."""
 
     node: str
     path: str
     config: Annotated[str, doc("The MachineConfig that won the path, in what the node runs.")]
     overridden: Annotated[tuple[str, ...], doc("The other configs that write it.")] = ()
-    change: Annotated[HistoryItem | None, doc("The last change to alter it, if kept.")] = None
-    arrival: Annotated[Arrival | None, doc("When the node took that, if it is kept.")] = None
+    change: Annotated[
+        HistoryItem | None, doc("The last change to the path, if it is still kept.")
+    ] = None
+    arrival: Annotated[Arrival | None, doc("When that change reached the node, if known.")] = None
     link: Annotated[str, doc("The trace of that update in Jaeger.")] = ""
     notes: tuple[str, ...] = ()

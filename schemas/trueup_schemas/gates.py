@@ -12,7 +12,9 @@ class PrometheusGate(Struct):
     """A query that must find nothing, such as one for critical alerts."""
 
     url: Annotated[str, doc("The server, without /api/v1/query.", max_length=2000)]
-    query: Annotated[str, doc("PromQL. Any series that it returns is a no.", max_length=4000)]
+    query: Annotated[
+        str, doc("A PromQL query. If it returns any series, the gate refuses.", max_length=4000)
+    ]
 
 
 class Gate(Struct):
@@ -39,7 +41,7 @@ class Gate(Struct):
 
 
 class GateQuestion(Struct):
-    """Asks a pool's gates whether some nodes may start. One yes serves these nodes, once."""
+    """Asks a pool's gates whether some nodes may start. A yes is good for one grant to each."""
 
     nodes: tuple[str, ...]
     since: datetime

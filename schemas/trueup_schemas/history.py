@@ -59,7 +59,7 @@ class StoreInfo(Named):
 
 
 class Transaction(Named):
-    """It exists while several records are being written as one. Readers wait until it is gone."""
+    """A record that exists while several others are written as one. Readers wait until it goes."""
 
     NAME: ClassVar[str] = "open"
 

@@ -1,4 +1,4 @@
-"""HostConfigs: files and packages for a host, in the terms that Ignition has no words for."""
+"""HostConfigs: packages, and files from Secrets or URLs, which a MachineConfig cannot give."""
 
 import re
 from collections.abc import Iterable
@@ -34,9 +34,15 @@ class HostFile(Struct):
 
     path: Annotated[str, doc("An absolute path.")]
     text: Annotated[str | None, doc("The contents.")] = None
-    secret_key_ref: Annotated[KeyReference | None, doc("Only nodes are sent the value.")] = None
+    secret_key_ref: Annotated[
+        KeyReference | None,
+        doc("A Secret's key that holds the contents. Only nodes are sent its value."),
+    ] = None
     config_map_key_ref: KeyReference | None = None
-    url: Annotated[str, doc("Each node downloads this. It needs sha256.", max_length=4000)] = ""
+    url: Annotated[
+        str,
+        doc("A URL that each node downloads the contents from. It needs sha256.", max_length=4000),
+    ] = ""
     sha256: Annotated[str, doc("The hash of the download, in hex.")] = ""
     mode: Annotated[int | None, doc("The default is 0600 for a reference, or else 0644.")] = None
     user: Annotated[str | int | None, doc("The owner's name or ID. The default is root.")] = None
@@ -75,7 +81,7 @@ class HostConfigSpec(Struct):
 
 
 class HostConfig(Resource):
-    """Files and packages. Pools select, order and merge it as a MachineConfig of that name."""
+    """Files and packages for nodes. Pools select and merge it like a MachineConfig of its name."""
 
     api: ClassVar[Api] = Api(
         TRUEUP_GROUP,

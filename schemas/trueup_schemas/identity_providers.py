@@ -21,7 +21,7 @@ _SECURE_URL = re.compile(
 
 
 def is_secure_url(url: str) -> bool:
-    """Whether nobody on the network can answer in its place: it has TLS, or is on this machine."""
+    """Whether the URL is safe from impersonation, because it uses TLS or names this machine."""
     return bool(_SECURE_URL.fullmatch(url))
 
 
@@ -59,7 +59,10 @@ class IdentityProviderSpec(Struct):
     scopes: Annotated[
         tuple[str, ...], doc("What the dashboard asks for besides openid. Default email.")
     ] = ()
-    bindings: Annotated[tuple[RoleBinding, ...], doc("A user gets the most that these give.")] = ()
+    bindings: Annotated[
+        tuple[RoleBinding, ...],
+        doc("The roles of groups and users. A user gets the most access that these give."),
+    ] = ()
 
 
 class IdentityProvider(Resource):
@@ -75,8 +78,10 @@ class IdentityProvider(Resource):
         spec = self.spec
         if not is_secure_url(spec.issuer) or "?" in spec.issuer:
             yield Problem("spec.issuer", "is not an https URL", "copy it from a token's iss claim")
-        if not all((spec.client_id, *spec.extra_audiences)):
-            yield Problem("spec.clientID", "or an extra audience is empty", "give the client's ID")
+        if not spec.client_id:
+            yield Problem("spec.clientID", "is empty", "give the client's ID")
+        if not all(spec.extra_audiences):
+            yield Problem("spec.extraAudiences", "has an empty entry", "remove it")
         if spec.certificate_authority and "BEGIN CERTIFICATE" not in spec.certificate_authority:
             yield Problem("spec.certificateAuthority", "is not PEM", "do not encode it in base64")
         if self.metadata.owner_references:

@@ -53,11 +53,15 @@ class Progress(Struct):
     abandoned: Annotated[
         tuple[str, ...], doc("Digests of the targets that were undone, or replaced half-way.")
     ] = ()
-    promoted: Annotated[bool, doc("Whether the earlier pools have let the target go.")] = False
+    promoted: Annotated[
+        bool, doc("Whether the target has stopped waiting for the pools that go first.")
+    ] = False
     tolerated: Annotated[
         tuple[str, ...], doc("The nodes that rolled back after the steps, within maxFailures.")
     ] = ()
-    patch_run: Annotated[datetime | None, doc("The interval of the last scheduled run.")] = None
+    patch_run: Annotated[
+        datetime | None, doc("The start of the interval of the last scheduled patch run.")
+    ] = None
     gate_question: GateQuestion | None = None
 
 

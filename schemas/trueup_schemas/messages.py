@@ -14,10 +14,12 @@ class Join(Struct):
 
 
 class Check(Struct):
-    """Asks whether the node is a member and, with `entrance`, what it should log in with."""
+    """Asks whether the node is still enrolled. With `entrance`, it asks for a renewal too."""
 
-    entrance: Annotated[Entrance | None, doc("What the node has saved.")] = None
-    proof: Annotated[bytes, doc("Its JWT, signed with the node's own key.")] = b""
+    entrance: Annotated[
+        Entrance | None, doc("The addresses and credential that the node has saved.")
+    ] = None
+    proof: Annotated[bytes, doc("The saved JWT, signed with the node's own key.")] = b""
 
 
 class Exchange(Struct):
@@ -31,7 +33,7 @@ class Fetch(Struct):
     digest: str
     offset: Annotated[int, doc("The offset in the blob at which the chunk starts.", ge=0)] = 0
     secret: Annotated[
-        str, doc("If given, fetch the Secret's key of this version, which that config names.")
+        str, doc("The version of a Secret's key that the config names, to fetch that instead.")
     ] = ""
 
 
@@ -42,7 +44,9 @@ class Answer(Struct, tag=True):
 class Joined(Answer):
     name: str
     jwt: Annotated[str, doc("The node's credential; empty if it only checked its membership.")] = ""
-    entrance: Annotated[Entrance | None, doc("What to log in with, if it asked.")] = None
+    entrance: Annotated[
+        Entrance | None, doc("The node's current addresses and credential, if it asked for them.")
+    ] = None
 
 
 class Delivered(Answer):

@@ -24,7 +24,9 @@ class Taint(Struct):
 class NodeSpec(Struct):
     """The settings of a node that operators control."""
 
-    unschedulable: Annotated[bool, doc("If true, it is not updated and counts as down.")] = False
+    unschedulable: Annotated[
+        bool, doc("If true, the node is not updated, and counts as unavailable.")
+    ] = False
     provider_id: Annotated[str, doc("Its Machine's ID.")] = field(default="", name="providerID")
     taints: tuple[Taint, ...] = ()
 

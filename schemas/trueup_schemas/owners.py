@@ -6,6 +6,11 @@ from trueup_schemas.base import Named, doc
 
 
 class KnownOwner(Named):
-    """Says that the owner with this uid existed on this server, so its absence is a deletion."""
+    """Records that an owner existed on this server, so that its absence means a deletion.
 
-    refused: Annotated[tuple[str, ...], doc("The uids of dependents that admission keeps.")] = ()
+    It is named after the owner's uid.
+    """
+
+    refused: Annotated[
+        tuple[str, ...], doc("The uids of the dependents whose deletion admission refused.")
+    ] = ()

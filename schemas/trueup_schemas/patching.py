@@ -13,7 +13,7 @@ _SHORTEST = timedelta(minutes=1)
 class Patching(Struct):
     """Starts a patch run once in each interval, at a time when the pool's windows are open."""
 
-    interval: Annotated[str, doc("Such as 168h, for once a week.")]
+    interval: Annotated[str, doc("The time between runs, such as 168h for once a week.")]
 
     @property
     def interval_time(self) -> timedelta:
@@ -29,5 +29,7 @@ class PendingUpdates(Struct):
     """What a patch run would do on a node, as far as its package lists show."""
 
     count: Annotated[int, doc("The number of packages that have a newer version.")] = 0
-    packages: Annotated[tuple[str, ...], doc("The first of their names.", max_length=20)] = ()
+    packages: Annotated[
+        tuple[str, ...], doc("The names of the first 20 of those packages.", max_length=20)
+    ] = ()
     reboot_needed: Annotated[bool, doc("Whether an earlier upgrade waits for a reboot.")] = False

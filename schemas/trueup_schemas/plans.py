@@ -17,7 +17,7 @@ class Edit(Struct):
     namespace: str = ""
     patch: Annotated[Json | None, doc("A merge patch or a new object.")] = None
     manifest: Annotated[
-        Json | None, doc("Merged in as by `kubectl apply`. With no patch either, this deletes.")
+        Json | None, doc("A manifest to apply. With no manifest or patch, the edit deletes.")
     ] = None
 
 
@@ -51,7 +51,7 @@ class PlanRequest(Proposed):
 
 
 class Basis(Struct):
-    """What a plan read."""
+    """The state that a plan was made from, which shows when the plan is stale."""
 
     versions: Annotated[dict[str, str], doc("When each object was last written, if it existed.")]
     number: Annotated[int, doc("The number of the newest change at the time.")]
@@ -59,10 +59,12 @@ class Basis(Struct):
 
 
 class SavedChange(Struct):
-    """What to send, to do exactly what a plan says."""
+    """The request that carries out exactly what a plan showed."""
 
     edits: tuple[Edit, ...]
-    secrets: Annotated[tuple[Edit, ...], doc("More edits, whose manifests must be given again.")]
+    secrets: Annotated[
+        tuple[Edit, ...], doc("The edits of Secrets, whose manifests must be given again.")
+    ]
     undo: int = 0
     basis: Basis
 

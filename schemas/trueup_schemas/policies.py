@@ -30,7 +30,7 @@ class CanaryStep(Struct):
     """A point at which a rollout pauses to watch the nodes that it has updated so far."""
 
     nodes: Annotated[int | str, doc("The total of nodes to update, as a number or a percentage.")]
-    soak: Annotated[str, doc("How long they must stay ready, such as 90s or 1h30m.")] = "0s"
+    soak: Annotated[str, doc("How long those nodes must stay ready, such as 90s or 1h30m.")] = "0s"
     node_selector: Annotated[
         LabelSelector | None, doc("If given, only the nodes that it selects may fill the step.")
     ] = None
@@ -70,8 +70,10 @@ class Topology(Struct):
 class After(Struct):
     """The pool that must take a change first."""
 
-    pool: Annotated[str, doc("Its name.", min_length=1, max_length=253)]
-    delay: Annotated[str | None, doc("How long it must run its target, such as 24h.")] = None
+    pool: Annotated[str, doc("The name of that pool.", min_length=1, max_length=253)]
+    delay: Annotated[
+        str | None, doc("How long that pool must have run its target, such as 24h.")
+    ] = None
 
     @property
     def delay_time(self) -> timedelta:
@@ -83,7 +85,9 @@ class Window(Struct):
 
     # YAML reads an unquoted 22:00 as a number in some tools; that is refused with a remedy.
     start: Annotated[str | int, doc('The local time at which it opens, such as "22:00".')]
-    end: Annotated[str | int, doc("When it closes. If not after `start`, on the next day.")]
+    end: Annotated[
+        str | int, doc("When it closes. A time that is not after `start` is on the next day.")
+    ]
     days: Annotated[tuple[Day, ...], doc("The days on which it opens. Default: every day.")] = ()
     time_zone: Annotated[str, doc("An IANA name, such as Europe/Paris.")] = "UTC"
 
@@ -110,7 +114,9 @@ def _clock(text: str | int) -> time:
 class BootFallbackPolicy(Struct):
     """How a node gets back from a change that stops its boot."""
 
-    enabled: Annotated[bool | None, doc("If false, a change gets no trial. Default true.")] = None
+    enabled: Annotated[
+        bool | None, doc("If false, a change is not booted as a trial first. Default true.")
+    ] = None
     deadline: Annotated[
         str | None,
         doc(
@@ -155,7 +161,8 @@ class RolloutPolicySpec(Struct):
         doc("How long a node may be down in an update before it is Degraded. Default 30m."),
     ] = None
     boot_fallback: Annotated[
-        BootFallbackPolicy | None, doc("The way back from a failed boot. It is on by default.")
+        BootFallbackPolicy | None,
+        doc("How a node recovers from a failed boot. It is on by default."),
     ] = None
     image_updates: Annotated[
         ImageUpdates | None, doc("Follow the OS image's tag. If unset, a tag is resolved once.")
@@ -169,7 +176,8 @@ class RolloutPolicySpec(Struct):
     ] = None
     topology: Topology | None = None
     gates: Annotated[
-        tuple[Gate, ...], doc("All must say yes before each grant.", max_length=20)
+        tuple[Gate, ...],
+        doc("Outside checks that must all pass before a node starts an update.", max_length=20),
     ] = ()
     max_failures: Annotated[
         int | str | None,

@@ -106,7 +106,7 @@ def test_version_2_gets_filesystems_and_modes():
 @pytest.mark.parametrize("version", ["2.2.0", "3.1.0"])
 def test_what_an_old_version_cannot_say_is_refused_and_never_dropped(version):
     config = machine_config("50-luks", storage={"luks": [{"name": "data", "device": "/dev/vdb"}]})
-    with pytest.raises(Refused, match=f"storage.luks: cannot be said in Ignition {version}"):
+    with pytest.raises(Refused, match=f"storage.luks: is not supported by Ignition {version}"):
         first_boot(render("worker", [config]).spec, version)
 
 
@@ -128,7 +128,7 @@ def test_a_pin_that_only_3_6_knows_is_not_served_to_3_5():
     luks = [{"name": "data", "device": "/dev/vdb", "clevis": {"custom": custom}}]
     spec = render("worker", [machine_config("50-luks", storage={"luks": luks})]).spec
     assert first_boot(spec, "3.6.0")["storage"]["luks"] == luks
-    with pytest.raises(Refused, match=r"custom.pin: cannot be said in Ignition 3.5.0"):
+    with pytest.raises(Refused, match=r"custom.pin: is not supported by Ignition 3.5.0"):
         first_boot(spec, "3.5.0")
 
 

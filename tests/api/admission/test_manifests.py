@@ -120,7 +120,7 @@ def test_an_alias_is_a_copy():
         (b"kind: A\nx: {{ secret }}\n", "a.yaml:2: has a key that is empty, a list or a mapping"),
         (b"kind: A\nx: !!int secret\n", "a.yaml:2: has a value that is not the !!int"),
         (b"kind: A\nx: .inf\n", "a.yaml:2: has a number that JSON cannot hold"),
-        (b"kind: A\n<<: secret\n", "a.yaml:2: merges what is not a mapping"),
+        (b"kind: A\n<<: secret\n", "a.yaml:2: merges a value that is not a mapping"),
         ("kind: A\nx: secret café\n".encode("cp1252"), "a.yaml:2: is not UTF-8 text"),
         ("kind: A\n# éééééééé\nx: \x1b\n\n\n".encode(), "a.yaml:3: has a control character"),
         (b"kind: A\n---\nsecret: 1\n", "a.yaml:3: has no valid kind"),

@@ -120,7 +120,7 @@ def test_whatever_is_served_of_random_merged_configs_is_valid(part):
         try:
             config = first_boot(spec, version)
         except Refused as refusal:
-            assert all("cannot be said in" in problem.message for problem in refusal.problems), (
+            assert all("is not supported by" in problem.message for problem in refusal.problems), (
                 refusal
             )
             continue

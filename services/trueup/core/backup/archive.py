@@ -8,8 +8,9 @@ changes.jsonl    the history of changes, with contents/DIGEST for each
 arrivals.jsonl
 end              so that a backup that was cut short is never taken for a small one
 
-`trueup backup` refuses a format that is newer than its own, and it may be older than the API. So
-it gets a backup that is marked with its own format, which it can check but not restore.
+`trueup backup` refuses a format that is newer than its own, but the command may be older than the
+API. The API then marks the backup with the command's format, so the command can check the backup,
+though it cannot restore it.
 """
 
 import gzip
@@ -59,7 +60,7 @@ _LINES_AT_ONCE = 2000
 _GZIP = 16 + zlib.MAX_WBITS
 
 _Contents = bytes | Callable[[], Iterable[bytes]]
-"""A large file is made in pieces, and twice, as tar gives a file's size before its contents."""
+"""A large file is a function that yields pieces. It runs twice, as tar needs the size first."""
 
 
 class Format(Struct):
@@ -151,7 +152,7 @@ def _state_files(state: StateFolder) -> Iterator[tuple[str, bytes]]:
 
 
 def holds_other_data(path: Path) -> bool:
-    """Whether the file holds data that is no backup, not even a damaged one. Empty files do not."""
+    """Whether the file exists, is not empty, and does not even start as a backup does."""
     if not path.exists():
         return False
     with path.open("rb") as file:

@@ -15,7 +15,7 @@ Auth = Sequence[bytes]
 
 
 class ImageError(Failure):
-    """A tool or a registry failed, and the message is its own. Trying again may help."""
+    """A tool or a registry failed, with this message. Trying again may help."""
 
 
 class ImageMissing(ImageError):

@@ -68,7 +68,7 @@ class Skopeo:
         await self._run_remote(image, auth, "delete")
 
     async def push_list(self, tag: str, images: Mapping[str, str], auth: Auth) -> str:
-        """List OCI images of the tag's repository by architecture. Returns the list by digest."""
+        """Push a multi-architecture index of these images to the tag, and return it by digest."""
         entries = [
             {
                 "mediaType": f"{_OCI}.manifest.v1+json",

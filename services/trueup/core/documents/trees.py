@@ -131,7 +131,9 @@ class Builder:
             # Unlike YAML's own rule, kubectl lets a merge replace the keys above it.
             for merged in reversed(tree.value) if isinstance(tree.value, list) else [tree]:
                 if not isinstance(merged.value, dict):
-                    raise Malformed(key.line, "merges what is not a mapping", "give << a mapping")
+                    raise Malformed(
+                        key.line, "merges a value that is not a mapping", "give << a mapping"
+                    )
                 mapping.tree.value.update(merged.value)
             return
         if key.value is None or isinstance(key.value, dict | list):

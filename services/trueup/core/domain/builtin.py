@@ -45,5 +45,5 @@ PERMANENT = frozenset(
 
 
 def successor(kind: type[Resource], key: str) -> Resource | None:
-    """What takes a deleted object's place, as OpenShift's operator would make it again."""
+    """The default that replaces a deleted object, if OpenShift's operator would recreate it."""
     return _SETTINGS if (kind, key) == (MachineConfiguration, _SETTINGS.key) else None

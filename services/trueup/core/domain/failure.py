@@ -1,4 +1,4 @@
-"""The error for what is expected to go wrong. Its text is for operators, and is safe to log."""
+"""The error for failures that are expected. Its text is for operators, and is safe to log."""
 
 
 class Failure(Exception):

@@ -51,7 +51,7 @@ def has_members(view: View, pool: str) -> bool:
 
 
 def _each_membership(view: View) -> Iterator[tuple[str, Membership]]:
-    """It is computed once for nodes that agree on every selected label."""
+    """Yield each node's membership. Nodes with the same selected labels share one result."""
     pools = view.all(MachineConfigPool).values()
     selectors = [pool.spec.node_selector for pool in pools if pool.spec.node_selector]
     keys = [

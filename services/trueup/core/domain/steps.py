@@ -16,7 +16,7 @@ from trueup_schemas.base import Record
 Address = tuple[type[Record], str]
 
 Propagation = Literal["Background", "Foreground", "Orphan"]
-"""What becomes of a deleted object's dependents. `api/rules/dependents.py` sees to them."""
+"""What becomes of a deleted object's dependents. `api/rules/dependents.py` acts on it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Delete:
     kind: type[Record]
     key: str
     decided_at: int = 0
-    """If given, even an absent record is deleted, unless it has been since this revision.
+    """If given, a deletion is written even for an absent record, unless one followed this revision.
 
     A creation that was decided earlier, and is still on its way, then loses to the deletion.
     """

@@ -42,7 +42,7 @@ class Changes:
     """Paths of files, directories and links."""
     units: frozenset[str] = frozenset()
     users: frozenset[str] = frozenset()
-    """The names of users, and those of groups after GROUP_PREFIX."""
+    """The names of users and groups. A group's name starts with GROUP_PREFIX."""
     os: frozenset[str] = frozenset()
     """Any of `OS image`, `kernel arguments`, `kernel type`, `extensions` and `FIPS`."""
     registries: tuple[bytes | None, bytes | None] = field(default=(None, None), repr=False)
@@ -95,7 +95,7 @@ def kernel_arguments(lines: Iterable[str]) -> tuple[str, ...]:
 
 
 def packages_by_name(packages: Iterable[str]) -> dict[str, str]:
-    """Of two that have one name, the later wins."""
+    """Index packages by name. If two have the same name, the later wins."""
     return {package.partition("=")[0]: package for package in packages}
 
 

@@ -1,4 +1,4 @@
-"""Contents that a rendered config names and does not hold: a Secret's key, or a download.
+"""Contents that a rendered config only refers to: a Secret's key, or a download.
 
 Only a HostConfig can give them, and only a node fetches them. So they are in no image and no
 first-boot config, and whatever compares or shows configs uses their descriptions.

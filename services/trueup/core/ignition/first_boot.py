@@ -86,7 +86,9 @@ def _check_version(data: Json, version: str) -> None:
         storage = data.get("storage", {})
         lacking += [f"config.storage.{k}" for k in ("disks", "raid", "filesystems") if k in storage]
     if lacking:
-        raise Refused(Problem(p, f"cannot be said in Ignition {version}", remedy) for p in lacking)
+        raise Refused(
+            Problem(p, f"is not supported by Ignition {version}", remedy) for p in lacking
+        )
 
 
 def _for_any_host(spec: RenderedSpec) -> Config:
@@ -149,7 +151,7 @@ def _safe_to_apply(config: Config, *, plain: bool) -> Config:
 
 
 def _normalised_luks(luks: Luks) -> Luks:
-    """Ignition refuses an option that two configs both gave, and 3.2 an unused custom pin."""
+    """Drop repeated options, which Ignition refuses, and an unused custom pin, which 3.2 does."""
     clevis = luks.clevis if luks.clevis.custom.pin else replace(luks.clevis, custom=ClevisCustom())
     return replace(luks, clevis=clevis, open_options=tuple(dict.fromkeys(luks.open_options)))
 

@@ -55,7 +55,7 @@ def marked(old: Resource, propagation: Propagation | None, now: datetime) -> Res
 def after_delete(
     old: Record | None, propagation: Propagation | None, now: datetime
 ) -> Record | None:
-    """What is stored once `old` has been asked to go."""
+    """What is stored once the deletion of `old` is requested, or None if it is removed."""
     return after_put(marked(old, propagation, now), now) if isinstance(old, Resource) else None
 
 

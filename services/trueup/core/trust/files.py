@@ -11,7 +11,10 @@ from typing import IO
 def write(
     path: Path, data: bytes | str, *, mode: int = 0o600, owned_as: Path | None = None
 ) -> None:
-    """If root writes it, the file gets the owner of `owned_as`, who could not otherwise read it."""
+    """Write a file, unless it has this data already.
+
+    If root writes it, the file gets the owner of `owned_as`, who could not otherwise read it.
+    """
     data = data.encode() if isinstance(data, str) else data
     if path.is_file() and path.read_bytes() == data:
         return

@@ -76,7 +76,7 @@ class FleetKeys:
         return replace(self._with_new_service_keys(), retiring=None)
 
     def _with_new_service_keys(self) -> "FleetKeys":
-        """Each step shuts out the services that have not restarted since.
+        """Replace the services' keys, which shuts out every service until it restarts.
 
         A gateway from before the step could otherwise tell NATS to trust the earlier signers.
         """

@@ -18,7 +18,7 @@ NODE_VERBS = (Verb.CHECK, Verb.EXCHANGE, Verb.FETCH, Verb.BEAT, Verb.LOG)
 
 @dataclass(frozen=True)
 class Issuer:
-    """The same keys and addresses always give the same result, so a node can tell what is new."""
+    """Signs credentials. Equal inputs give an equal result, so a node can tell when one is new."""
 
     servers: tuple[str, ...]
     authority: str

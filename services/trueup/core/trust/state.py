@@ -92,7 +92,7 @@ class StateFolder:
 
     @property
     def plan_key(self) -> bytes:
-        """Seals saved plans."""
+        """The key with which the API signs saved plans."""
         return self.keys.derived("saved plans")
 
     @cached_property

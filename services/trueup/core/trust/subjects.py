@@ -1,4 +1,4 @@
-"""The subjects of the nodes' account. Each names the one caller that NATS lets use it."""
+"""The subjects of the nodes' account. Each names its caller, and NATS lets no other use it."""
 
 from enum import StrEnum
 

@@ -1,6 +1,6 @@
 """API tokens, and the users that a state directory holds in files.
 
-Tokens are records in the store. The files are the way in that needs no token and no running
+Tokens are records in the store. The files give access to someone who has no token or no running
 server: `init` makes the first two, and `trueup token grant --state` makes more.
 """
 
@@ -112,7 +112,7 @@ class Users:
         return self.write(new_user(asked, now=None))
 
     def revoke(self, name: str) -> None:
-        """The file stays, as it must also outrank the copy of the token that is in the store."""
+        """Empty the user's token. The file stays, as it must override the store's copy too."""
         if not self.find(name):
             known = ", ".join(user.name for user in self.read_all() if user.token)
             raise Failure(

@@ -65,7 +65,7 @@ def with_insecure(settings: Settings, hosts: Collection[str]) -> Settings:
 def with_tag_mirrors_for_digests(settings: Settings) -> Settings:
     """The same settings, with tag-only mirrors serving pulls by digest too.
 
-    trueup turns the tag of an OS image into a digest, which must not cost the image its mirror.
+    trueup turns the tag of an OS image into a digest, and its mirrors must still apply.
     """
 
     def widen(place: Json) -> None:
