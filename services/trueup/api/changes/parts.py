@@ -7,18 +7,13 @@ import contextlib
 import secrets
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TypeVar
 
 import msgspec
 
 from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Request, Response, as_json, count_values
-from trueup.core.documents.fields import check
 from trueup.core.domain.failure import Failure
-from trueup_schemas.base import Struct
 from trueup_schemas.plans import Edit, Part, StoredPart
-
-T = TypeVar("T", bound=Struct)
 
 _MARK = b"part of a change "
 _NAME = "a part of this change"
@@ -26,15 +21,8 @@ _SALT_BYTES = 16
 """With a salt, a part's digest tells nothing of its Secrets, and no two changes share a part."""
 
 
-def body(request: Request, schema: type[T], what: str) -> T:
-    given = request.json()
-    if problem := next(check(given, schema), None):
-        raise HttpError(400, f"this is not {what}: {problem}")
-    return msgspec.convert(given, schema)
-
-
 async def upload(request: Request) -> Response:
-    body(request, Part, "a part of a change")
+    request.decode(Part, "a part of a change")
     data, keyring = secrets.token_bytes(_SALT_BYTES) + request.body, request.runtime.cache.keyring
     data = _MARK + (keyring.encrypt(data, _NAME) if keyring else data)
     return as_json(StoredPart(digest=await request.runtime.store.blobs.put(data)), 201)

@@ -37,7 +37,7 @@ def routes(key: bytes) -> tuple[Route, ...]:
 
 async def _plan(key: bytes, request: Request) -> Response:
     runtime = request.runtime
-    async with _whole(request, parts.body(request, PlanRequest, "a request for a plan")) as asked:
+    async with _whole(request, request.decode(PlanRequest, "a request for a plan")) as asked:
         if asked.show_private:
             _require(request, Access.POOL_EDITOR)
         number = await change_log.newest_number(runtime.store) if asked.save else 0
@@ -54,7 +54,7 @@ async def _plan(key: bytes, request: Request) -> Response:
 
 async def _apply(key: bytes, request: Request) -> Response:
     runtime, limit = request.runtime, request.shared.limits.objects
-    async with _whole(request, parts.body(request, ChangeRequest, "a change")) as asked:
+    async with _whole(request, request.decode(ChangeRequest, "a change")) as asked:
         # A saved plan's seal would confirm a guess at a Secret that someone else planned.
         if asked.basis or not asked.dry_run:
             _require(request, Access.POOL_EDITOR)

@@ -5,14 +5,18 @@ import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import msgspec
 
 from trueup.api.http.errors import HttpError
 from trueup.api.http.sharing import Shared
+from trueup.core.documents.fields import check
 from trueup.core.runtime.runtime import Runtime
 from trueup_schemas.access import Role
-from trueup_schemas.base import Record
+from trueup_schemas.base import Record, Struct
+
+T = TypeVar("T", bound=Struct)
 
 JSON = "application/json"
 CHUNK_BYTES = 256 * 1024
@@ -109,6 +113,13 @@ class Request:
             # Give only the position, as the rest of the decoder's message may quote a secret.
             place = re.search(r" \(byte \d+\)", str(error))
             raise HttpError(400, f"the request is not JSON{place[0] if place else ''}") from None
+
+    def decode(self, schema: type[T], what: str) -> T:
+        """The body as an instance of `schema`. An error calls the expected body `what`."""
+        given = self.json()
+        if problem := next(check(given, schema), None):
+            raise HttpError(400, f"this is not {what}: {problem}")
+        return msgspec.convert(given, schema)
 
 
 def count_values(data: bytes) -> int:

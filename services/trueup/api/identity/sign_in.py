@@ -10,7 +10,6 @@ from urllib.parse import quote_plus
 import anyio
 import msgspec
 
-from trueup.api.changes.parts import body
 from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import Access, Request, Response, Route, as_json
 from trueup.api.identity.issuers import Endpoints
@@ -65,7 +64,7 @@ async def _describe(oidc: Oidc, request: Request) -> Response:
 
 
 async def _redeem(oidc: Oidc, places: anyio.Semaphore, request: Request) -> Response:
-    given = body(request, _Code, "an authorization code")
+    given = request.decode(_Code, "an authorization code")
     provider, endpoints = await _find(oidc, request)
     form = {
         "grant_type": "authorization_code",

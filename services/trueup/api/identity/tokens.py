@@ -12,7 +12,6 @@ from functools import partial
 import anyio
 from msgspec.structs import asdict, replace
 
-from trueup.api.changes.parts import body
 from trueup.api.http.errors import HttpError
 from trueup.api.http.exchange import ROLES, Access, Caller, Request, Response, Route, as_json
 from trueup.core.domain.failure import Failure
@@ -82,7 +81,7 @@ class Tokens:
         return as_json(TokenList(items=tuple(_shown(it) for it in records if it.sha256)))
 
     async def _grant(self, request: Request) -> Response:
-        asked, now = body(request, TokenRequest, "a request for a token"), request.runtime.now()
+        asked, now = request.decode(TokenRequest, "a request for a token"), request.runtime.now()
         if problem := next(iter(access.limit_problems("pools", asked.role, asked.pools)), None):
             raise HttpError(422, str(problem))
         if asked.expires and asked.expires <= now:
