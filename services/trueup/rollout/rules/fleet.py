@@ -204,13 +204,9 @@ class Fleet:
 
 def read_fleet(view: View) -> Fleet:
     """Like the view, the fleet is valid until the next `await`."""
-    ledger = view.get(Ledger, Ledger.NAME) or Ledger(name=Ledger.NAME)
-    resources, index = view.all(MachineConfigPool), view.index(NodeIndex)
-    pools = {name: _pool(view, resources[name], ledger) for name in sorted(resources)}
-    index.update(view, {name: pool.intent for name, pool in pools.items()}, ledger.slots)
+    index = view.index(NodeIndex)
+    pools = _read_pools(view, index, sorted(view.all(MachineConfigPool)))
     by_pool = {name: index.by_pool[name] for name in ("", *pools)}
-    for name, pool in pools.items():
-        pool.nodes = by_pool[name]
     for node in by_pool[""].where(_is_contested):
         for name in node.membership.contested:
             pools[name].contested.append(node)
@@ -219,11 +215,16 @@ def read_fleet(view: View) -> Fleet:
 
 def read_pool(view: View, name: str) -> Pool:
     """One pool, without the cost of working out the others. It lists no contested nodes."""
-    ledger, index = view.get(Ledger, Ledger.NAME) or Ledger(name=Ledger.NAME), view.index(NodeIndex)
-    pool = _pool(view, view.all(MachineConfigPool)[name], ledger)
-    index.update(view, {name: pool.intent}, ledger.slots)
-    pool.nodes = index.by_pool[name]
-    return pool
+    return _read_pools(view, view.index(NodeIndex), [name])[name]
+
+
+def _read_pools(view: View, index: NodeIndex, names: Sequence[str]) -> dict[str, Pool]:
+    ledger = view.get(Ledger, Ledger.NAME) or Ledger(name=Ledger.NAME)
+    pools = {name: _pool(view, view.all(MachineConfigPool)[name], ledger) for name in names}
+    index.update(view, {name: pool.intent for name, pool in pools.items()}, ledger.slots)
+    for name, pool in pools.items():
+        pool.nodes = index.by_pool[name]
+    return pools
 
 
 def _pool(view: View, resource: MachineConfigPool, ledger: Ledger) -> Pool:
