@@ -19,6 +19,7 @@ from trueup.core.domain.view import Draft, View
 from trueup.core.objects import deletion
 from trueup.core.objects.deletion import FOREGROUND, ORPHAN, waits_for
 from trueup_schemas import catalog
+from trueup_schemas.base import Record
 from trueup_schemas.machines import Machine
 from trueup_schemas.nodes import Node
 from trueup_schemas.owners import KnownOwner
@@ -48,14 +49,29 @@ def _owner(view: View, dependent: Resource, reference: OwnerReference) -> Resour
     return owner if owner and owner.metadata.uid == reference.uid else None
 
 
-def _linked_nodes(view: View) -> list[Node]:
-    """The few Nodes that have an owner, own another object, or are being deleted."""
-    owners = view.all(KnownOwner)
-    return [
-        node
-        for node in view.all(Node).values()
-        if (own := node.metadata).owner_references or own.deletion_timestamp or own.uid in owners
-    ]
+class _LinkedNodes:
+    """An index of the few Nodes that have an owner, own another object, or are being deleted."""
+
+    def __init__(self) -> None:
+        self._candidates: dict[str, None] | None = None
+        """The names that were linked last time or have changed since, or None for every name."""
+
+    def note(self, kind: type[Record], key: str) -> None:
+        if kind is KnownOwner:
+            self._candidates = None  # Its key is a uid, which could be any Node's.
+        elif kind is Node and self._candidates is not None:
+            self._candidates[key] = None
+
+    def find(self, view: View) -> list[Node]:
+        nodes, owners = view.all(Node), view.all(KnownOwner)
+        names = nodes if self._candidates is None else self._candidates
+        linked = []
+        for node in filter(None, map(nodes.get, names)):
+            metadata = node.metadata
+            if metadata.owner_references or metadata.deletion_timestamp or metadata.uid in owners:
+                linked.append(node)
+        self._candidates = {node.key: None for node in linked}
+        return linked
 
 
 class _Collection:
@@ -65,7 +81,7 @@ class _Collection:
         """The store without what this pass deletes, so that admission sees the deletions add up."""
         kinds = (kind for kind in catalog.kinds().values() if kind is not Node)
         self._objects = [resource for kind in kinds for resource in view.all(kind).values()]
-        self._objects += _linked_nodes(view)
+        self._objects += view.index(_LinkedNodes).find(view)
         self._by_uid = {resource.metadata.uid: resource for resource in self._objects}
         self._dependents: defaultdict[str, list[Resource]] = defaultdict(list)
         for resource in self._objects:
@@ -80,7 +96,8 @@ class _Collection:
             if resource.metadata.owner_references or resource.metadata.deletion_timestamp:
                 noted |= {put.record.key: put for put in note_owners(self._view, resource)}
                 changes += self._next_steps(resource)
-        # An owner is not let go until it is known, or its dependents would take it for a stranger.
+        # Owners are recorded before anything else is done. If one were deleted first, its
+        # dependents would count it as an owner that was never here, and would stay.
         yield from noted.values() or changes
         for uid in self._view.all(KnownOwner):
             if uid not in self._by_uid and not self._collectable(uid):
@@ -136,7 +153,8 @@ class _Collection:
 
     def _delete(self, resource: Resource, owner: OwnerReference) -> list[Step]:
         kind, uid = type(resource), resource.metadata.uid
-        # If one of its own dependents is waiting already, they own each other and must not wait.
+        # If one of its dependents is in a foreground deletion, the two may own each other. Waiting
+        # for that one would never end.
         below = self._dependents[uid]
         awaited = any(each.uid in self._by_uid for each in resource.metadata.owner_references)
         waits = awaited and below and not any(waits_for(each, FOREGROUND) for each in below)
@@ -154,7 +172,7 @@ class _Collection:
         self._remaining.delete(type(resource), resource.key)
 
     def _report(self, resource: Resource, owner_uid: str, message: str) -> list[Step]:
-        """Say once why an object stays. The record of the deleted owner notes that it was said."""
+        """Report in one Event why an object stays. The `KnownOwner` notes that it was reported."""
         stored = self._view.get(KnownOwner, owner_uid)
         known = stored or KnownOwner(name=owner_uid)
         if resource.metadata.uid in known.refused:
