@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from builders import file, machine_config, pool
 from rigs.programs import require
-from trueup.api.routes.ignition import safe_target
 from trueup.api.rules.admission.parsing import parse
+from trueup.api.rules.joining import safe_target
 from trueup.core.documents import fields
 from trueup.core.domain.refusal import Refused
 from trueup.core.ignition import contents, legacy

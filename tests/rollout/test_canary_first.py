@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from builders import machine_config, node, policy, pool, report
-from trueup.api.routes.ignition import safe_target
+from trueup.api.rules.joining import safe_target
 from trueup_schemas.assignments import (
     Assignment,
     FailingCheck,

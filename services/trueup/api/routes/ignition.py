@@ -10,11 +10,10 @@ import nkeys
 
 from trueup.api.http.errors import HttpError, not_found
 from trueup.api.http.exchange import Access, Request, Response, Route, as_json
+from trueup.api.rules.joining import safe_target, token_membership
 from trueup.core.domain.failure import Failure
-from trueup.core.domain.lookups import policies_for, status_of
-from trueup.core.domain.membership import Membership, membership
+from trueup.core.domain.lookups import status_of
 from trueup.core.domain.refusal import Refused
-from trueup.core.domain.view import View
 from trueup.core.ignition.first_boot import LEGACY, first_boot, negotiate
 from trueup.core.ignition.versions import VERSIONS
 from trueup.core.objects.deletion import is_terminating
@@ -22,44 +21,11 @@ from trueup.core.protocol import user_data
 from trueup.core.protocol.credentials import Invitation
 from trueup.core.versions import newer
 from trueup.core.versions.capabilities import ACCOUNTS
-from trueup.render.rules import inputs
-from trueup.rollout.rules import canary, fleet
-from trueup_schemas.assignments import Report
+from trueup.gateway.rules.indexes import TokensByKey
+from trueup.rollout.rules import fleet
 from trueup_schemas.enrolment import JoinToken, JoinTokenStatus
 from trueup_schemas.ignition import RenderedSpec
-from trueup_schemas.ledger import Ledger
-from trueup_schemas.names import OS_LABEL
-from trueup_schemas.nodes import Node
 from trueup_schemas.pools import MachineConfigPool
-from trueup_schemas.resource import ObjectMeta
-from trueup_schemas.targets import Target
-
-
-def safe_target(view: View, pool: MachineConfigPool) -> Target | None:
-    """The newest target once it is known to work, and until then the last that every node ran."""
-    ledger, newest = view.get(Ledger, Ledger.NAME), inputs.goal(view, pool).target
-    progress = ledger.pools.get(pool.key) if ledger else None
-    last_good = progress.last_good if progress and progress.uid == pool.metadata.uid else None
-    if not newest or newest == last_good:
-        return last_good
-    policies = policies_for(view, pool)
-    steps = any(policy.spec.steps for policy in policies)
-    if not last_good:
-        return None if steps and _step_is_full(view, pool) else newest
-    if not (steps or fleet.read_pool(view, pool.key).nodes):
-        return newest
-    # A new machine must not be a way round a pause, a canary or a window.
-    if pool.spec.paused or policies:
-        return last_good
-    reports = view.all(Report).values()
-    running = {report.current.config for report in reports if report.current}
-    failing = {r.failure.target.config for r in reports if r.failure and r.failure.target}
-    return newest if newest.config in running - failing else last_good
-
-
-def _step_is_full(view: View, pool: MachineConfigPool) -> bool:
-    step = canary.for_config(fleet.read_pool(view, pool.key))
-    return bool(step and len(step.canaries) >= step.size)
 
 
 async def _serve(request: Request) -> Response:
@@ -77,7 +43,7 @@ async def _serve_by_token(request: Request) -> Response:
     if not (token := _usable_token(request, key)):
         request.runtime.log.warning("a machine booted with a stale join token", public_key=key)
         return as_json(user_data.without_join())
-    if not (pool := _membership(request.runtime.cache, token).pool):
+    if not (pool := token_membership(request.runtime.cache, token).pool):
         return as_json(user_data.without_config())
     return await _pool_config(request, pool)
 
@@ -120,29 +86,22 @@ def _public_key(invitation: str) -> str:
 
 
 def _check_token(request: Request, key: str, pool: str) -> None:
-    """A token that could still enrol a node gives access to its pool's config and is not spent."""
+    """A token that could still enrol a node may fetch its pool's config. That costs it no use."""
     if not (token := _usable_token(request, key)):
         message = "the join token is unknown, expired or used up; `trueup token create` makes one"
         raise HttpError(401, message)
-    pools = _membership(request.runtime.cache, token).matched
+    pools = token_membership(request.runtime.cache, token).matched
     if pool not in pools:
         raise HttpError(403, f"the join token {token.key} is for {', '.join(pools) or 'no pool'}")
 
 
 def _usable_token(request: Request, key: str) -> JoinToken | None:
     view = request.runtime.cache
-    token = next((t for t in view.all(JoinToken).values() if t.spec.public_key == key), None)
+    token = view.index(TokensByKey).find(view, key)
     if not token or is_terminating(token) or token.spec.expires <= request.runtime.now():
         return None
     status = status_of(view, JoinTokenStatus, token)
     return None if status and status.used >= token.spec.uses else token
-
-
-def _membership(view: View, token: JoinToken) -> Membership:
-    """The pools of a node that joins with this token."""
-    labels = {OS_LABEL: "linux"} | token.spec.node_labels
-    node = Node(metadata=ObjectMeta(name=token.key, labels=labels))
-    return membership(node, view.all(MachineConfigPool).values())
 
 
 _READS = (*fleet.READS, JoinToken, JoinTokenStatus)

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from trueup.api.rules.access.references import reads
 from trueup.api.rules.access.selectors import within
+from trueup.api.rules.joining import token_membership, token_node
 from trueup.builder.rules import mounts
 from trueup.core.domain.membership import membership
 from trueup.core.domain.selectors import matches
@@ -163,10 +164,9 @@ class Reach:
 
     def _opened_by(self, token: JoinToken) -> set[str]:
         """A token also fetches the Ignition config of every other pool that its labels match."""
-        labels = {names.OS_LABEL: "linux"} | token.spec.node_labels
-        joined = membership(_node(labels), self._pools.values())
+        joined = token_membership(self.view, token)
         own = self._pools[joined.pool].spec.machine_config_selector if joined.pool else None
-        return self._of_node(labels) | {
+        return self._of_node(token_node(token).metadata.labels) | {
             name
             for name in joined.matched
             if not within(self._pools[name].spec.machine_config_selector, own)

@@ -5,6 +5,7 @@ They are not refused, because the next write may add the pool or the config that
 
 from collections.abc import Iterable, Iterator
 
+from trueup.api.rules.joining import token_membership
 from trueup.builder.rules import layering
 from trueup.core.domain.lookups import last_rendering
 from trueup.core.domain.membership import membership
@@ -19,12 +20,12 @@ from trueup_schemas.configs import MachineConfig
 from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.generators import KubeletConfig
 from trueup_schemas.host_configs import HostConfig
-from trueup_schemas.names import OS_LABEL, PATCH
+from trueup_schemas.names import PATCH
 from trueup_schemas.nodes import Node
 from trueup_schemas.pins import PinnedImageSet
 from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
 from trueup_schemas.pools import MachineConfigPool
-from trueup_schemas.resource import ObjectMeta, Resource
+from trueup_schemas.resource import Resource
 
 
 def warnings_for(view: View, new: Resource) -> Iterator[AdmissionWarning]:
@@ -94,9 +95,7 @@ def _patches_an_image(
 
 
 def _token_without_pool(view: View, token: JoinToken) -> Iterator[AdmissionWarning]:
-    labels = {OS_LABEL: "linux"} | token.spec.node_labels
-    node = Node(metadata=ObjectMeta(name=token.key, labels=labels))
-    if not membership(node, view.all(MachineConfigPool).values()).matched:
+    if not token_membership(view, token).matched:
         remedy = "check the role, or add a pool whose nodeSelector matches"
         yield AdmissionWarning(
             "spec.nodeLabels", "put a node in no pool, so it gets no config", remedy
