@@ -100,6 +100,16 @@ def test_it_reads_no_secret_but_its_own_by_name(api, editor, path):
         assert answer.status_code == 403
 
 
+@pytest.mark.parametrize("route", ["changes", "timeline", "races"])
+def test_it_is_told_that_a_secrets_history_is_for_editors_of_all_pools(api, editor, route):
+    about = {"kind": "Secret", "key": f"{names.MCO_NAMESPACE}/web-login"}
+    answer = api.client(editor).get(f"/trueup/v1/{route}", params=about)
+    assert (answer.status_code, answer.json()["message"]) == (
+        403,
+        "this needs the token of an editor of all pools, and yours is limited to cache, web",
+    )
+
+
 def test_it_cannot_test_a_guess_at_anothers_contents(api, editor):
     def answers(text):
         source = private("db-key", "db", text).spec.config["storage"]["files"][0]["contents"]

@@ -2,8 +2,9 @@
 
 from datetime import datetime, timedelta
 
+from trueup.api.http import permissions
 from trueup.api.http.errors import HttpError
-from trueup.api.http.exchange import Access, Request
+from trueup.api.http.exchange import Request
 from trueup_schemas import catalog
 from trueup_schemas.core import Secret
 
@@ -15,8 +16,10 @@ def about(request: Request) -> tuple[str, str] | None:
     kind, key = request.query.get("kind", ""), request.query.get("key", "")
     if (kind or key) and not (kind in catalog.kinds() and key):
         raise HttpError(400, "give a kind, such as MachineSet, with a key: NAME or NAMESPACE/NAME")
-    if kind == Secret.__name__ and request.caller.access < Access.EDITOR:
-        raise HttpError(403, "a read-only token does not see Secrets")
+    if kind == Secret.__name__ and (
+        why := permissions.refusal(request.caller, "list", Secret.api.plural)
+    ):
+        raise HttpError(403, why)
     return (kind, key) if kind else None
 
 
