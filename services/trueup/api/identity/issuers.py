@@ -99,7 +99,7 @@ class Issuer:
         except TimeoutError:
             raise Failure(f"{url} did not answer within {TIMEOUT_SECONDS} s") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-            raise Failure(f"cannot reach {url}: {error or type(error).__name__}") from None
+            raise Failure(f"cannot reach {url}: {str(error) or type(error).__name__}") from None
         except (ValueError, RecursionError):
             raise Failure(f"{url} did not answer as OpenID Connect specifies") from None
 
