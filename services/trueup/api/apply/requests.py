@@ -32,7 +32,8 @@ _PRECONDITIONS = ("uid", "resourceVersion")
 async def decision(request: Request, scope: Scope) -> Callable[[View], Edit]:
     """Read the request, and return the function that decides it against the store."""
     if not request.query.get("fieldManager"):
-        raise HttpError(422, "a server-side apply needs the parameter fieldManager; name yourself")
+        why = "a server-side apply needs the parameter fieldManager; set it to your tool's name"
+        raise HttpError(422, why)
     manager = Manager(manager_name(request), "Apply", scope.subresource)
     given = _checked(scope, await _body(request))
     stored_version = replace(scope, version=scope.kind.api.version)

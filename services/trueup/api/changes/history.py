@@ -31,7 +31,7 @@ from trueup_schemas.core import Secret
 from trueup_schemas.nodes import Node
 
 LIMIT = 200
-"""The default, and with diffs also the most."""
+"""How many changes are listed by default. It is also the most that are listed with diffs."""
 
 
 def routes(jaeger: str = "") -> tuple[Route, ...]:
@@ -92,17 +92,14 @@ async def _with_diffs(
     if (pools := request.caller.pools) and not await anyio.to_thread.run_sync(
         pool_limits.was_within, view, contents, pools
     ):
-        return replace(item, note="it is not only of your pools")
+        return replace(item, note="it has objects outside your pools")
     diffs = partial(history.diffs, contents, show_private=request.flag("showPrivate"))
     return replace(item, objects=await anyio.to_thread.run_sync(diffs))
 
 
 async def _blame(jaeger: str, request: Request) -> Response:
-    runtime, name, path = (
-        request.runtime,
-        request.query.get("node", ""),
-        request.query.get("path", ""),
-    )
+    runtime = request.runtime
+    name, path = request.query.get("node", ""), request.query.get("path", "")
     if not path.startswith("/"):
         raise HttpError(400, "give a path that starts with /")
     await runtime.sync()

@@ -1,6 +1,7 @@
 """A change that is too large for one request comes in parts. They wait in the store as blobs.
 
-So any copy of the API can take the last request, and parts that never get one are swept away.
+Any copy of the API can therefore take the final request, which names the parts. The store's sweep
+removes the parts that no request uses.
 """
 
 import contextlib
@@ -36,7 +37,8 @@ async def take(request: Request, digests: Sequence[str]) -> list[Edit]:
     for digest in digests:
         data = await blobs.get(digest)
         if not (data and data.startswith(_MARK)):
-            raise HttpError(410, "a part of this change is used or over an hour old; send it again")
+            why = "a part of this change was already used, or is over an hour old"
+            raise HttpError(410, f"{why}; send the change again")
         data, keyring = data.removeprefix(_MARK), request.runtime.cache.keyring
         data = (keyring.decrypt(data, _NAME) if keyring else data)[_SALT_BYTES:]
         size, values = size + len(data), values + count_values(data)

@@ -38,7 +38,7 @@ class Proposing:
         self.proposal, self._caller = proposal, caller
         self._reach = Reach(proposal.before)
         self.named: dict[Address, Edit] = {}
-        """The edits, by the object that each is of, whether or not it changes."""
+        """Each object that the request names, with its edit, even if that changes nothing."""
         self.pruned: list[Address] = []
         self.warnings: list[Problem] = []
 
@@ -133,7 +133,7 @@ class Proposing:
                 self.warnings.append(Problem(subject(kind, key), message))
 
     def _prunable(self, namespace: str) -> Iterator[tuple[Address, Resource]]:
-        """As with kubectl, only what `apply` made is pruned, and not what another tool did."""
+        """As with kubectl, only objects that `apply` has written are pruned."""
         for kind in sorted(projections.STORED, key=lambda kind: kind is Namespace):
             for key, old in sorted(self.proposal.before.all(kind).items()):
                 spared = (kind, key) in self.named or (kind, key) in builtin.PERMANENT

@@ -1,4 +1,7 @@
-"""Plans a change, or stores it whole. Only the server knows what nodes run and what is built."""
+"""The routes that plan a change or store it whole.
+
+A plan is made on the server, because only the server knows what nodes run and what is built.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator

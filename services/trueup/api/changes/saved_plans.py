@@ -1,4 +1,4 @@
-"""Binds a saved plan to the writes that it read, and refuses it once there are newer ones."""
+"""Records the versions of the objects that a saved plan read, and refuses it once they change."""
 
 import hmac
 from collections.abc import Iterable, Sequence
@@ -22,8 +22,9 @@ from trueup_schemas.plans import Basis, ChangeRequest, Edit, SavedChange
 from trueup_schemas.resource import resource_key
 
 NODES_NAMED = 1000
-"""A plan that named every node of a large fleet would be too large to send back."""
-_CROWD = subject(Node, "*")
+"""The most Nodes that a saved plan names. With a whole fleet's, it would be too large to send."""
+_ALL_NODES = subject(Node, "*")
+"""The entry that holds one digest of the Nodes' versions, if there are too many to name."""
 
 
 class Stale(Exception):
@@ -39,15 +40,15 @@ class Stale(Exception):
 
 
 def save(cache: Cache, proposing: Proposing, undo: int, number: int, key: bytes) -> SavedChange:
-    """What `apply --plan` sends. A prune has become deletions, and edits of no effect are gone."""
+    """What `apply --plan` will send: the edits that have an effect, and a prune's deletions."""
     proposal, pruned = proposing.proposal, []
     for kind, name in proposing.pruned:
         meta = proposal.writes[kind, name].metadata
         pruned.append(Edit(kind=kind.__name__, namespace=meta.namespace, name=meta.name))
     edits = [edit for at, edit in proposing.named.items() if at in proposal.writes] + pruned
-    read, crowd = _basis_with_crowd(cache, proposing)
+    read, nodes_digest = _compact_basis(cache, proposing)
     versions = dict(sorted((subject(*address), _version(cache, address)) for address in read))
-    versions |= {_CROWD: crowd} if crowd else {}
+    versions |= {_ALL_NODES: nodes_digest} if nodes_digest else {}
     secrets = [it for it in edits if it.kind == Secret.__name__ and (it.manifest or it.patch)]
     basis = Basis(versions=versions, number=number, seal="")
     return SavedChange(
@@ -70,13 +71,13 @@ def check(cache: Cache, asked: ChangeRequest, key: bytes) -> None:
         ]
         differs = f"the Secret {listed(secrets)} is not as it was planned, or " * bool(secrets)
         raise HttpError(422, f"{differs}the plan was edited or is another server's; plan again")
-    addresses = {address(name): version for name, version in versions.items() if name != _CROWD}
+    addresses = {address(name): version for name, version in versions.items() if name != _ALL_NODES}
     if stale := [at for at, version in addresses.items() if _version(cache, at) != version]:
         raise Stale("the plan is stale", stale)
 
 
 def check_for_returns(basis: Basis, changes: Iterable[LoggedChange]) -> None:
-    """An object that was absent, and is again, has no version to show that it came and went."""
+    """Refuse the plan if an object was created and deleted again since, which no version shows."""
     later = (each for change in changes if change.number > basis.number for each in change.objects)
     names = {f"{each.kind}/{resource_key(each.namespace, each.name)}" for each in later}
     if stale := [address(name) for name in sorted(names) if basis.versions.get(name) == ""]:
@@ -84,10 +85,10 @@ def check_for_returns(basis: Basis, changes: Iterable[LoggedChange]) -> None:
 
 
 def check_for_newcomers(cache: Cache, proposing: Proposing, basis: Basis) -> None:
-    """An object that the plan never saw may matter now, such as a new config of the same pool."""
-    if _CROWD in basis.versions:
-        read, crowd = _basis_with_crowd(cache, proposing)
-        if crowd != basis.versions[_CROWD]:
+    """Refuse the plan if an object that it never saw matters now, such as its pool's new config."""
+    if _ALL_NODES in basis.versions:
+        read, nodes_digest = _compact_basis(cache, proposing)
+        if nodes_digest != basis.versions[_ALL_NODES]:
             raise HttpError(
                 409,
                 "the plan is stale: a Node of a pool that it affects was added, changed or deleted",
@@ -98,7 +99,7 @@ def check_for_newcomers(cache: Cache, proposing: Proposing, basis: Basis) -> Non
         raise Stale("the plan is stale", new)
 
 
-def _basis_with_crowd(cache: Cache, proposing: Proposing) -> tuple[set[Address], str]:
+def _compact_basis(cache: Cache, proposing: Proposing) -> tuple[set[Address], str]:
     """What the plan read, with one digest in place of the nodes if there are too many to name."""
     read = basis_of(proposing.proposal)
     nodes = {at for at in read if at[0] is Node} - proposing.proposal.writes.keys()
@@ -109,7 +110,7 @@ def _basis_with_crowd(cache: Cache, proposing: Proposing) -> tuple[set[Address],
 
 
 def _seal(key: bytes, edits: Iterable[Edit], undo: int, basis: Basis) -> str:
-    """It has a key, as a plain digest would let anyone with the plan test guesses at a Secret."""
+    """An HMAC, as a plain digest would let anyone with the plan test guesses at a Secret."""
     ordered = sorted(edits, key=lambda edit: (edit.kind, edit.namespace, edit.name))
     sealed = digests.of_values(ordered, undo, basis.versions, basis.number)
     return hmac.digest(key, sealed.encode(), "sha256").hex()

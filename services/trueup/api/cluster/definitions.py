@@ -63,7 +63,7 @@ def _definition(kind: type[Resource]) -> Json:
 
 def _version(kind: type[Resource], version: str) -> Json:
     schema = structural(manifest_schema(kind, version))
-    schema["properties"]["metadata"] = {"type": "object"}  # A definition may say no more of it.
+    schema["properties"]["metadata"] = {"type": "object"}  # A CRD may not describe its fields.
     subresources: Json = {"status": {}} if kind.api.status else {}
     return {
         "name": version,

@@ -1,4 +1,4 @@
-"""The kinds that are served only because clients ask for them. Nothing of them is stored.
+"""The kinds that are served only because clients ask for them. None of them is stored.
 
 `kubectl drain` lists pods, and `kubectl apply --prune` lists every kind of workload, so those
 kinds exist and are always empty. `definitions` makes the CustomResourceDefinitions.

@@ -22,7 +22,7 @@ HEARTBEAT_SECONDS = 2.0
 """static/client.js treats a few missed heartbeats as a lost connection."""
 REST_SECONDS = 0.25
 REST_FACTOR = 9
-"""A summary reads the whole fleet. Resting nine times as long limits it to a tenth of our time."""
+"""The pause after a summary is this many times as long as it took, to leave time for requests."""
 MOST_VIEWERS = 100
 
 _NOTHING = Summary((), {}, (), ())
@@ -67,7 +67,7 @@ class _Feed:
             await request.runtime.sync()
             runtime, sent, told = request.runtime, _NOTHING, None
             self._rollouts.expect_a_change()  # Nothing listens while no dashboard is open.
-            # The stream just ends if the store or the token goes. The next request is told why.
+            # The stream ends if the store is lost or the token revoked. The next request says why.
             with contextlib.suppress(Failure), runtime.cache.listening(self._rollouts.notice):
                 while self._authenticate(runtime, request.token) == request.caller:
                     summary, revision = await self._latest(runtime)

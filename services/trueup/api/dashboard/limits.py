@@ -17,7 +17,7 @@ from trueup_schemas.policies import After
 StepState = Literal["idle", "passed", "current", "later"]
 
 MOST_ZONES = 500
-"""A label with more values than this, such as a host's name, does not divide the page."""
+"""Tiles are not grouped by a label that has more values than this, such as a host's name."""
 
 
 class Zone(Struct, omit_defaults=False):
@@ -31,7 +31,7 @@ class Zone(Struct, omit_defaults=False):
 
 class Zones(Struct, omit_defaults=False):
     keys: tuple[str, ...]
-    """The labels that the policies name. The first one divides the page."""
+    """The labels that the policies name. Tiles are grouped by the first one."""
     one_at_a_time: bool
     items: tuple[Zone, ...]
 

@@ -150,7 +150,7 @@ class Application:
                     await _write(send, piece, more=True)
                 await _write(send, b"", more=False)
             except Failure as failure:
-                # The answer stays unfinished, so that the client cannot take it for a whole one.
+                # The answer stays unfinished, so that the client can tell that it is incomplete.
                 self._runtime.log.failure("a response was cut short", failure, request=name)
             tasks.cancel_scope.cancel()
 

@@ -30,7 +30,7 @@ class HttpError(Failure):
         self.details = details
 
     def causes(self) -> list[str]:
-        """Each thing that is wrong, without the object's name if the details have it apart."""
+        """Each problem as a field and a message, or the whole message if the details list none."""
         causes = (self.details or {}).get("causes", ())
         return [f"{cause['field']}: {cause['message']}" for cause in causes] or [str(self)]
 

@@ -27,7 +27,7 @@ MAX_WARNING_BYTES = 16 * 1024
 
 
 class Access(enum.IntEnum):
-    """A route for one level is open to those after it."""
+    """The levels of access, lowest first. Each may use the routes of all the lower ones."""
 
     ANYONE = 0
     READER = 1
@@ -35,7 +35,7 @@ class Access(enum.IntEnum):
     PLANNER = 2
     """A planner may also plan and dry-run."""
     POOL_EDITOR = 3
-    """An editor who is limited to pools. A route that lets one in must keep to those pools."""
+    """An editor who is limited to pools. A route at this level must enforce that limit itself."""
     EDITOR = 4
     """An editor may read and write all manifests, except those that say who has access."""
     ADMIN = 5
@@ -63,7 +63,10 @@ ANONYMOUS = Caller("anonymous", Access.ANYONE)
 Authenticate = Callable[[Runtime, str], Caller | None]
 """Finds the caller who holds a bearer token. It runs for every request, so it must not block."""
 Investigate = Callable[[Runtime, str], Awaitable[str]]
-"""Fetches what `Authenticate` may have lacked for a token. Says why it is invalid, if it knows."""
+"""Runs if `Authenticate` finds nobody, and may fetch what it lacked, such as an issuer's new key.
+
+It returns why the token is invalid, if it knows.
+"""
 
 
 @dataclass(slots=True)

@@ -65,8 +65,8 @@ class Router:
         if request.method == "POST" and (review := REVIEWS.get(path)):
             return f"create {review.kind}", partial(self._review, review)
         scope = scopes.resolve(path)
-        # A write is refused for its caller before it is for its form. A deletion says in its body
-        # whether it is a dry run, so `writes.is_dry_run` checks again.
+        # Permission is checked before the method, so a 403 comes before a 405. The body may say
+        # whether a write is a dry run, so it counts as one here and `writes.is_dry_run` checks it.
         asked = _verb(request, scope) if request.method == "GET" else "update"
         if why := permissions.refusal(request.caller, asked, scope.kind.api.plural, dry_run=True):
             raise HttpError(403, why)

@@ -67,7 +67,8 @@ class Issuer:
         document = f"{self.url.rstrip('/')}/.well-known/openid-configuration"
         found = await self.ask(document, Endpoints)
         if found.issuer != self.url:
-            raise Failure(f"{document} names the issuer {found.issuer[:200]!r}; put that in spec")
+            remedy = "set spec.issuer to that"
+            raise Failure(f"{document} names the issuer {found.issuer[:200]!r}; {remedy}")
         others = filter(None, (found.authorization_endpoint, found.token_endpoint))
         if not all(map(is_secure_url, (found.jwks_uri, *others))):
             raise Failure(f"{document} names an endpoint that is not an https URL")

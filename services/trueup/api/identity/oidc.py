@@ -167,10 +167,8 @@ def _decoded(provider: IdentityProvider, token: str, key: jwt.PyJWK) -> Json | N
 
 def _caller(provider: IdentityProvider, claims: Json) -> Caller:
     spec = provider.spec
-    claim, groups = (
-        spec.username_claim or "email",
-        _strings(claims.get(spec.groups_claim or "groups")),
-    )
+    claim = spec.username_claim or "email"
+    groups = _strings(claims.get(spec.groups_claim or "groups"))
     user = claims.get(claim)
     if not (isinstance(user, str) and 0 < len(user) <= MAX_NAME and user.isprintable()):
         raise Invalid(f"it has no usable {claim} claim; ask for its scope, or set usernameClaim")

@@ -37,7 +37,7 @@ async def delete_collection(request: Request, scope: Scope) -> Response:
 
     def rule(view: View) -> Iterator[Delete]:
         remaining, limit = Draft(view), request.shared.limits.objects
-        selected = [*selection.among(request.shared.watch_cache[scope.kind].objects())]
+        selected = selection.among(request.shared.watch_cache[scope.kind].objects())
         if request.caller.pools:
             proposal = Proposal(view, runtime.now())
             for stored in filter(None, (view.get(scope.kind, each.key) for each in selected)):

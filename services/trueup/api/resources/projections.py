@@ -42,7 +42,7 @@ PER_NODE: dict[type[Resource], tuple[type[Record], ...]] = {
     MachineConfigNode: _OF_A_NODE,
     Machine: (Machine, MachineStatus),
 }
-"""The kinds with an object for each node, and all the records that one is made from, own first."""
+"""The kinds with an object for each node, and the records that one is made from, its own first."""
 
 _OUTLINE = MachineConfigSpec(config={"ignition": {"version": ignition.VERSION}})
 """Stands in for the spec of a rendered config, with enough for its row in a table."""
@@ -117,7 +117,7 @@ def without_derived(
 
 
 def _node_without_derived(node: Node, served: Json, *, held: bool) -> tuple[Node, list[Problem]]:
-    """`held` says that a cordon, if one is shown, is not the operator's."""
+    """`held` says that any cordon that is shown comes from a drain or the node's cluster."""
     given, shown = node.metadata.annotations, served["metadata"].get("annotations", {})
     remedy = "change the pool's configs, or ask for a retry with the annotation trueup.dev/repair"
     problems = [

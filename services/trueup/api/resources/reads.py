@@ -46,7 +46,7 @@ async def listing(request: Request, scope: Scope) -> Response:
 
 
 def _check_nothing_to_drain(view: View) -> None:
-    """Told that a node has no pods, `kubectl drain` reports it drained, which must be true."""
+    """Refuse to list a node's pods if it may have some, or `kubectl drain` would report success."""
     if setup := view.get(DrainSetup, DrainSetup.NAME):
         remedy = "ask that cluster" if setup.method == "cluster" else "run those commands"
         # `kubectl describe node` passes over this code, and fails on any other.

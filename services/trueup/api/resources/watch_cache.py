@@ -142,7 +142,7 @@ class KindCache:
         same_key_kinds = {kind for kind, name in reading.records if name == key}
         others: list[Address | type[Record]] = [*reading.kinds]
         others += (address for address in reading.records if address[1] != key)
-        # Only what this cache was listening for is sure to have left a mark.
+        # The mark's revision is reliable only if this cache was listening for all that was read.
         marked = not others and same_key_kinds <= self._same_key_kinds
         revision = max(mark.revision, *reading.records.values()) if marked else self._cache.seen
         self._same_key_kinds |= same_key_kinds

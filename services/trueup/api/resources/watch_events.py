@@ -65,7 +65,7 @@ def _in_order(pending: list[_Pending]) -> Iterator[Event]:
         version = min(event.version, pending[place].due) if place < len(pending) else event.version
         yield event.type, event.served.at(version)
         again.pop(event.served.key, None)
-        # Informers take an event with the version that they already have for no change.
+        # An informer ignores an event whose version it already has, so it is sent again below.
         if version <= event.known:
             again[event.served.key] = event
     for event in again.values():

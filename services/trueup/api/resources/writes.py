@@ -173,8 +173,8 @@ async def commit_within_pools(
 ) -> Sequence[Change]:
     """Store a limited editor's write, which is judged by objects that it does not itself write.
 
-    Two such writes could each pass and together reach too far, so each is `exclusive`. A write by
-    anyone else that comes in between is not limited, and counts as the later of the two.
+    Two such writes could each be allowed and together affect another pool, so each is `exclusive`.
+    An unlimited user's write may come in between, and counts as having come after this one.
     """
     async with request.shared.one_change:
         await request.runtime.sync()

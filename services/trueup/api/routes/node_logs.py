@@ -66,7 +66,7 @@ def printable(line: str) -> str:
 
 
 def expire(view: View, name: str, now: datetime) -> Iterator[Step]:
-    """Delete the query of an API that died."""
+    """Delete a query that was left behind by a copy of the API that died."""
     if query := view.get(LogQuery, name):
         due = query.created + ABANDONED_AFTER
         yield Wake(due) if now < due else Delete(LogQuery, name)

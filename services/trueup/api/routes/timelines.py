@@ -46,11 +46,8 @@ async def _races(jaeger: str, request: Request) -> Response:
 
 
 async def _timeline(jaeger: str, request: Request) -> Response:
-    limit, about, only = (
-        queries.positive(request, "limit") or LIMIT,
-        queries.about(request),
-        _only(request),
-    )
+    limit = queries.positive(request, "limit") or LIMIT
+    about, only = queries.about(request), _only(request)
     history = await _history(request)
     return as_json(await anyio.to_thread.run_sync(_assemble, history, about, only, limit, jaeger))
 

@@ -79,7 +79,10 @@ export async function* stream(path, query, signal) {
   }
 }
 
-/** Follow the feed, and return the error that refuses it. `onFrame` is told of a first frame. */
+/**
+ * Follow the feed, reconnecting until the token is refused, and return that error. The second
+ * argument of `onFrame` says whether the frame is the first of its connection.
+ */
 export async function follow(onFrame, onLoss) {
   for (;;) {
     const abort = new AbortController();
@@ -120,7 +123,7 @@ export function paced(job) {
         wanted = false;
         const began = performance.now();
         await job();
-        // An explanation makes the API read the whole fleet, so a slow one is asked for less.
+        // A slow job, such as an explanation in a large fleet, runs less often to spare the API.
         await pause(Math.max(REST_MS, Math.min(4 * (performance.now() - began), FEED_TIMEOUT_MS)));
       }
     } finally {

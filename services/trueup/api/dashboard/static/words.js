@@ -1,6 +1,6 @@
 // How states, counts and times are put into words.
 
-/** A node's states, as in summary.py. parts.css gives each a sign as well as a colour. */
+/** A node's states, as in tiles.py. parts.css gives each a sign as well as a colour. */
 export const STATES = {
   updated: "Updated",
   updating: "Updating",

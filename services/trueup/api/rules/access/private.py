@@ -96,6 +96,6 @@ def _blinded_text(file: HostFile) -> HostFile:
 
 
 def _without_copy(resource: Resource) -> Resource:
-    """kubectl's annotation holds the contents too."""
+    """Remove kubectl's last-applied annotation, which holds the contents too."""
     annotations = {k: v for k, v in resource.metadata.annotations.items() if k != LAST_APPLIED}
     return replace(resource, metadata=replace(resource.metadata, annotations=annotations))

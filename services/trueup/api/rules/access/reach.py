@@ -77,7 +77,7 @@ class Reach:
             case RolloutPolicy():
                 return self._selected_by(resource)
             case MachineOSConfig():
-                return {resource.spec.machine_config_pool.name} | {resource.key} & {*self._pools}
+                return {resource.spec.machine_config_pool.name} | ({resource.key} & {*self._pools})
             case MachineOSBuild():
                 build = self.view.get(Build, resource.key)
                 return {build.recipe.pool} if build else set()
@@ -105,7 +105,7 @@ class Reach:
         return found
 
     def _of_config(self, labels: Mapping[str, str]) -> set[str]:
-        """A config is also for the pool that its role names, even before there is one."""
+        """A config that no pool selects is for the pool that its role names, once that exists."""
         selecting = {
             name
             for name, pool in self._pools.items()
@@ -124,7 +124,8 @@ class Reach:
         reached = {*filter(None, data.metadata.annotations.get(names.POOLS, "").split(","))}
         if data.metadata.namespace in _FLEETS_NAMESPACES or data.key == STREAM_KEY:
             reached.add(FLEET)
-        # Builds mount these by name: some for every pool, and one for the pool that it ends with.
+        # Builds mount these by name. Most are for every pool, but a pool's own entitlement has a
+        # name that ends with the pool's.
         if any(data.key in keys for keys in mounts.secret_keys("").values()):
             reached.add(FLEET)
         elif data.key.startswith(mounts.POOL_ENTITLEMENT):

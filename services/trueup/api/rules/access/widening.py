@@ -25,7 +25,7 @@ _POOL_LABEL = f"pools.operator.{names.MCO_GROUP}/"
 def risks(
     reach: Reach, old: Resource | None, new: Resource | None, pools: Set[str]
 ) -> Iterator[Risk]:
-    """`reach` is of the store before the change."""
+    """`reach` describes the store before the change."""
     match old, new:
         case MachineConfigPool(), None:
             yield "its deletion would affect", reach.with_heirs({old.key})
@@ -129,7 +129,7 @@ def _node_roles(labels: Iterable[str]) -> set[str]:
 
 
 def _gates(reach: Reach, new: RolloutPolicy) -> Iterator[Risk]:
-    """The control plane asks a gate from its own network, so only a known one may be used."""
+    """A gate is called from the control plane's network, so only one in use already is allowed."""
     known = [gate for it in reach.view.all(RolloutPolicy).values() for gate in it.spec.gates]
     if any(gate not in known for gate in new.spec.gates):
         yield "a gate that no policy has yet would be asked in the name of", _ALL

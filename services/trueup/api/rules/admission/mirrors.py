@@ -13,7 +13,7 @@ from trueup_schemas.resource import Resource
 
 
 def refusal(old: Resource | None, new: Resource | None) -> Problem | None:
-    """The one write that passes removes the annotation, which makes the object trueup's own."""
+    """The only write allowed is to remove the annotation, which makes the object trueup's own."""
     if old and (origin := origin_of(old)):
         if new and with_entries(new, ()) == with_entries(_released(old), ()):
             return None

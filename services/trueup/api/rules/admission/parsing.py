@@ -141,7 +141,7 @@ def _kind(manifest: Json) -> type[Resource]:
 
 
 def _without_owners(manifest: Json) -> Json:
-    """managedFields goes first, because it nests deeper than the fields that it names."""
+    """managedFields is dropped before depth is checked, as it nests deeper than its fields do."""
     if not isinstance(metadata := manifest.get("metadata"), dict):
         return manifest
     return manifest | {"metadata": metadata | {"managedFields": None}}

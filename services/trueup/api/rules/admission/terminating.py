@@ -10,7 +10,7 @@ from trueup_schemas.os_images import MachineOSConfig
 from trueup_schemas.resource import Resource
 
 _Maker = MachineSet | Machine | MachineOSConfig | Source
-"""What trueup makes from one of these goes when it goes, whatever the client asks for."""
+"""What trueup makes from one of these is always deleted with it, and cannot be orphaned."""
 
 
 def deletes(old: Resource | None, new: Resource | None) -> bool:

@@ -70,7 +70,7 @@ def _policy_warnings(view: View, spec: RolloutPolicySpec) -> Iterator[AdmissionW
         selected = (pool for pool in pools.values() if matches(selector, pool.metadata.labels))
         yield from _patches_an_image(view, "spec.patching", selected)
     if spec.after and spec.after.pool not in pools:
-        message = "is no pool, so every change would wait"
+        message = "names a pool that does not exist, so every change would wait"
         yield AdmissionWarning("spec.after.pool", message, "see `kubectl get mcp`")
     nodes = view.all(Node).values()
     remedy = "see `kubectl get nodes --show-labels`"

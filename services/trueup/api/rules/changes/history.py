@@ -62,7 +62,7 @@ def diffs(contents: ChangeContents, *, show_private: bool) -> tuple[ObjectDiff, 
 
 
 def _rollouts(view: View, change: LoggedChange) -> Iterator[Rollout]:
-    """A superseded rollout is carried on by the next, and is left out if no node had it."""
+    """The rollouts that carried the change. A superseded one is listed only if a node took it."""
     causes = {cause(each.kind, _key(each)) for each in change.objects}
     for _, history in sorted(view.all(RolloutHistory).items()):
         for index, kept in enumerate(history.rollouts):
@@ -81,7 +81,7 @@ def _diff(each: ObjectVersions, show_private: bool) -> ObjectDiff:
     try:
         old, new = map(merge, configs)
     except Refused:
-        return _object_diff(each, text_diff(before, after))  # An earlier release let it in.
+        return _object_diff(each, text_diff(before, after))  # An earlier release accepted it.
     decoded = differences(old, new, between(old, new), show_private=show_private)
     return _object_diff(
         each, text_diff(before, after), tuple(it for it in decoded if it.kind != "os")

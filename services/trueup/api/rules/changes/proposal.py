@@ -29,7 +29,7 @@ _SOME_TIME = datetime.fromtimestamp(0, UTC)
 
 class Proposal:
     def __init__(self, view: View, now: datetime | None) -> None:
-        """A plan passes no time, as for `stamp`."""
+        """`now` is None for a plan, which stamps no times on its objects."""
         self.before, self.after, self.now = view, Draft(view), now
         self.writes: dict[Address, Resource] = {}
         """Each object that changes, as it will be. One that is deleted has a deletion timestamp."""

@@ -43,7 +43,7 @@ def settle(
         specs[rendered.rendering.target.blob] = rendered.spec
         draft.put(replace(result, rendering=rendered.rendering))
         if (request := layering.request(draft, name)) and request.target:
-            # Secrets are seldom kept with manifests, so offline their absence tells nothing.
+            # Secrets are seldom kept with manifests, so an offline plan ignores a missing one.
             checked = replace(request, problems=()) if offline else request
             differences = reuse.compare(draft, name, specs)
             draft.put(_image(draft, pool, checked, request.target, differences))

@@ -23,8 +23,8 @@ def is_stuck(node: PoolNode) -> bool:
 def waves(pool: Pool, moving: Sequence[PoolNode], budgets: Budgets, unhindered: Budgets) -> int:
     """How many groups of nodes would update one after another. Each canary step ends a group.
 
-    `budgets` count the stuck nodes. A node that is stuck, or that those keep waiting, is in no
-    wave. If that leaves none, the waves are those that would follow once nothing is stuck.
+    `budgets` count the stuck nodes. A node that is stuck, or waits for budget that they use, is in
+    no wave. If that leaves no waves, they are counted as if nothing were stuck.
     """
     free = [node for node in moving if not node.cordoned and (node.online or not node.report)]
     return _count_waves(pool, free, budgets) or _count_waves(pool, moving, unhindered)
@@ -41,7 +41,8 @@ def _count_waves(pool: Pool, nodes: Sequence[PoolNode], budgets: Budgets) -> int
             [(s.terms.selects(node), s.needs_place(node)) for s in steps],
         )
 
-    # If one node of a run does not fit into a wave, neither does the next. That keeps this fast.
+    # Neighbours with the same traits form a run. Once one does not fit into a wave, the rest of its
+    # run need not be tried, which keeps this fast.
     ordered = sorted(nodes, key=queue.Order.of(pool, has_steps=bool(steps)))
     runs = [deque(run) for _, run in groupby(ordered, traits)]
     for in_force in (*([step] for step in steps), []):
