@@ -131,6 +131,19 @@ def test_an_api_token_has_its_role_until_it_is_revoked(fleet):
     assert "logged in" in as_alice("get", "mcp").stderr
 
 
+def test_a_kubeconfig_on_the_command_line_wins_over_the_environments_state_folder(fleet, tmp_path):
+    named = "--kubeconfig", fleet.kubeconfig
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(fleet.env, "TRUEUP_STATE", str(tmp_path))
+        fleet.trueup("token", "grant", "bob", *named)
+        assert "bob" in fleet.trueup("token", "list").stdout
+        fleet.trueup("token", "revoke", "bob", *named)
+    assert "bob" not in fleet.trueup("token", "list").stdout
+
+    both = fleet.trueup("token", "revoke", "bob", "--state", fleet.state, *named, check=False)
+    assert "--state does not go with --kubeconfig" in both.stderr
+
+
 def test_it_stops_cleanly_and_a_deleted_node_joins_afresh_at_the_next_start(fleet):
     uid, nats = fleet.get("node/worker-1")["metadata"]["uid"], nats_pid(fleet)
     fleet.kubectl("delete", "node", "worker-1")

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import click
 import msgspec
+from click.core import ParameterSource
 
 from trueup.cli import options
 from trueup.cli.client.connection import Connect, is_loopback, uses_api
@@ -35,6 +36,16 @@ _state = click.option(
     envvar="TRUEUP_STATE",
     help="Edit the API's state directory directly. This needs no token and no running API.",
 )
+
+
+def _unless_api_is_named(state: Path | None) -> Path | None:
+    """TRUEUP_STATE may be for another fleet than the one that the command line names."""
+    context = click.get_current_context()
+    if not (state and (context.params["kubeconfig"] or context.params["context"])):
+        return state
+    if context.get_parameter_source("state") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("--state does not go with --kubeconfig or --context")
+    return None
 
 
 @click.group()
@@ -148,6 +159,7 @@ def grant(
         pools=tuple(sorted(set(pools))),
         expires=None if ttl is None else now + options.duration(ttl, "--ttl"),
     )
+    state = _unless_api_is_named(state)
     click.echo(_grant_in(state, asked, now) if state else _grant_through(connect, asked), nl=False)
 
 
@@ -194,7 +206,7 @@ def _expiry(token: Token) -> str:
 @uses_api
 def revoke(user: str, state: Path | None, connect: Connect) -> None:
     """Revoke USER's API token."""
-    if state:
+    if state := _unless_api_is_named(state):
         StateFolder.open(state).users.revoke(user)
         return
     with connect() as client:
