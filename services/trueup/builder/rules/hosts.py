@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from trueup.core.domain.membership import membership, memberships
-from trueup.core.domain.view import View
+from trueup.core.domain.view import ChangedKeys, View
 from trueup.core.versions.capabilities import KEPT_IMAGE
 from trueup_schemas.assignments import Report
 from trueup_schemas.base import Record
@@ -29,34 +29,29 @@ def in_pool(view: View, pool: str) -> list[Host]:
 class _NodesByHost:
     def __init__(self) -> None:
         self._nodes = defaultdict[Host, set[str]](set)
-        self._changed: set[str] = set()
+        self._changed = ChangedKeys()
         self._selectors: object = None
         """The pools' node selectors. If they differ at the next call, every node is read again."""
-        self._fleet_size = 0
 
     def note(self, kind: type[Record], key: str) -> None:
         if kind is Node or kind is Report:
             self._changed.add(key)
-        # If `hosts` is never called again, the names of deleted nodes must not pile up.
-        if len(self._changed) > 2 * self._fleet_size + 1000:
-            self._selectors, self._changed = None, set()
 
     def hosts(self, view: View) -> list[Host]:
         pools, nodes, reports = view.all(MachineConfigPool), view.all(Node), view.all(Report)
         selectors = {name: pool.spec.node_selector for name, pool in pools.items()}
-        if selectors == self._selectors:
-            changed = (nodes[name] for name in self._changed if name in nodes)
-            members = {node.key: membership(node, pools.values()) for node in changed}
-        else:
+        changed = self._changed.take(len(nodes))
+        if changed is None or selectors != self._selectors:
             self._nodes.clear()
-            members = memberships(view)
+            self._selectors, changed, members = selectors, set(), memberships(view)
+        else:
+            members = {n: membership(nodes[n], pools.values()) for n in changed if n in nodes}
         for host, names in list(self._nodes.items()):
-            names -= self._changed
+            names -= changed
             if not names:
                 del self._nodes[host]
         for name, member in members.items():
             if report := reports.get(name):
                 keeps_images = KEPT_IMAGE in report.facts.capabilities
                 self._nodes[Host(member.pool, report.facts.architecture, keeps_images)].add(name)
-        self._changed, self._selectors, self._fleet_size = set(), selectors, len(nodes)
         return list(self._nodes)

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from trueup.api.rules.admission import checks
 from trueup.bootimage.rules.verdicts import replaces_custom_image
 from trueup.cluster.rules import takeover
@@ -156,12 +154,10 @@ def warning(
     """An Event that is named for this version of the object, so that all copies make it once."""
     stored = stored_for(view, found)
     subject: ObjectReference = stored.reference() if stored else found.reference()
-    event = announce(subject, reason, message, source=NAME, now=now, warning=True).record
-    assert isinstance(event, Event)
     name = f"{subject.name[:200]}.{digests.of_values(found.digest, reason, message)[:16]}"
-    event = replace(event, metadata=replace(event.metadata, name=name))
-    if not view.get(Event, event.key):
-        yield Put(event)
+    put = announce(subject, reason, message, source=NAME, now=now, warning=True, name=name)
+    if not view.get(Event, put.record.key):
+        yield put
 
 
 def _image(machine_set: MachineSet) -> str:

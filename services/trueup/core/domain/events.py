@@ -18,13 +18,14 @@ def announce(
     source: str,
     now: datetime,
     warning: bool = False,
+    name: str = "",
 ) -> Put:
     identity = digests.of_values(subject, reason, message, now)
     second = now.replace(microsecond=0)
     return Put(
         Event(
             metadata=ObjectMeta(
-                name=f"{subject.name[:200]}.{identity[:16]}",
+                name=name or f"{subject.name[:200]}.{identity[:16]}",
                 namespace=subject.namespace or "default",
                 uid=identity,
                 creation_timestamp=second,

@@ -20,6 +20,26 @@ class Index(Protocol):
 X = TypeVar("X", bound=Index)
 
 
+class ChangedKeys:
+    """The keys that an index must read again."""
+
+    def __init__(self) -> None:
+        self._keys: set[str] | None = None
+        self._most = 0
+
+    def add(self, key: str) -> None:
+        if self._keys is not None:
+            self._keys.add(key)
+            # If the index is never used again, the keys of deleted records must not pile up.
+            if len(self._keys) > self._most:
+                self._keys = None
+
+    def take(self, records: int) -> set[str] | None:
+        """The keys since the last call, or None if the index must read all of its `records`."""
+        keys, self._keys, self._most = self._keys, set(), 2 * records + 1000
+        return keys
+
+
 class View(Protocol):
     """A view is valid until the next `await`. Reading a record also subscribes the rule to it."""
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from trueup.core.domain.view import View
+from trueup.core.domain.view import ChangedKeys, View
 from trueup_schemas.assignments import Assignment, Report
 from trueup_schemas.base import Record
 from trueup_schemas.builds import ImageResult
@@ -36,30 +36,24 @@ class _NodesByConfig:
 
     def __init__(self) -> None:
         self._nodes = defaultdict[str, set[str]](set)
-        self._changed: set[str] | None = None
-        """The nodes to read again, or None for all of them."""
-        self._fleet_size = 0
+        self._changed = ChangedKeys()
 
     def note(self, kind: type[Record], key: str) -> None:
-        if kind in (Assignment, Report) and self._changed is not None:
+        if kind is Assignment or kind is Report:
             self._changed.add(key)
-            # If `configs` is never called again, the names of deleted nodes must not pile up.
-            if len(self._changed) > 2 * self._fleet_size + 1000:
-                self._changed = None
 
     def configs(self, view: View) -> set[str]:
         assignments, reports = view.all(Assignment), view.all(Report)
-        if self._changed is None:
+        if (changed := self._changed.take(len(reports))) is None:
             self._nodes.clear()
-            self._changed = {*assignments, *reports}
+            changed = {*assignments, *reports}
         for config, names in list(self._nodes.items()):
-            names -= self._changed
+            names -= changed
             if not names:
                 del self._nodes[config]
-        for name in self._changed:
+        for name in changed:
             if (assignment := assignments.get(name)) and assignment.target:
                 self._nodes[assignment.target.config].add(name)
             if (report := reports.get(name)) and report.current:
                 self._nodes[report.current.config].add(name)
-        self._changed, self._fleet_size = set(), len(reports)
         return set(self._nodes)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from trueup.core.domain.membership import Membership, membership, memberships
-from trueup.core.domain.view import View
+from trueup.core.domain.view import ChangedKeys, View
 from trueup.rollout.rules import pins
 from trueup.rollout.rules.nodes import Nodes
 from trueup.rollout.rules.pool_node import PoolNode
@@ -29,8 +29,7 @@ class NodeIndex:
         """The nodes that are in no pool are under ""."""
         self.orphans: set[str] = set()
         """The names that have an Assignment and no Node."""
-        self._changed: set[str] | None = None
-        """The nodes to read again, or None for all of them."""
+        self._changed = ChangedKeys()
         self._selectors: object = None
         self._intents: dict[str, Intent] = {}
         self._slots: Mapping[str, Slot] = {}
@@ -39,10 +38,8 @@ class NodeIndex:
     def note(self, kind: type[Record], key: str) -> None:
         if kind is PinnedImageSet:
             self._selectors = None
-        elif kind in _BY_NODE and self._changed is not None:
+        elif kind in _BY_NODE:
             self._changed.add(key)
-            if len(self._changed) > 2 * len(self.nodes) + 1000:
-                self._changed = None
 
     def update(self, view: View, intents: Mapping[str, Intent], slots: Mapping[str, Slot]) -> None:
         """Only the nodes of the pools in `intents` are sure to have their present targets."""
@@ -51,7 +48,7 @@ class NodeIndex:
         view.all(PinnedImageSet)
         pools = view.all(MachineConfigPool).items()
         selectors = {n: (it.spec.node_selector, it.spec.machine_config_selector) for n, it in pools}
-        changed = self._changed
+        changed = self._changed.take(len(view.all(Node)))
         if changed is None:
             changed, self._selectors = {*view.all(Node), *view.all(Assignment)}, None
             self.nodes, self.orphans = {}, set()
@@ -72,7 +69,6 @@ class NodeIndex:
         self._intents.update(intents)
         for name in sorted(changed):
             self._read(view, name, known.get(name))
-        self._changed = set()
         for name in self._intents.keys() - selectors.keys():
             del self._intents[name]
             self.by_pool.pop(name, None)
