@@ -9,8 +9,8 @@ from functools import cache
 import msgspec
 
 from trueup.core.domain import digests
+from trueup.core.objects.field_paths import FieldPath, changed_paths, dotted
 from trueup.core.objects.managed_fields import authors
-from trueup.core.objects.ownership import FieldPath, changed_paths, dotted
 from trueup_schemas.access import ApiToken
 from trueup_schemas.base import Json, Record
 from trueup_schemas.core import Event

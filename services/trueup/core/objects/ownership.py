@@ -5,16 +5,13 @@ A service may do to them only what `OWNERS` lists, except that every service may
 Each other kind of record, such as a status, has one writer: the service that declares it.
 """
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import msgspec
-
 from trueup.core.objects.deletion import is_terminating
-from trueup.core.objects.managed_fields.managers import with_entries
+from trueup.core.objects.field_paths import FieldPath, changed_paths, dotted
 from trueup_schemas import names
-from trueup_schemas.base import Json, Record
+from trueup_schemas.base import Record
 from trueup_schemas.core import Event, Secret
 from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.machines import Machine, MachineSet
@@ -22,12 +19,7 @@ from trueup_schemas.nodes import Node
 from trueup_schemas.os_images import MachineOSBuild, MachineOSConfig
 from trueup_schemas.resource import Resource
 
-FieldPath = tuple[str | None, ...]
-"""The keys that lead to a field of a manifest. None stands for any position in a list."""
-
 _GENERATION = ("metadata", "generation")
-_MAPPING = (dict, type(None))
-_LIST = (list, tuple, type(None))
 
 STUB_UPGRADED_TO = f"{names.MCO_GROUP}/stub-ignition-upgraded-to"
 STUB_UPGRADED_AT = f"{names.MCO_GROUP}/stub-ignition-upgraded-at"
@@ -95,32 +87,3 @@ def violations(
         for path in changed_paths(old, new):
             if not any(path[: len(owned)] == owned for owned in (*rights.update, _GENERATION)):
                 yield f"change {dotted(path)}"
-
-
-def changed_paths(old: Record | None, new: Record) -> Iterable[FieldPath]:
-    """The fields that a write sets, changes or removes. An empty map or list counts as absent."""
-    # managedFields only follows from the other changes.
-    records = [with_entries(it, ()) if isinstance(it, Resource) else it for it in (old, new)]
-    return differing_paths(*msgspec.to_builtins(records, builtin_types=(bytes,)))
-
-
-def differing_paths(old: Json | None, new: Json) -> Iterable[FieldPath]:
-    return dict.fromkeys(_differences(old, new, ()))
-
-
-def dotted(path: FieldPath) -> str:
-    return "".join("[]" if key is None else f".{key}" for key in path)[1:]
-
-
-def _differences(old: object, new: object, path: FieldPath) -> Iterator[FieldPath]:
-    if old == new:
-        return
-    if isinstance(old, _MAPPING) and isinstance(new, _MAPPING):
-        old, new = old or {}, new or {}
-        for key in new | old:
-            yield from _differences(old.get(key), new.get(key), (*path, key))
-    elif isinstance(old, _LIST) and isinstance(new, _LIST):
-        for before, after in itertools.zip_longest(old or (), new or ()):
-            yield from _differences(before, after, (*path, None))
-    else:
-        yield path

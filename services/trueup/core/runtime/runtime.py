@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from trueup.core.domain.steps import Address, Delete, Put, PutBlob, Step
 from trueup.core.domain.view import View
 from trueup.core.objects import changed_fields, changes, deletion
+from trueup.core.objects.field_paths import FieldPath
 from trueup.core.objects.managed_fields.authors import CLUSTER_TICK
-from trueup.core.objects.ownership import FieldPath, violations
+from trueup.core.objects.ownership import violations
 from trueup.core.objects.stamping import stamp
 from trueup.core.runtime import metrics, transactions
 from trueup.core.runtime.cache import Cache, Change, Reading

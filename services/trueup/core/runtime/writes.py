@@ -7,7 +7,7 @@ import msgspec
 
 from trueup.core.domain.steps import PutBlob
 from trueup.core.objects import changed_fields, changes
-from trueup.core.objects.ownership import FieldPath
+from trueup.core.objects.field_paths import FieldPath
 from trueup.core.runtime.cache import Change
 from trueup.core.runtime.store import Entry
 from trueup.core.versions import newer

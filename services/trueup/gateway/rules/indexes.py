@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from trueup.core.domain.view import View
+from trueup.core.domain.view import ChangedKeys, View
 from trueup_schemas.base import Record
 from trueup_schemas.enrolment import Identity, JoinToken
 from trueup_schemas.nodes import Node
@@ -10,19 +10,20 @@ from trueup_schemas.nodes import Node
 
 class TokensByKey:
     def __init__(self) -> None:
-        self._changed: dict[str, None] | None = None
+        self._changed = ChangedKeys()
         self._keys: dict[str, str] = {}
         """The public key of each token, by its name."""
         self._tokens: dict[str, dict[str, JoinToken]] = {}
         """The tokens of each public key. Nothing stops a user from making two."""
 
     def note(self, kind: type[Record], key: str) -> None:
-        if kind is JoinToken and self._changed is not None:
-            self._changed[key] = None
+        if kind is JoinToken:
+            self._changed.add(key)
 
     def find(self, view: View, public_key: str) -> JoinToken | None:
         stored = view.all(JoinToken)
-        for name in stored if self._changed is None else self._changed:
+        changed = self._changed.take(len(stored))
+        for name in {*stored, *self._keys} if changed is None else changed:
             if (former := self._keys.pop(name, None)) is not None:
                 del self._tokens[former][name]
                 if not self._tokens[former]:
@@ -30,7 +31,6 @@ class TokensByKey:
             if token := stored.get(name):
                 self._keys[name] = token.spec.public_key
                 self._tokens.setdefault(token.spec.public_key, {})[name] = token
-        self._changed = {}
         tokens = self._tokens.get(public_key)
         return tokens[min(tokens)] if tokens else None
 

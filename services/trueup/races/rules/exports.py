@@ -7,8 +7,8 @@ import msgspec
 
 from trueup.core.domain.wording import listed
 from trueup.core.objects import changed_fields
+from trueup.core.objects.field_paths import differing_paths
 from trueup.core.objects.managed_fields import authors
-from trueup.core.objects.ownership import differing_paths
 from trueup_schemas.base import Json
 from trueup_schemas.history import Attempt, Provenance
 from trueup_schemas.resource import ObjectMeta, resource_key

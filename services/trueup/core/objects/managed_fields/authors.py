@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from trueup.core.objects.ownership import FieldPath
+from trueup.core.objects.field_paths import FieldPath
 from trueup_schemas.resource import ManagedFieldsEntry, ObjectMeta
 
 CLUSTER_TICK = timedelta(seconds=1)
