@@ -70,7 +70,7 @@ class ControlPlane(Protocol):
         """Store the report as part of that trace, and return what the node should do."""
 
     async def fetch(self, digest: str, secret: str = "") -> bytes:
-        """Download the spec of the node's target, or a Secret's key by the version it gives."""
+        """Download a blob by its digest or, given `secret`, a Secret's value that it refers to."""
 
     async def send_log(self, answer: LogAnswer) -> None: ...
 
@@ -111,9 +111,9 @@ class Host(Protocol):
         """Download the upgrades of all packages, and say if there are any or a reboot is due."""
 
     async def upgrade(self, *, on_trial: bool) -> bool:
-        """Install them with no network, and return whether the host needs a reboot.
+        """Install the staged upgrades with no network, and return whether a reboot is needed.
 
-        With `on_trial`, a new kernel is booted only by the next `try_out`, until that is kept.
+        With `on_trial`, the running kernel stays the default until a `try_out` has been kept.
         """
 
     async def try_out(self, goal: Goal, deadline_seconds: int | None) -> None:
@@ -166,7 +166,7 @@ class OsImages(Protocol):
     """
 
     async def booted(self) -> str:
-        """The running image. It is asked often, so it must be cheap."""
+        """The running image. This is called often, so it must be cheap."""
 
     async def pull(self, target: Target, auth: RegistryAuth, settings: Settings | None) -> None:
         """Fetch and check `target.image`, leaving the next boot as it is. Safe to cancel.
@@ -188,7 +188,7 @@ class OsImages(Protocol):
 
 
 class Pins(Protocol):
-    """Container images that a node holds. They need no grant, and go on during an update."""
+    """A node's pinned container images. Pulls need no grant, and continue during an update."""
 
     def want(
         self, sets: tuple[PinnedSet, ...], auth: RegistryAuth, settings: Settings | None

@@ -85,7 +85,7 @@ class Goals:
 
 
 def _secrets_of(target: Target) -> str:
-    """The host drops what is saved under this name when it drops the target's spec."""
+    """The name under which a target's Secret values are saved. They are pruned with its spec."""
     return f"{target.blob}.secrets"
 
 

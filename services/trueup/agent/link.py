@@ -30,12 +30,14 @@ from trueup_schemas.messages import Answer, Chunk, Delivered, Exchange, Fetch, O
 from trueup_schemas.node_logs import LogAnswer
 
 ANSWER_SECONDS = (3.0, 30.0)
-"""The least and most time for an answer. It starts short, in case a gateway died with the request,
-and grows if the gateways turn out to be busy."""
+"""The range of a request's timeout. It starts short, in case a gateway died with the request, and
+grows if the gateways turn out to be busy."""
 CONNECTION_SECONDS = 5
 """How long a request waits for there to be a connection."""
 STEADY_SECONDS = 1
+"""A connection that lasts this long resets the backoff."""
 TRIES = 4
+"""How often a report is sent if the gateway answers that another report has overtaken it."""
 RENEWAL_BEATS = 30
 """A node asks for a newer credential when it connects, and then after this many heartbeats."""
 

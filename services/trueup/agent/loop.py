@@ -73,14 +73,14 @@ class Agent:
                     await stager.follow()
 
     async def _end_stale_trial(self) -> None:
-        """An older OS image that someone boots by hand still has the guard in its /etc."""
+        """Remove the trial's guard, which remains in an older OS image that is booted by hand."""
         try:
             await self.host.end_trial(keep=False)
         except Failure as error:
             log.failure("cannot remove what a trial boot left", error, node=self.name)
 
     async def _retry_rollback_if_unreachable(self) -> None:
-        """A host that boots on what a failed rollback left may have no network to get a fix by."""
+        """Retry a failed rollback if no delivery comes, as no fix could reach the node either."""
         node = self._node
         with anyio.move_on_after(self.rollback_after):
             await node.sync.wakeup.until(lambda: node.sync.delivery)

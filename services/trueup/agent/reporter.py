@@ -53,7 +53,7 @@ class Reporter:
     staging: tuple[Target, datetime] | None = None
     """The target that is being staged, and since when."""
     older_store: tuple[assignments.Failure, int] | None = None
-    """Why the node does not follow the store, and the serial that this answers."""
+    """Why the node does not follow the store, and the serial of the assignment that it refused."""
     unsaved: assignments.Failure | None = None
     """Why the journal cannot be written, which the journal itself cannot say."""
     failing_check: FailingCheck | None = None
@@ -152,7 +152,8 @@ class Reporter:
         attempt = self.journal.attempt
         if not attempt or attempt.step != Step.APPLYING or attempt.work.actions:
             return False
-        # A node that dies now must be known to be in an update, as it is after its drain request.
+        # If the node dies now, the control plane must know that it was in an update. A drain
+        # request has told it so already, and a change of files alone disrupts nothing.
         return attempt.work.drain or attempt.work == Work()
 
     async def _save(self, journal: Journal) -> None:

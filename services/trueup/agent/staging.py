@@ -189,7 +189,7 @@ class Stager:
         return UNSUPPORTED_SECONDS if unsupported else backoff.delay(self._failures)
 
     async def _adopt(self, assignment: Assignment, begun: Journal) -> float | None:
-        """Take over a host that matches already. That disrupts nothing, so it needs no grant."""
+        """Take over a host that already matches its first target, which needs no grant."""
         async with self._node.writing:
             try:
                 await self._host.write(await self._goals.recall(assignment.target))

@@ -128,7 +128,7 @@ class Steps:
             await self._host.try_out(goal, attempt.deadline_seconds)
             return
         if self._node.journal.failed_rollback:
-            # It may have left its trial in force, which would undo this change too.
+            # The failed rollback may have left a trial in force, which would undo this change too.
             await self._host.end_trial(keep=False)
         await self._host.write(goal)
         for action in attempt.work.actions:
@@ -156,7 +156,7 @@ class Steps:
         raise Failure(f"{lost}: {self._sync.last_error or 'no answer'}")
 
     async def _undo(self, goal: Goal) -> None:
-        """Write the old target. A node that is out of reach keeps trying, as no fix can come."""
+        """Write the old target. Keep trying while the control plane is out of reach."""
         while True:
             try:
                 await self._host.write(goal)
@@ -183,7 +183,7 @@ class Steps:
         return await self._restart_units(work)
 
     async def _restart_units(self, work: Work) -> str:
-        """Return the first error and do not raise it, as the unit may never have worked."""
+        """Repeat the actions, and return the first error, as a unit may never have worked."""
         actions = [partial(self._host.act, action) for action in work.actions]
         first_error = ""
         for call in (*actions, partial(self._host.settle, work.units)):
@@ -195,5 +195,6 @@ class Steps:
 
 
 def _units_named(attempt: Attempt, error: str) -> list[str]:
+    """The attempt's units that an error mentions, longest first, as one may contain another."""
     watched = (*attempt.work.units, *(check.unit for check in attempt.checks))
     return sorted((unit for unit in watched if unit and unit in error), key=len, reverse=True)

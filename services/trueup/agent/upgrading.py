@@ -118,7 +118,7 @@ class Upgrader:
         return upgrades.kept(self.node.journal)
 
     def _trial_seconds(self, attempt: Attempt) -> float:
-        """The new agent gets as long to start as to connect, so it can say which of them failed."""
+        """Allow time to start and time to connect, so that the new agent can say why it failed."""
         return 2 * self.rollback_after + sum(check.timeout_seconds for check in attempt.checks)
 
     async def _prove_itself(self, attempt: Attempt) -> None:
@@ -134,7 +134,7 @@ class Upgrader:
         raise Failure(f"it could not reach the control plane in {self.rollback_after:g} s: {cause}")
 
     async def _prune(self) -> None:
-        """A build that failed goes too, so that a corrected one can be published in its place."""
+        """Remove unused builds, including a failed one, whose version may be published again."""
         try:
             if self.builds:
                 await self.builds.prune((self._running, self.node.journal.previous_agent))

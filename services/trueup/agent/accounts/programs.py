@@ -53,7 +53,7 @@ class ShadowUtils(Tools):
             _run(f"{kind}mod", f"--{field}", value, "--", name)
 
     def delete(self, kind: Kind, name: str) -> None:
-        # Otherwise a user could keep their account by keeping a process running.
+        # Without --force, a user could keep their account by keeping a process running.
         _run(f"{kind}del", *["--force"] * (kind == "user"), "--", name)
 
 

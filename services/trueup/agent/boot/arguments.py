@@ -67,7 +67,7 @@ class KernelArguments:
         return [name_of(word) for word in removed if _unquoted(word) in map(_unquoted, words)]
 
     def forget_removed(self) -> None:
-        """The host is free to add them as its own once their removal has been verified."""
+        """Call this once a removal is verified, so that the host may add those arguments itself."""
         if (record := self._load()).removed:
             self._save(replace(record, removed=()))
 
@@ -142,5 +142,5 @@ def _removed(before: Arguments, own: Arguments, after: Arguments) -> Arguments:
 
 
 def _unquoted(argument: str) -> str:
-    """Boot loaders move quotes about."""
+    """Drop the quotes for a comparison, as boot loaders move them within an argument."""
     return argument.replace('"', "")

@@ -120,7 +120,7 @@ class GrubDropIn(BootLoader):
         return (await run_sync(self._read, _MENU)).replace(_SWITCH, b"")
 
     async def _generate(self, env: Mapping[str, str] | None = None) -> bytes:
-        """update-grub may write its output in place, so a power cut could leave half a menu."""
+        """Generate a menu in a separate file, as a power cut could leave half of it written."""
         await run("update-grub", "-o", self._at(_NEW_MENU), env=env, quote=False)
         menu = await run_sync(self._read, _NEW_MENU)
         await run_sync(self.tree.remove, _NEW_MENU)

@@ -101,7 +101,7 @@ class Grubby(BootLoader):
 
 
 async def _entry(which: str) -> dict[str, str]:
-    """Entries are numbered from the newest kernel's, which is 0."""
+    """The fields of an entry, given as DEFAULT or as an index. The newest kernel's is 0."""
     return dict(re.findall(r'(?m)^(\w+)="(.*)"$', await run("grubby", f"--info={which}")))
 
 

@@ -3,7 +3,7 @@
 from trueup.core.domain.paths import UNITS
 
 FOLDER = "/etc/trueup-trial"
-"""It is under /etc because no other file system is sure to be mounted when the guard runs."""
+"""The guard's files are under /etc, as no other file system is sure to be mounted in time."""
 START, EMERGENCY = "trueup-trial.service", "trueup-trial-emergency.service"
 DEADLINE, TIMER = "trueup-trial-deadline.service", "trueup-trial-deadline.timer"
 

@@ -1,6 +1,7 @@
-"""The arguments that kernel-install gives to a kernel that the host installs later. All block.
+"""The arguments that kernel-install gives to a kernel that the host installs later.
 
-It reads the first of two files that exists, or else copies the running kernel's command line.
+kernel-install reads the first of two files that exists, or else copies the running kernel's command
+line. Every call blocks.
 """
 
 from trueup.agent.boot.loader import Arguments
@@ -20,6 +21,6 @@ def write(tree: Tree, arguments: Arguments) -> None:
 
 
 def set_default(tree: Tree, arguments: Arguments) -> None:
-    """With no file, a kernel installed in a trial's boot would keep its arguments for good."""
+    """Create the file, or a kernel installed during a trial would keep the trial's arguments."""
     if not read(tree):
         write(tree, arguments)

@@ -151,7 +151,7 @@ class Ostree(BootLoader):
         return " ".join(running.arguments), " ".join(following.arguments)
 
     async def _own(self, status: Deployments, otherwise: Arguments) -> Arguments:
-        """These are read anew each time, as another image may have brought arguments with it."""
+        """Read the host's own arguments afresh, as another image may have brought some with it."""
         known, (running, coming) = await run_sync(self._load), await self._lines(status)
         # A deployment that trueup did not give its arguments has copied the running one's.
         added = known.get(coming, known.get(running))

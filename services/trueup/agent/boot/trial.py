@@ -72,7 +72,7 @@ class Trial:
         return Entry.LEFT if await self.kernel.loader.was_tried() else Entry.SKIPPED
 
     async def _restore_panic_timeout(self) -> None:
-        """The trial's arguments last until the next boot, but their effect should not."""
+        """Undo the trial's `panic=`, which would otherwise be in force until the next boot."""
         words = await run_sync(self._command_line)
         if TRIAL_MARK in words and int(await _PANIC.read_text()) == PANIC_SECONDS:
             own = (re.fullmatch(r"panic=(-?\d+)", word) for word in without(words, TRIAL_ARGUMENTS))
@@ -82,7 +82,7 @@ class Trial:
         return tuple((self.kernel.running() or "").split())
 
     def _has_spare_watchdog(self) -> bool:
-        """One that is in use protects the boot already, and some can never be stopped again."""
+        """Whether the host has a watchdog that is not in use, and that can be stopped again."""
         if self.kernel.running() is None or not (_WATCHDOG / "state").exists():
             return False
         found = [(_WATCHDOG / name).read_text().strip() for name in ("state", "nowayout")]

@@ -228,7 +228,7 @@ class Disk:
 
 
 def _lock(lock: BinaryIO) -> None:
-    """The wait is limited, because `vipw` holds the lock for as long as its editor is open."""
+    """Wait only a limited time, as `vipw` holds the lock for as long as its editor is open."""
     deadline = time.monotonic() + LOCK_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(BlockingIOError, PermissionError):

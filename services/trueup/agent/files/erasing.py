@@ -1,4 +1,4 @@
-"""Removing a folder that an image was unpacked into."""
+"""Removing a folder with all that is in it. The call blocks."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def erase(folder: Path) -> None:
-    """Images have read-only directories, which only root can empty as they are."""
+    """Make directories writable first, as only root can empty an image's read-only ones."""
     if not folder.exists():
         return
     folder.chmod(stat.S_IRWXU)

@@ -1,4 +1,4 @@
-"""Keeps originals true when a package adds, replaces or removes a file at a managed path.
+"""Keeps originals up to date when a package adds, replaces or removes a file at a managed path.
 
 Otherwise, taking the file out of the config would bring back what the package no longer has, or
 delete what it has now. Every call blocks.
@@ -26,9 +26,10 @@ def changed(disk: Disk, before: Mapping[str, Entry]) -> list[str]:
 
 
 def take_over(disk: Disk, paths: Collection[str], shipped: Collection[str]) -> None:
-    """`shipped` are those of the changed paths that now hold a package's own file.
+    """Make what a package left at the changed paths their originals.
 
-    At any other, a package's script has only changed the config's file, which may hold a Secret.
+    `shipped` are the paths that now hold a package's own file. At any other, a package's script has
+    only edited the config's file, which may hold a Secret, so that is not taken as the original.
     """
     tree, originals = disk.tree, disk.originals
     disk.expect_changes()

@@ -26,7 +26,10 @@ class Shipped(Struct, tag=True):
 
 
 class Shared(Struct, tag=True):
-    """The original is others' lines as they are now. A copy would lose or revive their keys."""
+    """The original is the file as it is now, without trueup's lines.
+
+    A saved copy would lose the keys that others have added since, and bring back revoked ones.
+    """
 
     existed: bool
 
@@ -49,7 +52,7 @@ class Inventory(Struct):
     writing: bool = False
     """A write has begun and not ended, so what differs from the claims may be trueup's doing."""
     spare: tuple[str, ...] = ()
-    """Paths that are given back, whose originals are kept as the guard may yet undo that."""
+    """Paths that a change on trial restored. Their originals stay, in case the guard undoes it."""
 
 
 class LostOriginal(Unsupported):

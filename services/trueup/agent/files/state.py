@@ -62,7 +62,7 @@ class StateFiles:
         return next((place for place in (path, SPARE + path) if self._matches_name(place)), None)
 
     def repair(self, path: str) -> None:
-        """Make both copies of such a file intact, if one is and the disk allows."""
+        """Repair either copy of a file that is named by its digest from the other, if possible."""
         for place, other in ((path, SPARE + path), (SPARE + path, path)):
             with contextlib.suppress(OSError):
                 if not self._matches_name(place) and self._matches_name(other):

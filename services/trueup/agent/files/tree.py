@@ -146,9 +146,9 @@ class Tree:
                     sync_directory(at)
 
     def get(self, path: str) -> bytes | None:
-        """The bytes of a file by any path, or None if there is none."""
+        """The bytes of a file, or None if there is none. The path need not be resolved."""
         with self.folders, contextlib.suppress(*_NOT_THERE):
-            # Most paths have no link in them, and one that has is refused with another error.
+            # Most paths have no link in them, so one is resolved only if reading it fails.
             try:
                 return self.read(path)
             except FileNotFoundError:
@@ -158,7 +158,7 @@ class Tree:
         return None
 
     def put(self, path: str, data: bytes, mode: int = DEFAULT_FILE_MODE) -> None:
-        """Write one of root's files by any path, atomically and durably."""
+        """Write a file that root owns, atomically and durably. The path need not be resolved."""
         entry = File(digest=of_bytes(data), mode=mode, uid=0, gid=0)
         with self.folders:
             self.write(resolve(path, self.look), entry, data)

@@ -228,7 +228,7 @@ class LocalHost(Host):
         return f"the kernel was still started with {', '.join(lingering)}" if lingering else ""
 
     def _claim_state(self) -> None:
-        """A journal from the other kind of host would vouch for files that were never written."""
+        """Refuse the state of the other kind of host, which records files that this one lacks."""
         kind = (self.state.get("/host") or b"").decode(errors="replace")
         if kind not in get_args(_Kind):
             self.state.put("/host", self.kind.encode(), 0o600)

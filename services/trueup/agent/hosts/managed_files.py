@@ -83,7 +83,7 @@ class ManagedFiles:
 
     def write(self, goal: Goal, booted: str, *, strict: bool, on_trial: bool) -> set[str]:
         """Return the paths to label. Unless `strict`, what cannot be written is left out."""
-        # A reboot would remove it too, but an attempt that fails sooner would repeat for ever.
+        # A reboot would remove this file too, but an attempt that fails sooner would repeat.
         self.tree.remove(FORCE_FILE)
         layout, disk = self.lay_out(goal, booted), self.disk(booted)
         refuse(layout.problems if strict else [])
@@ -96,7 +96,7 @@ class ManagedFiles:
         return set(filter(self.tree.writable, present))
 
     def _check_records(self, originals: Originals, folder: str) -> None:
-        """A missing record means that nothing was done, unless the journal says that it was."""
+        """Fail if the journal shows an update, but its record of files or arguments is missing."""
         try:
             stored = self.state.get(f"/kept/{journal_file.NAME}")
             current = journal_file.decode(stored or b"").current
@@ -129,7 +129,7 @@ class ManagedFiles:
 
 
 def _config(goal: Goal) -> Config:
-    """A user who must not exist gets no keys and no password."""
+    """The goal's config without the users who must not exist, so that they get no keys."""
     config = goal.spec.config
     if ACCOUNTS not in goal.target.needs:
         return config

@@ -94,7 +94,7 @@ class Sandbox(LocalHost):
         """`try_out` left nothing to end."""
 
     async def stage_upgrade(self, goal: Goal) -> bool:
-        """It cannot tell what a real host would find, so it rehearses every patch run."""
+        """A sandbox cannot tell what a real host would upgrade, so it rehearses every run."""
         return True
 
     async def upgrade(self, *, on_trial: bool) -> bool:
@@ -128,7 +128,7 @@ class Sandbox(LocalHost):
             raise Failure(f"{check.unit} is missing or masked")
 
     async def read_log(self, unit: str, lines: int, after: str) -> LogPage:
-        """Its journal is the list of what it would have done, and a cursor is a line's number."""
+        """A sandbox's journal is its actions.log, and a cursor is a line's number."""
         text = (await blocking(self._node.get, "/actions.log") or b"").decode(errors="replace")
         numbered = [(n, line) for n, line in enumerate(text.splitlines(), 1) if unit in line]
         page = [it for it in numbered if it[0] > int(after)][:lines] if after else numbered[-lines:]

@@ -130,7 +130,7 @@ class Systemd(LocalHost):
 
     async def stage_upgrade(self, goal: Goal) -> bool:
         if self._patching is None:
-            raise Unsupported(f"the host cannot be patched, as {package_managers.NONE}")
+            raise Unsupported(f"the host cannot be patched, as {package_managers.NO_MANAGER}")
         with os_errors_as_failures():
             return await self._patching.stage(goal, lambda: self._provisioning.lay_out(goal, ""))
 

@@ -1,8 +1,8 @@
 """Pulls and keeps a node's pinned images. The unit of work is an image, never a set.
 
 So an image that several sets name is pulled once, and an edit cancels only the pulls that are no
-longer wanted. A cancelled pull leaves no trace: only a pull that ended badly is a failure,
-and not even that if new registry settings came while it ran.
+longer wanted. A cancelled pull is not reported as a failure. Nor is one that failed after new
+registry settings arrived, as it is retried with those at once.
 """
 
 from collections.abc import Callable, Collection

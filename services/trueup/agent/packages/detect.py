@@ -9,7 +9,7 @@ from trueup.agent.packages.dnf import Dnf
 from trueup.agent.packages.manager import UpgradingManager
 from trueup.agent.packages.workspace import FOLDER
 
-NONE = (
+NO_MANAGER = (
     "this host has neither apt nor dnf 4, or boots from an OS image; "
     "give the pool a MachineOSConfig, which builds packages into its image"
 )

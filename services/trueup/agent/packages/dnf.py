@@ -188,5 +188,5 @@ def _removals(done: subprocess.CompletedProcess[str]) -> frozenset[str]:
 
 
 def _errors(done: subprocess.CompletedProcess[str]) -> str:
-    """dnf may go on to print all of a repository's settings, including its password."""
+    """Quote dnf's errors, without the repository's settings, which may include a password."""
     return commands.quoted(_WARNING.sub("", done.stderr.partition("Problem repository")[0]))

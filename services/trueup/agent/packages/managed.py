@@ -11,7 +11,7 @@ from trueup.agent.files.layout import Layout
 from trueup.agent.files.state import StateFiles
 from trueup.agent.files.tree import Tree
 from trueup.agent.hosts.threads import blocking
-from trueup.agent.packages.detect import NONE
+from trueup.agent.packages.detect import NO_MANAGER
 from trueup.agent.packages.manager import PackageManager, Transaction
 from trueup.agent.rules import packages as rules
 from trueup.agent.rules.packages import Holdings, Installed, Plan, Versions
@@ -35,9 +35,11 @@ class Upgrades(Struct):
     """What a patch run has downloaded."""
 
     key: str = ""
+    """A digest of the target and the installed packages that the download was made for."""
     runs: tuple[str, ...] = ()
     versions: Versions = {}
     replaced: Versions = {}
+    """The version that the host had of each package in `versions`."""
     obsolete: tuple[str, ...] = ()
     """The packages that the upgrade may remove, as newer ones take their place."""
 
@@ -64,7 +66,7 @@ class ManagedPackages:
     @property
     def manager(self) -> PackageManager:
         if self._manager is None:
-            raise Unsupported(f"packages cannot be installed, as {NONE}")
+            raise Unsupported(f"packages cannot be installed, as {NO_MANAGER}")
         return self._manager
 
     async def record(self) -> Record:
@@ -151,6 +153,7 @@ class ManagedPackages:
         return any(installed.get(name) == () for name in plan.install)
 
     async def finish(self, plan: Plan) -> None:
+        """Undo what the config no longer needs, mark what stays, and record the outcome."""
         # A package that goes back a version may let go of a dependency, or be held up by one.
         await self._remove(plan)
         if await self._put_back(plan):
@@ -182,7 +185,7 @@ class ManagedPackages:
         return found
 
     async def stamp(self) -> object:
-        """A value that changes whenever a package does, and costs no process."""
+        """A value that changes whenever a package does, and is read without running a program."""
 
         def look() -> object:
             paths = (self._tree.root / path[1:] for path in self.manager.database)
@@ -245,6 +248,7 @@ class ManagedPackages:
             log.failure("cannot download the packages to go back to", error)
 
     async def _remove(self, plan: Plan) -> None:
+        """Remove those of the plan's removable packages that no other package depends on."""
         manager = self.manager
 
         async def takes_only(names: Iterable[str], allowed: set[str]) -> bool:
@@ -275,7 +279,7 @@ class ManagedPackages:
 
 
 def require_whole(installed: Installed, besides: Collection[str]) -> None:
-    """apt tries to finish every partly installed package, and fails if it cannot."""
+    """Fail if a package is only partly installed, as apt would try to finish it too."""
     if names := sorted(name for name in installed if not (installed[name] or name in besides)):
         raise Failure(
             f"{listed(names)} is only partly installed; run `apt-get -f install` on the node"

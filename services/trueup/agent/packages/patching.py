@@ -80,6 +80,7 @@ class Patching:
             if versions:
                 await packages.install(versions, staged.obsolete)
         except Failure:
+            # With no new kernel to hold back, the hold would only keep later ones from booting.
             if self.kernels and not (had_untried or await self.kernels.has_new_file()):
                 await self.kernels.release()
             raise

@@ -47,7 +47,7 @@ class Workspace:
         return self.root / "packages" / f"{of_values(name, version)[:32]}{self.suffix}"
 
     def keep(self, download: Path, name: str, version: str) -> None:
-        """A file gets its name only once it is whole, and would survive a power cut."""
+        """Sync a download before it gets its name, so that a power cut leaves no partial file."""
         with download.open("rb") as file:
             os.fsync(file.fileno())
         self.folder("packages")
@@ -58,7 +58,7 @@ class Workspace:
             path.unlink()
 
     def copy_settings(self, layout: Layout, paths: Collection[str]) -> None:
-        """Copy these as a layout has them, with any file that they name and the config brings."""
+        """Copy these paths from a layout, and any of the config's files that they refer to."""
         own = Tree(self.folder("settings", empty=True))
         files = {found for path in paths for found in _files_under(layout, path, _MAX_DEPTH)}
         brought = {

@@ -32,7 +32,7 @@ from trueup_schemas.base import Struct
 from trueup_schemas.targets import Target
 
 MAX_RESTARTS = 5
-"""The limit for one step. A change that keeps killing the agent, or the host, has failed."""
+"""How often the agent may restart in one step. A change that keeps killing it has failed."""
 MAX_TRIES = 2
 """How often a host is rebooted into a target, unless the first boot shows that it cannot work."""
 _NOT_UNDONE = "; the upgrade of its packages was not undone"
@@ -171,7 +171,7 @@ class Journal(Struct):
         return self._at(Step.SETTLING if self._attempt.step.is_rollback else Step.VERIFYING)
 
     def fell_back(self, fallback: Fallback, boot: str) -> Self:
-        """The host was rebooted, and came up on something else than what was written."""
+        """The host was rebooted, and came up on something other than what was written."""
         attempt = self._attempt
         if not fallback.certain and attempt.tries < MAX_TRIES:
             step = Step.UNDOING if attempt.step.is_rollback else Step.APPLYING
@@ -179,7 +179,7 @@ class Journal(Struct):
         cause = fallback.cause if fallback.certain else f"{fallback.cause}; it was tried twice"
         if attempt.step.is_rollback:
             return self.failed(cause)
-        # As far as a rollback is concerned, a boot with nothing of the change is where it began.
+        # If this boot has nothing of the change, the rollback needs no further reboot.
         first_boot = boot if fallback.clean and not self.changes_image else attempt.first_boot
         return self._at(attempt.step, first_boot=first_boot).failed(
             f"the change did not boot: {cause}"
@@ -274,7 +274,7 @@ class Journal(Struct):
 
 def inputs_digest(assignment: Assignment) -> str:
     """A digest of everything in an assignment that can affect an attempt's outcome."""
-    # A default that is written out is encoded, and must not make the same inputs look new.
+    # A timeout that spells out the default is encoded differently, but is the same input.
     usual = HealthCheck().timeout_seconds
     checks = [
         replace(check, timeout_seconds=usual) if check.timeout_seconds == usual else check

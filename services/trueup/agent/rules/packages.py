@@ -21,12 +21,15 @@ class Touched(Struct):
     """A package that trueup has installed, or has given another version."""
 
     earlier: str
+    """The version that the host had before trueup changed it."""
     version: str
     needed_by: tuple[str, ...]
     """The config's packages that needed this change, including this one if a config named it."""
 
 
 class Holdings(Struct):
+    """The packages that the config asks for, and those that trueup has changed for them."""
+
     wanted: Versions = {}
     touched: dict[str, Touched] = {}
 
@@ -51,6 +54,7 @@ class Plan(Struct):
 
     @property
     def during(self) -> Holdings:
+        """The holdings to record while the plan runs, which cover a crash at any point in it."""
         return replace(self.after, touched=self.before.touched | self.after.touched)
 
     @property
@@ -61,7 +65,7 @@ class Plan(Struct):
         return Plan(before=self.after, after=self.before, undo=self.back)
 
     def leaving(self, upgraded: Versions) -> Self:
-        """An upgrade is not undone, so the packages that it covers never go back."""
+        """The plan without any return to an earlier version of what a patch run upgrades."""
 
         def others(versions: Versions) -> Versions:
             return {name: to for name, to in versions.items() if not (to and name in upgraded)}

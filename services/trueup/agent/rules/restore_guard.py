@@ -33,7 +33,10 @@ class RestoreGuard:
         return Failure(reason=FailureReason.OLDER_STORE, message=message, target=target)
 
     def _repair_asked(self, epoch: str, assignment: Assignment) -> bool:
-        """A new target is not enough, as it may hold only some of the manifests that were lost."""
+        """Whether someone has asked for a repair since the node first refused this store.
+
+        A new target is not enough, as it may hold only some of the manifests that were lost.
+        """
         if self._refused is None or self._refused[0] != epoch:
             self._refused = epoch, assignment.repair
         return assignment.repair != self._refused[1]

@@ -25,7 +25,7 @@ def needed(journal: Journal, assignment: Assignment, running: str) -> Upgrade | 
 
 
 def running(journal: Journal, version: str) -> Journal:
-    """Someone may have installed another agent by hand, and `current` must not deny that."""
+    """Record the running version in `current`, as someone may have installed it by hand."""
     current = journal.current
     if current and not current.agent:
         return replace(journal, previous_agent="")
@@ -43,7 +43,7 @@ def granted(
         target=target,
         terms=inputs_digest(assignment),
         work=Work(),
-        # Otherwise a check may be about something that the new config is yet to bring.
+        # If the config changes too, a check may need something that it has yet to bring.
         checks=assignment.checks if is_whole_change else (),
         repair=assignment.repair,
         traceparent=traceparent,
@@ -54,7 +54,7 @@ def granted(
 
 
 def kept(journal: Journal) -> Journal:
-    """The node is not Idle yet, as that would give up the grant that its config may still need."""
+    """The upgrade worked. The node goes to Staged, as Idle would give up its config's grant."""
     attempt, current = journal.attempt, journal.current
     assert attempt and attempt.upgrade
     return replace(
