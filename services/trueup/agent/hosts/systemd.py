@@ -1,9 +1,10 @@
 """The host for a real machine, which it drives through systemd."""
 
+import contextlib
 import grp
 import os
 import pwd
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,11 +49,17 @@ _OWN_RESTART = "/restarting"
 def _name_service(table: str, name: str) -> list[str] | None:
     try:
         if table == "initgroups":
-            gids = os.getgrouplist(name, pwd.getpwnam(name).pw_gid)
-            return [grp.getgrgid(gid).gr_name for gid in gids]
+            return list(_group_names(name))
         return list(map(str, pwd.getpwnam(name) if table == "passwd" else grp.getgrnam(name)))
     except KeyError:
         return None
+
+
+def _group_names(user: str) -> Iterator[str]:
+    for gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
+        # A directory may list a GID that has no name. sshd skips it, and goes by the others.
+        with contextlib.suppress(KeyError):
+            yield grp.getgrgid(gid).gr_name
 
 
 class Systemd(LocalHost):
