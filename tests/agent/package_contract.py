@@ -19,7 +19,7 @@ from rigs.repositories import AptRepository, DnfRepository
 from trueup.agent import images
 from trueup.agent.control import Unsupported
 from trueup.agent.hosts.systemd import Systemd
-from trueup.agent.packages import detect
+from trueup.agent.packages import commands, detect
 from trueup.agent.packages.dnf import Dnf
 from trueup.agent.packages.workspace import FOLDER
 from trueup.builder import packages as image_packages
@@ -328,6 +328,32 @@ async def test_an_installation_is_finished_after_the_agent_and_dpkg_are_killed(s
         await site.host.write(wanted)
         assert (site.installed(), run("dpkg", "--audit")) == ({"app": "1", "lib": "1"}, "")
         await site.roll_back(site.goal())
+        assert site.installed() == {}
+        await site.host.write(goal())
+
+
+@pytest.mark.parametrize("site", ["dnf"], indirect=True)
+async def test_a_dependency_is_still_removed_if_the_agent_was_killed_as_dnf_installed_it(
+    site, tmp_path, monkeypatch
+):
+    site.publish("lib", "1")
+    site.publish("app", "1", needs=["lib"])
+    await site.host.stage(wanted := site.goal("app"), ())
+    change = commands.change
+
+    async def outlive_the_agent(*words):
+        await change(*words)
+        agent.cancel()
+        await anyio.sleep_forever()
+
+    with monkeypatch.context() as patch, anyio.CancelScope() as agent:
+        patch.setattr(commands, "change", outlive_the_agent)
+        await site.host.write(wanted)
+    assert site.installed() == {"app": "1", "lib": "1"}
+
+    with contextlib.closing(Systemd(tmp_path, images.systemd_images(tmp_path))) as site.host:
+        await site.host.write(wanted)
+        await site.apply(site.goal())
         assert site.installed() == {}
         await site.host.write(goal())
 
