@@ -111,6 +111,12 @@ async def site(request, tmp_path, monkeypatch):
     shutil.rmtree(FOLDER)
 
 
+def chosen(site):
+    """The packages that the host's own clean-up of dependencies would leave."""
+    dnf = "dnf", "-q", "repoquery", "--userinstalled", "--queryformat=%{name}"
+    return set(run(*(("apt-mark", "showmanual") if site.is_apt else dnf)).split())
+
+
 async def test_packages_come_and_go_offline_and_the_hosts_own_stay(site):
     user = f"{'deb' if site.is_apt else 'rpm'}-app"
     for name in ("own", "lib", "shared", "adopted"):
@@ -127,10 +133,7 @@ async def test_packages_come_and_go_offline_and_the_hosts_own_stay(site):
     assert (await site.apply(with_app)).packages == {"app", "lib", "shared", "adopted"}
     assert (CONF.read_text(), CONF.owner()) == ("ours", user)
     assert user in run("id", "member")
-    chosen = (
-        ("apt-mark", "showmanual") if site.is_apt else ("dnf", "-q", "history", "userinstalled")
-    )
-    assert {it.partition("-1-")[0] for it in run(*chosen).split()} & {"app", "lib"} == {"app"}
+    assert chosen(site) & {"app", "lib"} == {"app"}
 
     site.install_by_hand("tool", "1")
     run(*(("apt-mark", "manual") if site.is_apt else ("dnf", "mark", "install")), "adopted")
@@ -214,8 +217,7 @@ async def test_an_upgrade_keeps_pins_and_managed_files(site):
     assert site.installed() == {"app": "2", "lib": "2", "extra": "1", "pinned": "1"}
     assert CONF.read_text() == Path("/usr/share/app.txt").read_text() == "ours"
     assert not await site.host.stage_upgrade(wanted)
-    if site.is_apt:
-        assert {"app", "lib", "extra"} & {*run("apt-mark", "showauto").split()} == {"lib", "extra"}
+    assert chosen(site) & {"app", "lib", "extra"} == {"app"}
 
     await site.host.write(site.goal("app", "pinned=1"))
     assert Path("/usr/share/app.txt").read_text() == "stock 2"

@@ -84,6 +84,9 @@ class Patching:
             if self.kernels and not (had_untried or await self.kernels.has_new_file()):
                 await self.kernels.release()
             raise
+        # Where a package was made obsolete, a new one may be its successor, which must stay.
+        if (new := sorted(versions.keys() - installed.keys())) and not staged.obsolete:
+            await manager.mark_dependencies(new)
         await self._hold_kernel(on_trial=on_trial, is_coming=False)
         await packages.save(upgrades=Upgrades())
         return await self.needs_reboot()
