@@ -7,6 +7,7 @@ heartbeat names the node's last delivery, so the gateway can tell when the node 
 import contextlib
 import random
 import secrets
+import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -40,8 +41,19 @@ TRIES = 4
 """How often a report is sent if the gateway answers that another report has overtaken it."""
 RENEWAL_BEATS = 30
 """A node asks for a newer credential when it connects, and then after this many heartbeats."""
+TICKS_IN_A_BEAT = 200
 
 log = Log("link")
+
+
+def pause(beats: float, beat_seconds: float, now: float) -> float:
+    """The seconds to wait for about this many heartbeats, and never for longer.
+
+    The wait ends on a tick of the wall clock. Nodes that share a tick then beat together, and the
+    gateway wakes once for them all. Waking costs it more than a heartbeat does.
+    """
+    seconds = beats * beat_seconds * random.uniform(0.8, 1)
+    return seconds - (now + seconds) % (beat_seconds / TICKS_IN_A_BEAT)
 
 
 class Link:
@@ -184,7 +196,7 @@ class Link:
     async def _sleep_for_beats(self, beats: int) -> None:
         """Wake early if the gateway sets a shorter time between beats."""
         seconds = self._beat_seconds
-        with anyio.move_on_after(beats * seconds * random.uniform(0.8, 1)):
+        with anyio.move_on_after(pause(beats, seconds, time.time())):
             while seconds <= self._beat_seconds:
                 await self._changed.wait()
 

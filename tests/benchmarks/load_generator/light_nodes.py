@@ -9,6 +9,7 @@ import base64
 import contextlib
 import random
 import ssl
+import time
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from msgspec.structs import replace
 
 from benchmarks.load_generator import wire
 from benchmarks.load_generator.agents import TimedLink, boot_id
-from trueup.agent.link import RENEWAL_BEATS
+from trueup.agent.link import RENEWAL_BEATS, pause
 from trueup.agent.staging import QUICK_SECONDS
 from trueup.core.domain.failure import Failure
 from trueup.core.protocol import renewal
@@ -76,12 +77,12 @@ class LightNode:
         self.stop()
 
     def _beat_after(self, beats):
-        seconds = beats * self.link._beat_seconds
+        seconds = pause(beats, self.link._beat_seconds, time.time())
         self._next_beat = asyncio.get_running_loop().call_later(seconds, self._on_time)
 
     def _on_time(self):
         self._beat()
-        self._beat_after(random.uniform(0.8, 1))
+        self._beat_after(1)
         self._beats += 1
         if self._beats % RENEWAL_BEATS == 0:
             asyncio.get_running_loop().create_task(self._renew())
