@@ -26,7 +26,7 @@ from trueup.core.runtime.parallel import run_parallel
 from trueup.core.runtime.revisions import Revisions
 from trueup.core.runtime.sharding import Sharding
 from trueup.core.runtime.store import Entry, Store
-from trueup.core.runtime.tracing import Span, Tracer, nanoseconds, traceparent
+from trueup.core.runtime.tracing import Span, Tracer, nanoseconds, trace_id, traceparent
 from trueup.core.runtime.writes import Decision, Write
 from trueup.core.versions import newer
 from trueup_schemas.base import Record
@@ -168,7 +168,7 @@ class Runtime:
         kind, cause = write.kind.__name__, write.because or cause
         # Stay under the present span when that is already in the right trace.
         parent = write.because.provenance.traceparent if write.because else None
-        moved = parent is not None and parent[:35] != traceparent()[:35]
+        moved = parent is not None and trace_id(parent) != trace_id(traceparent())
         with self.tracer.span(
             f"{'write' if write.record else 'delete'} {kind} {write.key}",
             parent=parent if moved else None,
