@@ -132,10 +132,12 @@ async def commit(
         await run_parallel(write, range(len(writes)), WRITES_IN_FLIGHT)
         await _close(store, record, opened, provenance)
     except* Failure as errors:
-        with contextlib.suppress(Failure):  # `roll_back_abandoned` will do it, then.
-            await _roll_back(store, record, opened, provenance)
-        raise next(leaves(errors)) from None
-    return revisions
+        failure = next(leaves(errors))
+    else:
+        return revisions
+    with contextlib.suppress(Failure):  # `roll_back_abandoned` will do it, then.
+        await _roll_back(store, record, opened, provenance)
+    raise failure
 
 
 async def roll_back_abandoned(store: Store, gate: Gate) -> None:
