@@ -166,7 +166,7 @@ class Handlers:
             return traceparent()
 
     def _secret_keys(self, digest: str, blob: bytes) -> list[fetched.SecretKey]:
-        """A config can be large, and every node of its pool asks."""
+        """The Secret keys that a config names. They are cached, as decoding a config is slow."""
         if digest not in self._named:
             self._named = {
                 known: keys for known, keys in self._named.items() if known in self._blobs

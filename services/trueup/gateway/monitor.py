@@ -1,7 +1,8 @@
-"""Keeps each node's Presence true, from the heartbeats and reports that the gateway hears.
+"""Keeps each node's Presence up to date, from the heartbeats and reports that the gateway hears.
 
 Every copy of the gateway notes every heartbeat, and only the copy whose shard has the node acts on
-it, or on its silence. A report reaches just one copy, so that one records the node as online.
+it, or marks the node as not ready (no heartbeat). A report reaches just one copy, so that copy
+records the node as online.
 """
 
 from collections.abc import Iterator, Sequence
@@ -66,8 +67,8 @@ class Monitor:
                     runtime.log.failure("cannot record presence", error)
 
     def _departures(self, view: View) -> Iterator[Step]:
-        silent = filter(self._runtime.sharding.shard.has, self.heartbeats.timed_out())
-        return presence.departures(view, silent, self.heartbeats.timeout, self._runtime.now())
+        timed_out = filter(self._runtime.sharding.shard.has, self.heartbeats.timed_out())
+        return presence.departures(view, timed_out, self.heartbeats.timeout, self._runtime.now())
 
     def _duplicates(self, view: View) -> Iterator[Step]:
         suspects = filter(self._runtime.sharding.shard.has, self._agents.suspects())

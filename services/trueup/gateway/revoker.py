@@ -23,7 +23,7 @@ REPEAT_SECONDS = 5
 
 
 def wanted(view: View) -> dict[str, tuple[str, ...]]:
-    """An empty list is sent too, as NATS may still have one that names a suspended node."""
+    """The keys to shut out. An empty list is sent too, as it ends the last suspension in NATS."""
     return {"nodes": tuple(sorted({*view.all(Revocation), *view.all(Suspension)}))}
 
 

@@ -118,7 +118,8 @@ class Server:
             check = msgspec.json.decode(data, type=Check)
             return await self.handlers.renew(caller, check, self.issuer)
         join = msgspec.json.decode(data, type=Join)
-        # During a rotation the token may have the old CA, so the node is new only once it says so.
+        # During a rotation the token may have the old CA, so the node counts as being on the
+        # old keys until it renews its credential.
         generation = self.issuer.generation - bool(self.issuer.account.retiring)
         name = await self.handlers.join(caller, join, generation)
         return Joined(name=name, jwt=self.issuer.for_node(name, join.public_key).jwt)

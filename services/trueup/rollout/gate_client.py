@@ -34,7 +34,10 @@ class _Error(msgspec.Struct, tag_field="status", tag="error"):
 
 
 async def ask(gate: Gate) -> None:
-    """A redirect is not followed, as a login page would answer 200."""
+    """Raise `Failure` unless the gate says yes.
+
+    A redirect is not followed, as a login page would answer 200.
+    """
     try:
         # Making a client reads the machine's certificates. The caller sets the time limit.
         async with await run_sync(partial(httpx2.AsyncClient, timeout=None)) as client:
@@ -88,5 +91,5 @@ def _name(labels: dict[str, str]) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Another program's words, made fit for one line of a terminal."""
+    """Shorten another program's message, and make it safe to print on one line."""
     return "".join(letter if letter.isprintable() else " " for letter in text[:MAX_QUOTED])

@@ -121,7 +121,7 @@ def _answer(data: bytes) -> Answer:
 
 
 def _needing(answer: Delivered, unknown: tuple[str, ...]) -> Delivered:
-    """Count what is unknown in a delivery among its needs, so that the agent refuses it by name."""
+    """Add a delivery's unknown fields to its needs, so that the agent refuses it and names them."""
     delivery, assignment = answer.delivery, answer.delivery.assignment
     if assignment is None:
         return answer

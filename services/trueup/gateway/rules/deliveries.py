@@ -85,7 +85,7 @@ def delivery(view: View, report: Report, epoch: str) -> Delivery:
 
 
 def mark(view: View, name: str, epoch: str, beat_seconds: float) -> str:
-    """A digest that changes when the node's delivery or heartbeat interval does, or its report."""
+    """A digest that changes with the node's delivery, its report or its heartbeat interval."""
     assignment, report = view.get(Assignment, name), view.get(Report, name)
     return digests.of_values(
         epoch,

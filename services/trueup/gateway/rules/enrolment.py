@@ -35,7 +35,8 @@ UNFINISHED_REMEMBERED = 1000
 """It also lists this many earlier ones that were counted, and never got their Identity."""
 EXPIRED_TOKENS_KEPT = timedelta(days=1)
 REVOCATIONS_KEPT = 10_000
-"""They must fit in one message to NATS. An older credential can connect, but gets no answer."""
+"""Revocations must fit in one message to NATS. A node whose revocation has been dropped can
+connect again, but the gateway still refuses its requests."""
 _NEW_TOKEN = "make another with `trueup token create`"
 
 
@@ -44,7 +45,7 @@ class Forbidden(Failure):
 
 
 def member(view: View, uid: str) -> str | None:
-    """The name of the node that has this uid, unless it was deleted. No finalizer delays that."""
+    """The name of the node with this uid, or None once its deletion has been requested."""
     identity = view.get(Identity, uid)
     node = view.get(Node, identity.node) if identity else None
     return node.key if node and _belongs(uid, node) else None

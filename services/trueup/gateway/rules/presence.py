@@ -1,8 +1,8 @@
 """From heartbeats to Presence, which is written only when it changes.
 
-Silence counts against a node only while the gateway is known to be listening. It sends beats of
-its own down the same path: they come back behind any backlog, and stop when the path is broken.
-Every gateway hears every beat, so any of them can take over a node at once.
+A missed heartbeat counts against a node only while the gateway is known to be listening. The
+gateway sends beats of its own down the same path: they come back behind any backlog, and stop when
+the path is broken. Every gateway hears every beat, so any of them can take over a node at once.
 """
 
 import itertools
@@ -41,9 +41,12 @@ class Heartbeats:
     listening: tuple[float, float] = (math.inf, -math.inf)
     """The last period in which the gateway is sure to have heard every beat. It starts empty."""
     _heard: dict[str, float] = field(default_factory=dict)
-    """This is in order of time, so the silent nodes are found without looking at the others."""
+    """This is in order of time, so the nodes that timed out are found without reading the rest."""
     _longest: tuple[float, float] = (0, 0)
-    """A timeout, and until when it holds. Nodes learn only slowly that their fleet has shrunk."""
+    """The longest recent timeout, and when it stops applying.
+
+    When a fleet shrinks, its nodes keep to the slower pace until they are told of the new one.
+    """
 
     @property
     def beat_seconds(self) -> float:
@@ -100,12 +103,14 @@ def arrivals(view: View, heard: Iterable[str], now: datetime) -> Iterator[Step]:
             yield Put(Presence(name=name, online=True, since=now))
 
 
-def departures(view: View, silent: Iterable[str], timeout: float, now: datetime) -> Iterator[Step]:
+def departures(
+    view: View, timed_out: Iterable[str], timeout: float, now: datetime
+) -> Iterator[Step]:
     # A node that another gateway has only just heard may not have spoken to this one yet.
     settled = now - timedelta(seconds=timeout)
     gone = [
         node
-        for name in silent
+        for name in timed_out
         if (presence := view.get(Presence, name)) and presence.online
         if not settled < presence.since <= now and (node := view.get(Node, name))
     ]

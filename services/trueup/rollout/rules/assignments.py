@@ -33,7 +33,7 @@ def rescheduled(nodes: Nodes, settings: PoolSettings, schedule: Schedule) -> set
 
 
 def is_outdated(node: PoolNode, settings: PoolSettings) -> bool:
-    """Whether the node may need another assignment or slot for any other reason."""
+    """Whether the node may need another assignment or slot, for a reason `rescheduled` misses."""
     before, slot = node.assignment, node.slot
     if before is None or node.ahead_of_assignment or capabilities.unknown(before.needs):
         return True
@@ -120,7 +120,7 @@ def _desired(
         reverted_agent=settings.reverted_agent,
         pins=node.pins,
         reboot_from=node.reboot_from,
-        # An equal value that is another object would be stored, though it is the default.
+        # The old object is kept, as msgspec leaves a default out only if it is the same object.
         reboot_asked=before.reboot_asked
         if before.reboot_asked == node.reboot_asked
         else node.reboot_asked,

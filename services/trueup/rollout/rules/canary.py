@@ -40,7 +40,10 @@ class NextStep:
     """The size of the step before."""
 
     def count(self, nodes: Selection | Sequence[PoolNode]) -> int:
-        """A node that came with the change, and that the step does not select, takes no place."""
+        """How many places in the step these nodes fill.
+
+        Nodes that the step does not select count only up to the size of the step before.
+        """
         others = sum(not self.terms.selects(node) for node in nodes) if self.terms.selectors else 0
         return len(nodes) - max(0, others - self.passed)
 

@@ -21,7 +21,7 @@ from trueup_schemas.policies import RolloutPolicy
 from trueup_schemas.pools import MachineConfigPool
 
 YES_LASTS = timedelta(seconds=30)
-"""A yes is used at once. An older one means that the rollout service was away."""
+"""How long a yes is valid. It is normally used at once, unless the rollout service is down."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,10 @@ def blocker(pool: Pool) -> Blocker:
 
 
 def next_question(pool: Pool, nodes: tuple[str, ...], now: datetime) -> GateQuestion | None:
-    """`nodes` would start now but for the gates. A question stays open while it is of use."""
+    """The question to ask about `nodes`, which wait only for the gates.
+
+    The open question is kept if it has had no yes, and still names one of these nodes.
+    """
     question = pool.progress.gate_question
     if question and not let_through(pool, now) and not {*question.nodes}.isdisjoint(nodes):
         return question

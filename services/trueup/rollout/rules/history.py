@@ -66,7 +66,7 @@ def note_rollouts(view: View, pool: Pool, seen: int, now: datetime) -> Iterator[
 
 
 def end_rollouts(view: View, fleet: Fleet, now: datetime) -> Iterator[Step]:
-    """A deleted pool keeps its history. It has no inputs, until a pool of that name starts anew."""
+    """End the last rollout of each deleted pool. Its history stays, with its inputs cleared."""
     for name, history in view.all(RolloutHistory).items():
         if name not in fleet.pools and history.inputs:
             last = _superseded(history.rollouts[-1], fleet.nodes.values(), now)

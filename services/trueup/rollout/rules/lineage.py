@@ -40,6 +40,6 @@ def undoes(progress: Progress, current: Target, target: Target) -> bool:
 
 
 def _of(progress: Progress) -> tuple[str, ...]:
-    """The ledger of an earlier release has only the last good target."""
+    """The pool's lineage. A ledger from an earlier release has only the last good target."""
     good = progress.last_good
     return progress.lineage or ((fingerprint(good),) if good else ())

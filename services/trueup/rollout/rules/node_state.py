@@ -232,7 +232,7 @@ def and_agent(target: Target) -> str:
 
 
 def state_without_slot(view: View, node: Node) -> NodeState:
-    """Does not read the ledger, or every grant in the fleet would rerun a rule about one node."""
+    """A node's state, read without the ledger so that other nodes' grants do not rerun a rule."""
     name = node.key
     return NodeState(
         node,

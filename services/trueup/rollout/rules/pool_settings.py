@@ -15,7 +15,7 @@ from trueup_schemas.assignments import Assignment, BootFallback, HealthCheck
 from trueup_schemas.disruption import DisruptionPolicy
 
 REBOOT_TIMEOUT = timedelta(minutes=30)
-"""This is the default. It is long because a large server can spend twenty minutes in firmware."""
+"""The default for `rebootTimeout`. A large server can spend twenty minutes in firmware."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from trueup_schemas.targets import Target
 
 @dataclass(frozen=True)
 class Intent:
-    """What a pool wants of every node. When it changes, each of the pool's nodes is read again."""
+    """What a pool wants of every node. When it changes, it is applied to each of them again."""
 
     pool: str
     target: Target | None

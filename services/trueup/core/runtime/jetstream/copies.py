@@ -27,7 +27,7 @@ def subject(service: str) -> str:
 class _Roll:
     """The copies that are present. Time is counted in this copy's own greetings, as they come back.
 
-    So while this copy is busy or cut off, it takes no other for dead.
+    So while this copy is busy or cut off, it does not count any other copy as dead.
     """
 
     def __init__(self) -> None:

@@ -36,7 +36,7 @@ RETRY_SECONDS = 0.2
 FIRST_SAFE_SERVER = (2, 10, 23)
 CHANGES_KEPT_FOR = timedelta(days=400)
 ARRIVALS_KEPT = 100
-"""For each node."""
+"""How many arrivals are kept for each node."""
 MIB = 2**20
 
 _PROVENANCE = "Trueup-Provenance"

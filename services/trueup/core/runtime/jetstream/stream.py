@@ -22,7 +22,7 @@ from trueup_schemas.base import Json
 NANOSECONDS = 10**9
 REQUEST_SECONDS = 10
 POLL_SECONDS = 1
-"""The server answers each poll within this time, so a longer silence means a lost consumer."""
+"""The server answers each poll within this time, so a longer wait means a lost consumer."""
 POLL_MESSAGES = 512
 POLL_BYTES = 24 * 2**20
 """This is more than the largest message, and less than the server buffers for one client."""
