@@ -5,7 +5,7 @@ from functools import partial
 
 from trueup.simulator import groups, image_tags, manifests
 from trueup.simulator.checks import expected
-from trueup.simulator.checks.expected import SECRET, BadAgent, BadContent
+from trueup.simulator.checks.expected import BOOT_FILE, SECRET, BadAgent, BadContent
 from trueup.simulator.fleet import SimulatedFleet
 from trueup.simulator.policy_author import BUDGETS, PolicyAuthor
 from trueup.simulator.world import Feature
@@ -100,8 +100,8 @@ class Operator(PolicyAuthor):
         self._rng.choice([*always, rare, *special])()
 
     def edit(self, text: str = "") -> None:
-        places = [("10-boot", "worker", "/etc/boot"), ("20-live", "worker", expected.LIVE_FILE)]
-        places += [("30-infra", "infra", "/etc/boot")] * (Feature.INFRA in self._world.features)
+        places = [("10-boot", "worker", BOOT_FILE), ("20-live", "worker", expected.LIVE_FILE)]
+        places += [("30-infra", "infra", BOOT_FILE)] * (Feature.INFRA in self._world.features)
         name, role, path = self._rng.choice(places)
         text = text or f"{SECRET} {self._rng.choice('abc')}"
         self._change(manifests.config(name, role, path, text), f"writes {name}: {text[5:].strip()}")
@@ -114,7 +114,7 @@ class Operator(PolicyAuthor):
         self.edit(self._rng.choice((*BadContent, BadContent.CRASH, BadContent.NO_BOOT)))
 
     def stop_the_boot(self) -> None:
-        config = manifests.config("10-boot", "worker", expected.BOOT_FILE, BadContent.NO_BOOT)
+        config = manifests.config("10-boot", "worker", BOOT_FILE, BadContent.NO_BOOT)
         self._change(config, "writes 10-boot: the boot fails")
         self._long_pause = True
 
@@ -212,7 +212,7 @@ class Operator(PolicyAuthor):
         for name in nodes:
             self.set_metadata(self._records.all(Node)[name], "labels", INFRA_ROLE, None)
         text = f"{SECRET} {len(self._world.store.log)}"
-        self._change(manifests.config("30-infra", "infra", "/etc/boot", text), "writes 30-infra")
+        self._change(manifests.config("30-infra", "infra", BOOT_FILE, text), "writes 30-infra")
         self.apply(manifests.pool("infra", self._rng.choice(BUDGETS)), "makes the pool infra")
         self._later += [partial(self._move_to_infra, name) for name in nodes]
 

@@ -41,7 +41,9 @@ class Records(View):
         return self._revisions.get((kind, key), 0)
 
     def index(self, kind: type[X]) -> X:
-        index: X = self._indexes.setdefault(kind, self._indexes.get(kind) or kind())
+        if kind not in self._indexes:
+            self._indexes[kind] = kind()
+        index: X = self._indexes[kind]
         return index
 
     def at(self, revision: int) -> "Past":

@@ -53,6 +53,7 @@ CLASHING_FILE = "/etc/boot/inner"
 """It lies beneath a file that other configs write."""
 GROUP = {f"60-{name}": f"/etc/group-{name}" for name in "abc"}
 """The configs that are only ever written as one change, and the file of each."""
+ROLLBACKS = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
 BASE = "registry.example/base"
 PINNABLE = tuple(f"registry.example/app@sha256:{digit * 64}" for digit in "123")
 UNPINNABLE = f"registry.example/app@sha256:{'f' * 64}"

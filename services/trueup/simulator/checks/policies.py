@@ -12,7 +12,7 @@ from trueup.simulator.checks.expected import Contents, contents
 from trueup.simulator.parts.gates import FakeGate
 from trueup.simulator.records import Past
 from trueup.simulator.world import START, World
-from trueup_schemas.assignments import Assignment, FailureReason, Report
+from trueup_schemas.assignments import Assignment, Report
 from trueup_schemas.base import Record
 from trueup_schemas.ledger import Ledger, Progress
 from trueup_schemas.names import REPAIR
@@ -20,8 +20,6 @@ from trueup_schemas.nodes import Node
 from trueup_schemas.policies import RolloutPolicy, RolloutPolicySpec
 from trueup_schemas.pools import PoolStatus
 from trueup_schemas.targets import Target
-
-_ROLLBACKS = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
 
 
 @dataclass
@@ -166,7 +164,7 @@ def _failed(view: Past, pool: str) -> dict[str, Target | None]:
     failed: dict[str, Target | None] = {}
     for node in expected.members(view, pool):
         failure = report.failure if (report := view.get(Report, node.key)) else None
-        if failure and failure.reason in _ROLLBACKS and failure.target:
+        if failure and failure.reason in expected.ROLLBACKS and failure.target:
             tried = failure.target.values.values()
             if all(node.metadata.labels.get(expected.RACK, value) == value for value in tried):
                 failed[node.key] = failure.target

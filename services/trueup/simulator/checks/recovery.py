@@ -16,7 +16,7 @@ from trueup.simulator.operator import Operator
 from trueup.simulator.policy_author import WINDOWS
 from trueup.simulator.world import World
 from trueup_schemas import names
-from trueup_schemas.assignments import Assignment, FailureReason, Report
+from trueup_schemas.assignments import Assignment, Report
 from trueup_schemas.configs import MachineConfig
 from trueup_schemas.core import Secret
 from trueup_schemas.drains import DrainResult
@@ -34,8 +34,6 @@ QUIET_SECONDS = 65
 """This is longer than any timer on which a service may act, such as a lease or a soak."""
 LONGEST_SECONDS = 600
 MAX_REPAIR_ROUNDS = 4
-
-_UNDONE = (FailureReason.ROLLED_BACK, FailureReason.ROLLBACK_FAILED)
 
 
 async def check(fleet: SimulatedFleet, operator: Operator) -> None:
@@ -214,7 +212,7 @@ def _request_repairs(fleet: SimulatedFleet, operator: Operator) -> bool:
     """Ask for what trueup never does unasked: repair drift, or retry a good target that failed."""
     records, before = fleet.world.records, len(fleet.world.timeline)
     failures = {n: r.failure for n, r in records.all(Report).items() if r.failure}
-    undone = {n: failure.target for n, failure in failures.items() if failure.reason in _UNDONE}
+    undone = {n: it.target for n, it in failures.items() if it.reason in expected.ROLLBACKS}
     halted = any(target == records.all(Assignment)[n].target for n, target in undone.items())
     for name, node in list(records.all(Node).items()):
         annotations = expected.pool_of(records, node).metadata.annotations
