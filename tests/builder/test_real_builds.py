@@ -58,6 +58,19 @@ async def test_the_image_holds_the_config_packages_and_the_work_of_its_own_archi
     await site.idle()
 
 
+async def test_a_base_may_have_no_etc(site, world, registry):
+    files = {path: it for path, it in os_files().items() if not path.startswith("etc/")}
+    base = registry.push("fleet/bare", files)
+    config = machine_config("00-base", {"/etc/motd": "hello"}, os_image_url=base)
+    await world.put(config, os_config("", registry.host))
+    await site.start()
+
+    root = site.unpack((await site.outcome("Succeeded")).target.image)
+
+    assert (root / "etc/motd").read_text() == "hello"
+    assert not list(root.glob("usr/share/trueup/base/etc/*"))
+
+
 @pytest.mark.parametrize("linked_into_var", [False, True])
 async def test_the_image_brings_what_a_node_cannot_write(site, world, registry, linked_into_var):
     own = {"etc/passwd": "root:x:0:0::/:/bin/sh\napp:x:70:70::/:/bin/sh\n"}

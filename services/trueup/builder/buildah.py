@@ -23,7 +23,7 @@ from trueup.builder.confinement import DROPPED, confined, privileged, ulimits, w
 from trueup.builder.layer_cache import LayerCache, write_anew
 from trueup.builder.mirrors import merge_with_own
 from trueup.builder.rules import containerfiles
-from trueup.builder.tool import CONTEXT_FILE, Setup, Stage
+from trueup.builder.tool import CONTEXT_FILE, EMPTY_FOLDER, Setup, Stage
 from trueup.builder.transcript import Transcript
 from trueup.builder.volumes import Volumes
 from trueup.core.containers.facts import Auth, Facts, ImageError, OciConfig, ProgramBroken
@@ -310,6 +310,8 @@ class _Workspace:
         await run_sync(self._write, context / "Containerfile", stage.containerfile.encode())
         if stage.archive:
             await run_sync(self._write, context / CONTEXT_FILE, stage.archive)
+            with _writing_files():
+                await anyio.Path(context, EMPTY_FOLDER).mkdir(exist_ok=True)
         isolation = ("--isolation=chroot", f"--cap-drop={DROPPED}", *ulimits())
         await self._buildah("build", *isolation, *options, context, output=output, seconds=math.inf)
 

@@ -7,7 +7,7 @@ import msgspec
 
 from trueup.builder import os_files, packages
 from trueup.builder.rules import containerfiles
-from trueup.builder.tool import CONTEXT_FILE, Stage
+from trueup.builder.tool import CONTEXT_FILE, EMPTY_FOLDER, Stage
 from trueup.core.containers.facts import CONFIG_LABEL
 from trueup.core.ignition.image_entries import BASE_FOLDER, COPIES_FILE, etc_copies
 from trueup_schemas.builds import Build
@@ -32,8 +32,8 @@ def configs(build: Build, spec: RenderedSpec, blob: bytes, extensions: str) -> S
     lines, files = [f"FROM {base}"], [(path, copy.mode, copy.data) for path, copy in copies.items()]
     if copies:
         # A node that keeps this image needs both, to undo a copy that a later config has dropped.
-        # WORKDIR makes /etc if the base has none, as COPY would otherwise fail.
-        lines = [f"FROM {base} AS base", "WORKDIR /etc", *lines]
+        # The first COPY makes /etc if the base has none, as the second would otherwise fail.
+        lines = [f"FROM {base} AS base", f"COPY {EMPTY_FOLDER} /etc/", *lines]
         lines.append(f"COPY --from=base /etc {BASE_FOLDER}/etc")
         units = {path: copy.unit for path, copy in copies.items()}
         files.append((COPIES_FILE, 0o600, msgspec.json.encode(units)))

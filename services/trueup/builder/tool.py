@@ -23,6 +23,7 @@ from trueup_schemas.core import Secret
 from trueup_schemas.ignition import RenderedSpec
 
 CONTEXT_FILE = "config.tar"
+EMPTY_FOLDER = "empty"
 
 
 class BuildFailed(Failure):
@@ -44,7 +45,7 @@ class Stage:
     containerfile: str
     labels: tuple[tuple[str, str], ...] = ()
     archive: bytes = b""
-    """A tar that the Containerfile sees as CONTEXT_FILE."""
+    """A tar that the Containerfile sees as CONTEXT_FILE, beside EMPTY_FOLDER."""
 
 
 @dataclass(frozen=True)
