@@ -133,7 +133,6 @@ def _fix_inputs(fleet: SimulatedFleet, operator: Operator) -> bool:
     for pool in list(records.all(MachineConfigPool).values()):
         if pool.spec.paused:
             operator.set_spec(pool, paused=False)
-    _cancel_impossible_patch_runs(fleet, operator)
     _fix_nodes(fleet, operator)
     _fix_policies(fleet, operator)
     if records.all(HostConfig) and not records.get(Secret, expected.KEY_SECRET):
@@ -160,23 +159,20 @@ def _fix_policies(fleet: SimulatedFleet, operator: Operator) -> None:
 
 
 def _fix_agent_version(fleet: SimulatedFleet, operator: Operator) -> bool:
+    """Take back a bad agent version, and whatever a released agent cannot do."""
     before, records = len(fleet.world.timeline), fleet.world.records
     has_released = any(it.builds.running == expected.RELEASED_AGENT for it in fleet.hosts.values())
     if has_released and (config := records.get(HostConfig, "key")):
         operator.delete(config)
+    for pool in list(records.all(MachineConfigPool).values()):
+        if has_released and names.PATCH in pool.metadata.annotations:
+            operator.set_metadata(pool, "annotations", names.PATCH, None)
     if policy := records.get(RolloutPolicy, expected.AGENT_POLICY):
         if has_released:
             operator.delete(policy)
         elif policy.spec.agent_version in tuple(BadAgent):
             operator.set_spec(policy, agent_version=expected.GOOD_AGENTS[1])
     return len(fleet.world.timeline) > before
-
-
-def _cancel_impossible_patch_runs(fleet: SimulatedFleet, operator: Operator) -> None:
-    if any(host.builds.running == expected.RELEASED_AGENT for host in fleet.hosts.values()):
-        for pool in list(fleet.world.records.all(MachineConfigPool).values()):
-            if names.PATCH in pool.metadata.annotations:
-                operator.set_metadata(pool, "annotations", names.PATCH, None)
 
 
 def _fix_nodes(fleet: SimulatedFleet, operator: Operator) -> None:
