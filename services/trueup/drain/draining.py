@@ -1,8 +1,7 @@
-"""Runs the drains that the rules ask for, and keeps the copy of a cluster's nodes current."""
+"""Runs the drains that the rules ask for."""
 
 import itertools
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from functools import partial
 from typing import Protocol
 
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime import backoff
 from trueup.core.runtime.runtime import Runtime
-from trueup.drain.rules import mirror, reconcile
+from trueup.drain.rules import reconcile
 from trueup.drain.rules.mirror import NodeChanges
 from trueup_schemas.drains import DrainResult, DrainSetup
 
@@ -84,17 +83,3 @@ async def _attempt(drainer: Drainer, runtime: Runtime, job: DrainResult) -> Drai
         return replace(job, waiting=await drainer.restore(job.key, boot_id))
     except Failure as refusal:
         return replace(job, blocker=str(refusal))
-
-
-async def follow(cluster: Cluster, runtime: Runtime) -> None:
-    failures = 0
-    while True:
-        try:
-            async with aclosing(cluster.watch_nodes()) as watch:
-                async for changes in watch:
-                    await runtime.update(partial(mirror.record, changes=changes))
-            failures = 0
-        except Failure as error:
-            failures += 1
-            runtime.log.failure("cannot mirror the cluster's nodes; will retry", error)
-            await anyio.sleep(backoff.delay(failures))

@@ -5,7 +5,7 @@ from functools import partial
 from trueup.core.runtime.controller import Controller
 from trueup.core.runtime.service import Service, Task
 from trueup.core.runtime.worker import Worker
-from trueup.drain import draining
+from trueup.drain import draining, following
 from trueup.drain.draining import Cluster, Drainer
 from trueup.drain.late_commands import LateCommands
 from trueup.drain.rules import mirror, reconcile
@@ -20,7 +20,7 @@ def with_cluster(cluster: Cluster) -> Service:
     return _service(
         DrainSetup(name=DrainSetup.NAME, method="cluster"),
         *_tasks(cluster),
-        partial(draining.follow, cluster),
+        partial(following.follow, cluster),
         Controller("labels", mirror.copy_labels, keyed_by=(ClusterNode,)),
     )
 
