@@ -70,19 +70,21 @@ class Canaries:
         node, report = seen.all(Node)[name], seen.get(Report, name)
         current = report.current if report else None
         only_values = bool(current and contents(current) == contents(target))
+        # Two pools may give the same contents and values under different names.
+        same_values = current and current.values == target.values
+        nothing_new = only_values and report and (same_values or target == report.previous)
+        if only_values and not nothing_new:
+            self._first_new_values.setdefault(contents(target), self.world.loop.time())
         # A node that is out of service or has failed may be fixed without waiting for a canary.
+        # It may still be the canary itself, so its soak has been started above.
         if expected.known_to_be_out(seen, node) or (report and report.failure):
             self._grants.pop(node.metadata.uid, None)
             return
-        earlier = self._grants.get(node.metadata.uid)
-        # Two pools may give the same contents and values under different names.
-        same_values = current and current.values == target.values
-        if only_values and report and (same_values or target == report.previous):
+        if nothing_new:
             return
+        earlier = self._grants.get(node.metadata.uid)
         grant = _Grant(target, assignment.pool, as_of, only_values)
         self._grants[node.metadata.uid] = grant
-        if only_values:
-            self._first_new_values.setdefault(contents(target), self.world.loop.time())
         again = earlier and contents(earlier.target) == contents(target)
         if again and earlier and earlier.only_values == only_values:
             return
