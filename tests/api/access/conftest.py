@@ -49,8 +49,9 @@ class Copy(Api):
         return path
 
     def trueup(self, token, *words, manifests=()):
-        """Run a command in this process."""
-        words = [*map(str, words), "--kubeconfig", str(self.kubeconfig(token))]
+        """Run a command in this process. With --state, it uses neither the API nor the token."""
+        login = () if "--state" in words else ("--kubeconfig", self.kubeconfig(token))
+        words = [*map(str, (*words, *login))]
         text = "".join(json.dumps(getattr(it, "manifest", lambda it=it: it)()) for it in manifests)
         return CliRunner().invoke(program, words, input=text, catch_exceptions=False)
 
