@@ -72,13 +72,14 @@ def _labelled_nodes(view: View) -> Iterator[tuple[list[str], PoolNode]]:
 
 
 def _has_series(node: PoolNode) -> bool:
-    return bool(node.fault() or node.outage())
+    return bool(node.degradation() or node.outage())
 
 
 @GAUGES.add("mcd_state", "The node is Working or Degraded.", "node", "pool", "state", "reason")
 def _states(view: View) -> Iterator[Sample]:
     for labels, node in _labelled_nodes(view):
-        if fault := node.fault():
+        # A missing value must not hide a failed rollback from its alert.
+        if fault := node.fault() or node.degradation():
             yield [*labels, "Degraded", fault.reason], 1
         elif node.report and node.disrupting:
             yield [*labels, "Working", node.report.phase], 1
