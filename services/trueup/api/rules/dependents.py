@@ -15,7 +15,7 @@ from trueup.api.rules.admission import checks
 from trueup.core.domain.events import announce
 from trueup.core.domain.refusal import Refused
 from trueup.core.domain.steps import Delete, Propagation, Put, Step
-from trueup.core.domain.view import Draft, View
+from trueup.core.domain.view import ChangedKeys, Draft, View
 from trueup.core.objects import deletion
 from trueup.core.objects.deletion import FOREGROUND, ORPHAN, waits_for
 from trueup_schemas import catalog
@@ -53,24 +53,21 @@ class _LinkedNodes:
     """An index of the few Nodes that have an owner, own another object, or are being deleted."""
 
     def __init__(self) -> None:
-        self._candidates: dict[str, None] | None = None
-        """The names that were linked last time or have changed since, or None for every name."""
+        self._changed = ChangedKeys()
 
     def note(self, kind: type[Record], key: str) -> None:
         if kind is KnownOwner:
-            self._candidates = None  # Its key is a uid, which could be any Node's.
-        elif kind is Node and self._candidates is not None:
-            self._candidates[key] = None
+            self._changed = ChangedKeys()  # Its key is a uid, which could be any Node's.
+        elif kind is Node:
+            self._changed.add(key)
 
     def find(self, view: View) -> list[Node]:
-        nodes, owners = view.all(Node), view.all(KnownOwner)
-        names = nodes if self._candidates is None else self._candidates
-        linked = []
-        for node in filter(None, map(nodes.get, names)):
+        nodes, owners, linked = view.all(Node), view.all(KnownOwner), []
+        for node in self._changed.take_from(nodes):
             metadata = node.metadata
             if metadata.owner_references or metadata.deletion_timestamp or metadata.uid in owners:
                 linked.append(node)
-        self._candidates = {node.key: None for node in linked}
+                self._changed.add(node.key)  # The next call must find it too.
         return linked
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import AsyncIterable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,6 +59,7 @@ async def run(
         if output:
             output(data)
 
+    keep_output = keep_tail if output else printed.extend
     try:
         process = await processes.start(
             [os.fspath(word) for word in command],
@@ -70,8 +71,8 @@ async def run(
         raise ProgramBroken(f"cannot run {command[0]}: {error.strerror}; install it") from None
     with anyio.move_on_after(seconds):
         async with process, anyio.create_task_group() as tasks:
-            tasks.start_soon(_read_into, process.stdout, keep_tail if output else printed.extend)
-            tasks.start_soon(_read_into, process.stderr, keep_tail)
+            tasks.start_soon(processes.read_into, process.stdout, keep_output)
+            tasks.start_soon(processes.read_into, process.stderr, keep_tail)
         if process.returncode == 0:
             return bytes(printed)
         if process.returncode and process.returncode < 0:
@@ -121,12 +122,6 @@ def auth_file(folder: Path, auth: Auth) -> Iterator[str]:
     with tempfile.NamedTemporaryFile(dir=folder, prefix="auth-", buffering=0) as file:
         file.write(msgspec.json.encode(merged))
         yield file.name
-
-
-async def _read_into(stream: AsyncIterable[bytes] | None, into: Output) -> None:
-    if stream:
-        async for data in stream:
-            into(data)
 
 
 def _error(message: str) -> ImageError:

@@ -39,6 +39,11 @@ class ChangedKeys:
         keys, self._keys, self._most = self._keys, set(), 2 * records + 1000
         return keys
 
+    def take_from(self, records: Mapping[str, R]) -> list[R]:
+        """The changed records that still exist, in the order of their keys."""
+        keys = self.take(len(records))
+        return [records[key] for key in sorted(records if keys is None else keys) if key in records]
+
 
 class View(Protocol):
     """A view is valid until the next `await`. Reading a record also subscribes the rule to it."""

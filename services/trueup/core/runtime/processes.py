@@ -3,7 +3,7 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +42,19 @@ async def run(
         raise Failure(f"cannot run {argv[0]}: {error.strerror}") from None
     with anyio.move_on_after(seconds):
         async with process, anyio.create_task_group() as tasks:
-            tasks.start_soon(_read, process.stdout, out)
-            tasks.start_soon(_read, process.stderr, errors)
+            tasks.start_soon(read_into, process.stdout, out.extend)
+            tasks.start_soon(read_into, process.stderr, errors.extend)
             await _write(process, feed)
         printed = (data.decode(errors="replace") for data in (out, errors))
         return subprocess.CompletedProcess(argv, await process.wait(), *printed)
     raise Failure(f"`{' '.join(argv[:3])}` did not finish in {seconds:g} s")
 
 
-async def _read(stream: ByteReceiveStream | None, into: bytearray) -> None:
-    assert stream
-    async for chunk in stream:
-        into += chunk
+async def read_into(stream: ByteReceiveStream | None, into: Callable[[bytes], None]) -> None:
+    """Pass on what a program prints. An output that is not a pipe has no stream."""
+    if stream:
+        async for data in stream:
+            into(data)
 
 
 async def _write(process: Process, feed: bytes) -> None:

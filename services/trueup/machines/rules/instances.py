@@ -11,7 +11,7 @@ from trueup.core.domain.events import announce
 from trueup.core.domain.failure import Failure
 from trueup.core.domain.membership import membership
 from trueup.core.domain.steps import Delete, Put, Step
-from trueup.core.domain.view import View
+from trueup.core.domain.view import ChangedKeys, View
 from trueup.machines.rules.lifecycle import failed, may_terminate, with_condition
 from trueup.machines.rules.machinesets import INSTANCE_EXISTS, TERMINABLE, base_role
 from trueup.machines.rules.records import NAME, machine_of, node_name, node_of, token_name
@@ -49,18 +49,18 @@ class _InTransition:
     """The Machines that are being provisioned or deleted, as only they can need the provider."""
 
     def __init__(self) -> None:
-        self._candidates: set[str] | None = None
-        """The keys that were found last time or have changed since. None means all of them."""
+        self._changed = ChangedKeys()
 
     def note(self, kind: type[Record], key: str) -> None:
-        if kind is MachineStatus and self._candidates is not None:
-            self._candidates.add(key)
+        if kind is MachineStatus:
+            self._changed.add(key)
 
     def statuses(self, view: View) -> dict[str, MachineStatus]:
-        stored, phases = view.all(MachineStatus), (MachinePhase.PROVISIONING, MachinePhase.DELETING)
-        keys = sorted(stored if self._candidates is None else self._candidates)
-        found = {key: stored[key] for key in keys if key in stored and stored[key].phase in phases}
-        self._candidates = set(found)
+        found = {}
+        for status in self._changed.take_from(view.all(MachineStatus)):
+            if status.phase in (MachinePhase.PROVISIONING, MachinePhase.DELETING):
+                found[status.key] = status
+                self._changed.add(status.key)  # The next call must find it too.
         return found
 
 
