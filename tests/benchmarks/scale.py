@@ -71,7 +71,7 @@ async def fleet(bench):
         ),
         bounded("Peak memory of its services", " MiB", [sum(memory.values())], 2048),
         stated("Peak memory of its NATS, with shared connections", " MiB", [nats]),
-        bounded("That fleet when idle", " cores", [idle.cpu / idle.seconds], 0.5),
+        bounded("Idling there, with shared connections", " cores", [idle.cpu / idle.seconds], 0.5),
         bounded("A dead node is seen there", " s", [noticed], 120),
         compared("One node's change there", " ms", change, itself, small_change, at_most(2)),
         compared("Its pool's status there", " ms", status, itself, small_status, at_most(2)),
