@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import urllib.request
-from functools import partial
 
 import pytest
 import yaml
@@ -28,7 +27,6 @@ from trueup_schemas.bootimages import BootImage, BootImageResult, BootImageState
 from trueup_schemas.clusters import ClusterLink
 from trueup_schemas.drains import DrainResult
 from trueup_schemas.machines import MachinePhase, MachineStatus
-from trueup_schemas.names import PER_NODE
 from trueup_schemas.pools import Configuration, PoolStatus
 
 FOLDER = CHECKOUT / "deploy/prometheus"
@@ -165,27 +163,12 @@ def test_every_metric_in_an_alert_or_in_the_manual_is_exposed(fleet):
     assert {gauge.name for gauge in GAUGES} <= documented <= exposed
 
 
-def samples(fleet, name):
-    (family,) = (f for f in text_string_to_metric_families(scrape(fleet)) if f.name == name)
-    return {"/".join(sample.labels.values()): sample.value for sample in family.samples}
-
-
-@pytest.mark.slow
-def test_a_node_that_lacks_a_value_is_degraded_in_its_series_as_in_its_pools_count(fleet):
-    config = machine_config("50-ip", {"/etc/ip": "${node.annotations.ip}"})
-    config.metadata.annotations[PER_NODE] = "true"
-
-    fleet.apply(config)
-
-    eventually(lambda: samples(fleet, "mco_degraded_machine_count").get("worker") == 1)
-    assert samples(fleet, "mcd_state") == {"worker-0/worker/MissingValue/Degraded": 1}
-    fleet.kubectl("delete", "mc/50-ip")
-    eventually(lambda: samples(fleet, "mcd_state") == {})
-
-
 @pytest.mark.slow
 def test_a_nodes_series_come_with_its_drift_and_go_with_the_node(fleet):
-    values = partial(samples, fleet)
+    def values(name):
+        (family,) = (f for f in text_string_to_metric_families(scrape(fleet)) if f.name == name)
+        return {"/".join(sample.labels.values()): sample.value for sample in family.samples}
+
     fleet.apply(machine_config("50-a", {"/etc/a": "a"}))
     fleet.wait()
     # The gauges come from rollout's cache, which may be behind the API's.

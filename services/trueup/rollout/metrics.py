@@ -78,11 +78,13 @@ def _has_series(node: PoolNode) -> bool:
 @GAUGES.add("mcd_state", "The node is Working or Degraded.", "node", "pool", "state", "reason")
 def _states(view: View) -> Iterator[Sample]:
     for labels, node in _labelled_nodes(view):
-        # A missing value must not hide a failed rollback from its alert.
-        if fault := node.fault() or node.degradation():
+        if fault := node.fault():
             yield [*labels, "Degraded", fault.reason], 1
         elif node.report and node.disrupting:
             yield [*labels, "Working", node.report.phase], 1
+        # This comes last, so that a missing value hides no reboot or failure from its alert.
+        elif lack := node.degradation():
+            yield [*labels, "Degraded", lack.reason], 1
 
 
 @GAUGES.add(
