@@ -17,8 +17,6 @@ from trueup_schemas.drains import DrainResult, DrainSetup
 
 RETRY_SECONDS = 5.0
 """The longest wait between attempts: how often kubectl asks again for a refused eviction."""
-FINISH_SECONDS = 2.0
-"""How long a job's last write is shielded from cancellation, which that write itself causes."""
 
 
 class Drainer(Protocol):
@@ -57,9 +55,8 @@ async def run(drainer: Drainer, runtime: Runtime, node: str, job: DrainResult) -
         with anyio.move_on_after(RETRY_SECONDS):
             await runtime.cache.changed.until(lambda: reconcile.confirmed(runtime.cache, job))
         if reconcile.confirmed(runtime.cache, job):
-            with anyio.move_on_after(FINISH_SECONDS, shield=True):
-                await runtime.update(lambda view: reconcile.finish(view, job, runtime.now()))
-                return
+            await runtime.update(lambda view: reconcile.finish(view, job, runtime.now()))
+            return
 
 
 async def _catch_up(runtime: Runtime, node: str) -> None:

@@ -131,6 +131,52 @@ async def test_a_job_is_stopped_before_its_successor_starts(world):
     await until(lambda: story == ["start 1", "stop 1", "start 2"])
 
 
+@pytest.fixture
+async def half_written(world, monkeypatch):
+    """A job that is held between its two writes, the first of which has made it unwanted."""
+    answered, ended, write = asyncio.Event(), asyncio.Event(), world.store.write
+
+    async def answer_late(kind, *args, **options):
+        revision = await write(kind, *args, **options)
+        if kind == "ClusterNode":
+            await answered.wait()
+        return revision
+
+    async def run(runtime, key, _):
+        present = Presence(name=key, online=True, since=NOW)
+        steps = [Put(ClusterNode(name=key, ready=True)), Put(present)]
+        try:
+            await runtime.update(lambda view: steps)
+            await anyio.sleep_forever()
+        finally:
+            ended.set()
+
+    def wanted(view):
+        return dict.fromkeys(view.all(Node).keys() - view.all(ClusterNode).keys())
+
+    monkeypatch.setattr(world.store, "write", answer_late)
+    await world.put(node("a"))
+    tasks = (Worker("job", wanted, run),)
+    runtime = await world.start(Service("worker", (Node,), (ClusterNode, Presence), tasks))
+    await until(lambda: runtime.cache.get(ClusterNode, "a"))
+    await anyio.wait_all_tasks_blocked()
+    return answered, ended
+
+
+async def test_an_unwanted_job_stops_only_after_the_writes_that_it_has_begun(world, half_written):
+    answered, ended = half_written
+    answered.set()
+    await ended.wait()
+    await world.hand.sync()
+    assert world.get(Presence, "a")
+
+
+async def test_a_service_that_stops_does_not_wait_for_a_jobs_writes(world, half_written):
+    _, ended = half_written
+    await world.stop()
+    assert ended.is_set()
+
+
 async def test_health_tells_alive_from_ready():
     ready = False
 

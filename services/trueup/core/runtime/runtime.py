@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -55,25 +55,25 @@ class Runtime:
     tracer: Tracer
     now: Clock
     log: Log
+    revisions: Revisions
     sharding: Sharding = field(default_factory=Sharding)
-
-    @cached_property
-    def _revisions(self) -> Revisions:
-        return Revisions(self.store.revision)
+    updating: AbstractAsyncContextManager[None] = field(default_factory=nullcontext)
+    """`update` holds this while it writes. Each job of a `Worker` has a lock of its own here."""
 
     async def sync(self) -> None:
         """Return once the cache shows every write that had returned to anyone before the call."""
-        await self._catch_up_to(await self._revisions.latest())
+        await self._catch_up_to(await self.revisions.latest())
 
     async def update(
         self, rule: Callable[[View], Iterable[Step]], *, writer: str = "", exclusive: bool = False
     ) -> Sequence[Change]:
         """Apply a rule, and run it again after a conflict. The cache then shows the result."""
         for _ in range(UPDATE_TRIES):
-            reading = Reading(self.cache)
             try:
-                decision = replace(self.decide(reading, rule(reading)), exclusive=exclusive)
-                return await self.commit(decision, writer=writer)
+                async with self.updating:
+                    reading = Reading(self.cache)
+                    decision = replace(self.decide(reading, rule(reading)), exclusive=exclusive)
+                    return await self.commit(decision, writer=writer)
             except Conflict:
                 await self.sync()
         raise Conflict(f"{self.name} lost {UPDATE_TRIES} races in a row; try again")

@@ -13,6 +13,7 @@ from trueup.core.runtime.cache import Cache
 from trueup.core.runtime.errors import Expired, Unavailable
 from trueup.core.runtime.keyring import Keyring
 from trueup.core.runtime.logs import Log
+from trueup.core.runtime.revisions import Revisions
 from trueup.core.runtime.runtime import Clock, Runtime
 from trueup.core.runtime.store import Store
 from trueup.core.runtime.tracing import Tracer
@@ -74,7 +75,16 @@ class Service:
                 cache = Cache(self.name, self.reads + self.writes, keyring)
                 epoch = await store.prepare()
                 runtime = Runtime(
-                    self.name, writes, self.for_users, store, epoch, cache, tracer, now, log
+                    self.name,
+                    writes,
+                    self.for_users,
+                    store,
+                    epoch,
+                    cache,
+                    tracer,
+                    now,
+                    log,
+                    Revisions(store.revision),
                 )
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(cache.follow, store)

@@ -1,11 +1,13 @@
 """Runs jobs that take time, such as a build or a drain.
 
 A pure rule says which jobs should be running. A job that is no longer wanted, or whose
-description changed, is cancelled, and that is not a failure.
+description changed, is cancelled, and that is not a failure. It first finishes any update that it
+has begun, or it could lose a later write, such as the Event that announces its result.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import anyio
@@ -14,11 +16,23 @@ from trueup.core.domain.view import View
 from trueup.core.runtime import backoff, metrics
 from trueup.core.runtime.cache import Change, Reading
 from trueup.core.runtime.controller import Queue
+from trueup.core.runtime.parallel import run_parallel
 from trueup.core.runtime.runtime import Runtime
 from trueup_schemas.base import Record
 
 J = TypeVar("J")
-_Running = dict[str, tuple[J, anyio.TaskHandle[None]]]
+
+
+@dataclass(frozen=True)
+class _Running(Generic[J]):
+    job: J
+    task: anyio.TaskHandle[None]
+    updating: asyncio.Lock
+
+    async def stop(self) -> None:
+        async with self.updating:
+            self.task.cancel()
+        await self.task.wait()
 
 
 @dataclass(frozen=True)
@@ -31,7 +45,7 @@ class Worker(Generic[J]):
     """A job belongs in the trace of the record of this kind that has its key."""
 
     async def __call__(self, runtime: Runtime) -> None:
-        running: _Running[J] = {}
+        running: dict[str, _Running[J]] = {}
         queue, reading = Queue(), Reading(runtime.cache)
 
         def notice(changes: Sequence[Change]) -> None:
@@ -48,8 +62,10 @@ class Worker(Generic[J]):
                     await _stop_unwanted(running, wanted)
                     for key in [key for key in wanted if key not in running]:
                         job, parent = wanted[key], self._parent(runtime, key, causes)
-                        task = tasks.start_soon(self._run_with_retries, runtime, key, job, parent)
-                        running[key] = job, task
+                        updating = asyncio.Lock()
+                        own = replace(runtime, updating=updating)
+                        task = tasks.start_soon(self._run_with_retries, own, key, job, parent)
+                        running[key] = _Running(job, task, updating)
 
     def _parent(self, runtime: Runtime, key: str, causes: Sequence[Change]) -> str:
         source = runtime.cache.last_change(self.traced_from, key) if self.traced_from else None
@@ -67,10 +83,7 @@ class Worker(Generic[J]):
                 runtime.log.failure("will retry", error, job=self.name, key=key)
 
 
-async def _stop_unwanted(running: _Running[J], wanted: Mapping[str, J]) -> None:
-    stale = [key for key, (job, _) in running.items() if key not in wanted or wanted[key] != job]
-    tasks = [running.pop(key)[1] for key in stale]
-    for task in tasks:
-        task.cancel()
-    for task in tasks:
-        await task.wait()
+async def _stop_unwanted(running: dict[str, _Running[J]], wanted: Mapping[str, J]) -> None:
+    stale = [key for key, it in running.items() if key not in wanted or wanted[key] != it.job]
+    if stale:
+        await run_parallel(_Running.stop, [running.pop(key) for key in stale], len(stale))
