@@ -96,7 +96,7 @@ def test_a_node_boots_the_new_image_after_its_delay_and_an_outage_takes_nothing(
         plan = fleet.trueup("plan", "-ojson", "-f-", stdin=json.dumps(base.manifest()))
         assert new in "".join(json.loads(plan.stdout)["warnings"])
         with registry.down():
-            # A check that was under way when the registry stopped fails in other words.
+            # A check that was under way when the registry stopped fails with another message.
             eventually(lambda: "connection refused" in explains("ImageCheckFailed"))
             assert ("Updated" in fleet.holding(), fleet.images()) == (True, {old})
 

@@ -15,6 +15,7 @@ from trueup.machines.rules.instances import CannotLaunch
 from trueup.machines.service import service
 from trueup.races.rules import detection
 from trueup_schemas.bootimages import BootImageResult, SeenStream
+from trueup_schemas.core import Event
 from trueup_schemas.enrolment import JoinToken
 from trueup_schemas.machines import (
     BOOT_IMAGE,
@@ -95,6 +96,18 @@ async def test_two_replicas_make_each_instance_once(world, cloud):
     await world.put(machine_set("web", aws("ami-1"), 0))
     await until(lambda: nothing_left(world))
     assert len(cloud.made) == 5 and cloud.gone == cloud.made
+
+
+async def test_a_launch_that_can_never_work_is_announced_and_not_retried(world, cloud, caplog):
+    async def launch(request, invitation):
+        raise CannotLaunch("no such image")
+
+    cloud.launch = launch
+    await world.start(service(cloud, cloud))
+    await world.put(machine_set("web", aws("ami-1"), 1))
+    await until(lambda: "no such image" in {event.message for event in world.all(Event).values()})
+    await until(lambda: "cannot launch an instance" in caplog.text)
+    assert "will retry" not in caplog.text
 
 
 async def test_a_crash_after_every_write_neither_repeats_nor_leaks_an_instance(

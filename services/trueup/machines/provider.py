@@ -5,7 +5,7 @@ from typing import Protocol
 
 from trueup.core.domain.failure import Failure
 from trueup.core.runtime.runtime import Runtime
-from trueup.machines.rules.instances import Launch, Termination, launched, terminated
+from trueup.machines.rules.instances import CannotLaunch, Launch, Termination, launched, terminated
 from trueup_schemas.enrolment import JoinTokenSpec
 
 
@@ -42,5 +42,8 @@ async def call_provider(
         generic = Failure(f"the provider raised {type(error).__name__}; see the service's log")
         failure = error if isinstance(error, Failure) else generic
         await runtime.update(partial(record, key, job.uid, failure, runtime.now()))
-        raise
-    await runtime.update(partial(record, key, job.uid, None, runtime.now()))
+        if not isinstance(error, CannotLaunch):
+            raise
+        runtime.log.failure("cannot launch an instance", error, machine=key)
+    else:
+        await runtime.update(partial(record, key, job.uid, None, runtime.now()))

@@ -177,6 +177,30 @@ async def test_a_service_that_stops_does_not_wait_for_a_jobs_writes(world, half_
     assert ended.is_set()
 
 
+async def test_a_job_that_wakes_as_it_is_cancelled_begins_no_write(world):
+    story, unwanted = [], asyncio.Event()
+
+    async def run(runtime, key, _):
+        story.append("start")
+        try:
+            await unwanted.wait()
+            await runtime.update(lambda view: story.append("decide") or [])
+        finally:
+            story.append("stop")
+
+    def wanted(view):
+        if not view.all(Node):
+            unwanted.set()
+        return dict.fromkeys(view.all(Node))
+
+    await world.put(node("a"))
+    await world.start(service(Worker("job", wanted, run)))
+    await until(lambda: story)
+    await world.delete(Node, "a")
+    await until(lambda: "stop" in story)
+    assert story == ["start", "stop"]
+
+
 async def test_health_tells_alive_from_ready():
     ready = False
 

@@ -58,7 +58,7 @@ class Runtime:
     revisions: Revisions
     sharding: Sharding = field(default_factory=Sharding)
     updating: AbstractAsyncContextManager[None] = field(default_factory=nullcontext)
-    """`update` holds this while it writes. Each job of a `Worker` has a lock of its own here."""
+    """`update` holds this while it writes, so that a `Worker` can wait before it cancels a job."""
 
     async def sync(self) -> None:
         """Return once the cache shows every write that had returned to anyone before the call."""

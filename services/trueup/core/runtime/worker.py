@@ -1,11 +1,11 @@
 """Runs jobs that take time, such as a build or a drain.
 
 A pure rule says which jobs should be running. A job that is no longer wanted, or whose
-description changed, is cancelled, and that is not a failure. It first finishes any update that it
-has begun, or it could lose a later write, such as the Event that announces its result.
+description changed, is cancelled, and that is not a failure. The worker first waits for the writes
+that the job's `update` has in flight, so that a later one, such as an Event, is not lost. It starts
+no other job meanwhile. A service that is stopping does not wait.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
@@ -27,7 +27,7 @@ J = TypeVar("J")
 class _Running(Generic[J]):
     job: J
     task: anyio.TaskHandle[None]
-    updating: asyncio.Lock
+    updating: anyio.Lock
 
     async def stop(self) -> None:
         async with self.updating:
@@ -62,7 +62,7 @@ class Worker(Generic[J]):
                     await _stop_unwanted(running, wanted)
                     for key in [key for key in wanted if key not in running]:
                         job, parent = wanted[key], self._parent(runtime, key, causes)
-                        updating = asyncio.Lock()
+                        updating = anyio.Lock(fast_acquire=True)
                         own = replace(runtime, updating=updating)
                         task = tasks.start_soon(self._run_with_retries, own, key, job, parent)
                         running[key] = _Running(job, task, updating)
