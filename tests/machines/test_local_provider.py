@@ -73,12 +73,12 @@ async def test_two_replicas_boot_and_run_an_instance_once_and_take_over(replicas
             assert (sandboxes.running, sandboxes.roots) == (["b"], {"b"})
 
 
-async def test_a_launch_that_a_termination_overtakes_leaves_nothing(replicas, sandboxes):
+async def test_a_launch_that_a_termination_overtakes_leaves_nothing(replicas, sandboxes, tmp_path):
     sandboxes.may_boot.clear()
     launch = asyncio.create_task(replicas[0].launch(request("a"), "token"))
     await until(lambda: sandboxes.boots)
     terminate = asyncio.create_task(replicas[1].terminate("uid-a", "a"))
-    await asyncio.sleep(0)
+    await until((tmp_path / "gone/uid-a").exists)
     sandboxes.may_boot.set()
     await terminate
     for late in (launch, replicas[0].launch(request("a"), "token")):
